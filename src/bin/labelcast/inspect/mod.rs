@@ -1,0 +1,64 @@
+//! `labelcast inspect`: describes a capture, and tries a feed's URL on it.
+
+mod labels;
+mod report;
+mod tables;
+mod trial;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use labelcast::Feed;
+
+use self::report::Report;
+use self::trial::Trial;
+use crate::capture::{self, Groups};
+use crate::exit::{BadUsage, OutputFailed};
+
+/// List a capture's groups and rates and, under a feed's URL, its gaps and commonest labels
+///
+/// It reads pcap and pcapng, gzipped or not, and sends nothing. The feed is decoded as the server
+/// would decode it, so a template can be tried without a network.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The capture, or - for standard input
+    file: PathBuf,
+    /// Decode this feed, such as 'iextp://224.67.0.199:16642?label=iex.{ascii:0:1}'
+    ///
+    /// Its address, and any b, source and b_source, choose the datagrams.
+    #[arg(long, value_name = "URL")]
+    feed: Option<Feed>,
+    /// How many labels to list, and how many rows a table may have; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Print one JSON object in place of tables
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let trial = args.feed.as_ref().map(Trial::new).transpose();
+    let mut trial = trial.map_err(|error| BadUsage(error.to_string()))?;
+    let mut groups = Groups::default();
+    let summary =
+        capture::read(&args.file, &capture::progress_bar(&args.file, "reading"), |datagram| {
+            groups.add(&datagram);
+            if let Some(trial) = &mut trial {
+                trial.add(&datagram);
+            }
+            Ok(())
+        })?;
+
+    let top = if args.top == 0 { usize::MAX } else { args.top };
+    let report = Report::new(&summary, &groups, trial.map(|trial| trial.finish(top)));
+    let text =
+        if args.json { serde_json::to_string(&report)? + "\n" } else { tables::draw(&report, top) };
+    io::stdout().write_all(text.as_bytes()).map_err(OutputFailed)?;
+
+    summary.conclude()?;
+    if let Some(feed) = report.feed.filter(|feed| feed.datagrams == 0) {
+        bail!("no datagram matches the feed {:?}; {}", feed.url, groups.present());
+    }
+    Ok(())
+}

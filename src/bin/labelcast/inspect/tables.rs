@@ -1,0 +1,181 @@
+//! A report, for eyes.
+
+use super::report::{RatedGroup, Report, format_time};
+use super::trial::{FeedReport, Notice};
+use crate::bench::{format_bytes, format_nanoseconds, format_rate};
+use crate::subscribe::escape::push_text;
+
+/// A column's title, and the side to which it is aligned.
+#[derive(Clone, Copy)]
+enum Column {
+    Text(&'static str),
+    Number(&'static str),
+}
+
+use Column::{Number, Text};
+
+/// `top` is the most rows that a table may have.
+pub fn draw(report: &Report<'_>, top: usize) -> String {
+    let mut sections = vec![heading(report), groups(report, top)];
+    match &report.feed {
+        Some(feed) if feed.datagrams > 0 => {
+            sections.extend([totals(feed), notices(feed, top), labels(feed)]);
+        }
+        Some(_) => {}
+        None => sections.extend(report.groups.first().map(|RatedGroup { group, .. }| {
+            let address = group.address;
+            format!("For gaps and labels, add --feed 'SCHEME://{address}?label=TEMPLATE'.\n")
+        })),
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn heading(report: &Report<'_>) -> String {
+    let summary = report.summary;
+    let mut text = summary.format.to_owned();
+    for (holds, words) in [
+        (summary.gzipped, ", gzipped"),
+        (summary.cut_short, ", cut short"),
+        (summary.damage.is_some(), ", damaged"),
+    ] {
+        text += if holds { words } else { "" };
+    }
+    text += &format!(
+        ": {}, {}",
+        count(summary.frames, "frame"),
+        count(summary.datagrams, "UDP datagram")
+    );
+    if summary.fragments > 0 {
+        text += &format!(", {}", count(summary.fragments, "fragment"));
+    }
+    if let Some(start) = &report.start {
+        text += &format!(", over {} from {start}", format_nanoseconds(report.seconds * 1e9));
+    }
+    text + "\n"
+}
+
+fn groups(report: &Report<'_>, top: usize) -> String {
+    let columns = [
+        Text("GROUP"),
+        Number("DATAGRAMS"),
+        Number("RATE"),
+        Number("PEAK/MS"),
+        Number("BYTES/S"),
+        Number("LARGEST"),
+        Text("VLAN"),
+        Text("SOURCES"),
+    ];
+    let rows = report.groups.iter().take(top).map(|rated @ RatedGroup { group, .. }| {
+        [
+            group.address.to_string(),
+            grouped(group.datagrams),
+            rated.datagrams_per_second.map_or("-".into(), format_rate),
+            grouped(group.peak_datagrams_per_millisecond),
+            rated.bytes_per_second.map_or("-".into(), format_bytes),
+            grouped(group.largest_bytes as u64),
+            listed(&group.vlans),
+            listed(&group.sources),
+        ]
+    });
+    let mut text = table(columns, rows.collect(), report.groups.len() as u64);
+    if report.unlisted_datagrams > 0 {
+        let datagrams = count(report.unlisted_datagrams, "datagram");
+        text += &format!("and {datagrams} to groups that came after the table was full\n");
+    }
+    text
+}
+
+fn totals(feed: &FeedReport) -> String {
+    let labels = feed
+        .distinct_labels
+        .map_or("too many labels to count".into(), |labels| count(labels as u64, "label"));
+    let mut text = format!(
+        "{}: {}, {labels}, {}, {}\n{}, {} missing, {}\n",
+        count(feed.datagrams, "datagram"),
+        count(feed.messages, "message"),
+        count(feed.heartbeats, "heartbeat"),
+        count(feed.repeats, "repeat"),
+        count(feed.gaps, "gap"),
+        count(feed.gap_messages, "message"),
+        count(feed.resets, "reset"),
+    );
+    for (reason, &times) in &feed.malformed {
+        text += &format!("malformed, {reason}: {}\n", grouped(times));
+    }
+    if feed.malformed.values().sum::<u64>() > feed.messages {
+        text += "Most of it is malformed. Check the scheme, and whether the feed needs label=.\n";
+    }
+    text
+}
+
+fn notices(feed: &FeedReport, top: usize) -> String {
+    let columns =
+        [Text("NOTICE"), Text("TIME"), Text("SESSION"), Number("FIRST"), Number("MISSING")];
+    let rows = feed.notices.iter().take(top).map(|Notice { cause, time, session, missing }| {
+        [
+            (*cause).into(),
+            format_time(*time),
+            session.clone(),
+            missing.map_or("-".into(), |missing| missing.first.to_string()),
+            missing.map_or("-".into(), |missing| grouped(missing.messages)),
+        ]
+    });
+    table(columns, rows.collect(), feed.gaps + feed.resets)
+}
+
+fn labels(feed: &FeedReport) -> String {
+    let rows = feed.labels.iter().map(|entry| {
+        let share = 100.0 * entry.messages as f64 / feed.messages as f64;
+        let mut label = Vec::new();
+        push_text(&mut label, entry.label.as_bytes());
+        [grouped(entry.messages), format!("{share:.1}%"), String::from_utf8_lossy(&label).into()]
+    });
+    let columns = [Number("MESSAGES"), Number("SHARE"), Text("LABEL")];
+    let mut text = table(columns, rows.collect(), feed.distinct_labels.unwrap_or(0) as u64);
+    if feed.undercount_max > 0 {
+        let error = grouped(feed.undercount_max);
+        text += &format!("Rare labels were forgotten, so a count may be up to {error} too low.\n");
+    }
+    text
+}
+
+/// Nothing if there are no rows. `total` is how many there would be without a limit.
+fn table<const N: usize>(columns: [Column; N], rows: Vec<[String; N]>, total: u64) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let titles = columns.map(|(Text(title) | Number(title))| title.to_owned());
+    let lines = || [&titles].into_iter().chain(&rows);
+    let widths: [usize; N] =
+        std::array::from_fn(|index| lines().map(|line| line[index].len()).max().unwrap_or(0));
+
+    let mut text = String::new();
+    for line in lines() {
+        let cells =
+            line.iter().zip(columns).zip(widths).map(|((cell, column), width)| match column {
+                Text(_) => format!("{cell:<width$}  "),
+                Number(_) => format!("{cell:>width$}  "),
+            });
+        text += cells.collect::<String>().trim_end_matches(' ');
+        text += "\n";
+    }
+    if let more @ 1.. = total.saturating_sub(rows.len() as u64) {
+        text += &format!("and {} more\n", grouped(more));
+    }
+    text
+}
+
+fn listed(items: &[impl ToString]) -> String {
+    let texts: Vec<_> = items.iter().map(ToString::to_string).collect();
+    if texts.is_empty() { "-".into() } else { texts.join(",") }
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// Such as `57,674`.
+fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}

@@ -1,0 +1,49 @@
+//! The thread that writes the log, and reports what is missing from it.
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use crossbeam::channel::Receiver;
+use tracing::Level;
+
+use super::Shared;
+use super::limiter::WINDOW;
+use super::line::Line;
+
+pub(super) enum Order {
+    Write(Line),
+    /// There is now a count of suppressed lines to report when it is due.
+    Wake,
+    Finish,
+}
+
+pub(super) fn run(shared: &Shared, queue: &Receiver<Order>, mut output: impl Write) {
+    // A closed standard error is no reason to stop serving.
+    let mut write = |line: Line| _ = output.write_all(line.render(shared.format.load()).as_bytes());
+    let mut is_finishing = false;
+    while !is_finishing {
+        // No timer runs unless a report is owed, so an idle server stays asleep.
+        let order = match shared.limiter.next_report() {
+            Some(due) => queue.recv_deadline(due).ok(),
+            None => queue.recv().ok(),
+        };
+        match order {
+            Some(Order::Write(line)) => write(line),
+            Some(Order::Finish) => is_finishing = true,
+            Some(Order::Wake) | None => {}
+        }
+        let until = if is_finishing { Instant::now() + WINDOW } else { Instant::now() };
+        for report in shared.limiter.take_reports(until) {
+            let line = Line::new(report.level, "suppressed similar lines");
+            write(line.with("count", report.count).with("first", report.first_message));
+        }
+        if queue.is_empty() || is_finishing {
+            let count = shared.overflowed.swap(0, Ordering::Relaxed);
+            if count > 0 {
+                let message = "dropped lines, since standard error was not read in time";
+                write(Line::new(Level::WARN, message).with("count", count));
+            }
+        }
+    }
+}

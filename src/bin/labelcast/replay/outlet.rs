@@ -1,0 +1,65 @@
+//! The sockets of a replay. Each is connected to `--to`, so nothing can go anywhere else.
+
+use std::io::ErrorKind::{ConnectionRefused, Interrupted};
+use std::net::{SocketAddr, UdpSocket};
+
+use anyhow::{Context, Result};
+use labelcast::FeedSenderBuilder;
+
+use crate::capture::Datagram;
+
+/// Further senders share sockets with these.
+const SENDERS_MAX: usize = 256;
+
+/// Each sender in the capture gets a port of its own. Were two to share one, receivers would take
+/// the second's session for a restart of the first.
+pub struct Outlet {
+    builder: FeedSenderBuilder,
+    senders: Vec<SocketAddr>,
+    /// For each sender, a socket for each line.
+    sockets: Vec<Vec<UdpSocket>>,
+}
+
+impl Outlet {
+    /// Opens the first sender's sockets at once, so that a bad destination fails early.
+    pub fn open(builder: FeedSenderBuilder) -> Result<Self> {
+        let sockets = vec![open_lines(&builder)?];
+        Ok(Self { builder, senders: Vec::new(), sockets })
+    }
+
+    pub fn send(&mut self, datagram: &Datagram<'_>) -> Result<()> {
+        let index = self.index_of(datagram.source);
+        if index == self.sockets.len() {
+            self.sockets.push(open_lines(&self.builder)?);
+        }
+        self.sockets[index].iter().try_for_each(|socket| send(socket, datagram.payload))
+    }
+
+    fn index_of(&mut self, sender: SocketAddr) -> usize {
+        match self.senders.iter().position(|&known| known == sender) {
+            Some(index) => index,
+            None if self.senders.len() == SENDERS_MAX => usize::from(sender.port()) % SENDERS_MAX,
+            None => {
+                self.senders.push(sender);
+                self.senders.len() - 1
+            }
+        }
+    }
+}
+
+fn open_lines(builder: &FeedSenderBuilder) -> Result<Vec<UdpSocket>> {
+    Ok([builder.open_socket()?].into_iter().chain(builder.open_b_socket()?).collect())
+}
+
+fn send(socket: &UdpSocket, payload: &[u8]) -> Result<()> {
+    loop {
+        match socket.send(payload) {
+            // A refusal is about an earlier datagram, and a feed does not care who listens.
+            Err(error) if matches!(error.kind(), ConnectionRefused | Interrupted) => {}
+            outcome => {
+                let cannot_send = || format!("cannot send a datagram of {} bytes", payload.len());
+                return outcome.map(drop).with_context(cannot_send);
+            }
+        }
+    }
+}

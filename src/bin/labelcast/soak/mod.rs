@@ -1,0 +1,111 @@
+//! `labelcast soak`: real servers under a long, seeded, unkind load, checked against a model.
+
+mod casting;
+mod crowd;
+mod footprint;
+mod labels;
+mod ledger;
+mod member;
+mod memory;
+mod patience;
+mod recording;
+mod report;
+mod rounds;
+mod script;
+mod senders;
+mod server;
+mod site;
+mod traffic;
+mod witness;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use self::patience::Patience;
+use self::rounds::Soak;
+use self::site::Site;
+use crate::bench::parse_duration;
+use crate::demo::Network;
+use crate::publish::Interruption;
+
+/// A round that is over sooner waits, which keeps the load moderate.
+const ROUND_TIME_MIN: Duration = Duration::from_millis(100);
+const PROGRESS_ROWS: u32 = 20;
+const PROGRESS_INTERVAL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
+/// Besides one for each client.
+const SPARE_DESCRIPTORS: u64 = 100;
+
+/// Run servers under a long and unkind load, and check every message against a model
+///
+/// A hub and a leaf get feeds with loss, clients that come, go, stall and change their
+/// subscriptions, a stream, kills and reloads. The soak fails unless each client gets, or is told
+/// that it lost, exactly what it matched, and the hub's memory and descriptors stay flat. It needs
+/// no set-up or privilege, and sends nothing beyond this host.
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long to run; it always takes the 10s or more in which each kind of event happens once
+    #[arg(long, default_value = "20m", value_parser = parse_duration)]
+    duration: Duration,
+    /// How many clients there are at a time
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    clients: u16,
+    /// Decides the messages, the losses and what the clients do [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Send the feeds to 127.0.0.1, without trying to make a network namespace
+    #[arg(long)]
+    unicast: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let needed = u64::from(args.clients) + SPARE_DESCRIPTORS;
+    let allowed = rlimit::increase_nofile_limit(u64::MAX)?;
+    ensure!(
+        allowed >= needed,
+        "the soak needs {needed} open files, but may have {allowed}; raise `ulimit -Hn`, or lower \
+         --clients"
+    );
+    let network = Network::choose(args.unicast)?;
+    let interruption = Interruption::catch().context("cannot catch signals")?;
+    let patience = Patience(&interruption);
+    report::introduce(seed, args.clients.into(), args.duration, &network);
+    let outcome = Site::open(&network, args.clients.into(), patience).and_then(|mut site| {
+        let outcome = Soak::new(&mut site, args.clients.into(), seed, patience)
+            .and_then(|soak| conduct(soak, args.duration));
+        outcome.map_err(|cause| anyhow!("{cause:#}\n{}", site.last_words()))
+    });
+    // The servers and their files are gone by now.
+    interruption.obey();
+    outcome.with_context(|| {
+        format!("the soak failed with --seed {seed} --clients {}", args.clients)
+    })?;
+    report::say("\nEvery check held.");
+    Ok(())
+}
+
+fn conduct(mut soak: Soak, duration: Duration) -> Result<()> {
+    let outcome = play(&mut soak, duration)
+        .with_context(|| format!("in round {}", soak.round))
+        .and_then(|()| soak.finish().context("at the end"));
+    report::summarize(&soak);
+    outcome
+}
+
+fn play(soak: &mut Soak, duration: Duration) -> Result<()> {
+    let interval = (duration / PROGRESS_ROWS).clamp(PROGRESS_INTERVAL.0, PROGRESS_INTERVAL.1);
+    let (start, mut next_row) = (Instant::now(), interval);
+    while start.elapsed() < duration || soak.round < script::CYCLE_ROUNDS {
+        let began = Instant::now();
+        let is_warm = start.elapsed() >= duration / 5 && soak.round >= script::WARM_UP_ROUNDS_MIN;
+        soak.play_round(is_warm)?;
+        thread::sleep(ROUND_TIME_MIN.saturating_sub(began.elapsed()));
+        if start.elapsed() >= next_row {
+            report::show_progress(soak, start.elapsed());
+            next_row += interval;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Puts packets on the wire: two MoldUDP64 feeds, and a NATS publisher.
+
+use std::net::UdpSocket;
+
+use anyhow::{Context, Result, ensure};
+use labelcast::FeedSender;
+
+use super::labels::Source;
+use super::patience::{Patience, TICK};
+use super::site::Site;
+use super::traffic::{Packet, SourceCounts, Traffic};
+use super::witness::MARK_LABEL;
+use crate::bench::Packer;
+use crate::client::{Client, Wait};
+
+/// Any packet fits in one datagram of this size, which loopback carries whole.
+const DATAGRAM_BYTES_MAX: usize = 65_000;
+
+pub struct Senders<'a> {
+    patience: Patience<'a>,
+    /// In the order of [`Source`].
+    feeds: [Lines; 2],
+    publisher: Client,
+    payload: Vec<u8>,
+}
+
+struct Lines {
+    packer: Packer,
+    sockets: Vec<UdpSocket>,
+}
+
+/// The part of an entry of `/feeds` that is checked.
+#[derive(Debug, PartialEq, serde::Deserialize)]
+struct FeedCounts {
+    name: String,
+    messages: u64,
+    gaps: u64,
+    gap_messages: u64,
+    resets: u64,
+}
+
+impl<'a> Senders<'a> {
+    pub fn open(site: &Site, patience: Patience<'a>) -> Result<Self> {
+        let lines = |source| -> Result<Lines> {
+            let sender = FeedSender::builder(&site.feed(source)?).ttl(0);
+            let sockets = [Some(sender.open_socket()?), sender.open_b_socket()?];
+            let sockets = sockets.into_iter().flatten().collect();
+            Ok(Lines { packer: Packer::new(DATAGRAM_BYTES_MAX), sockets })
+        };
+        Ok(Self {
+            patience,
+            feeds: [lines(Source::Dual)?, lines(Source::Single)?],
+            publisher: patience.connect(&site.hub_entrance(), "soak-publisher")?,
+            payload: Vec::new(),
+        })
+    }
+
+    pub fn send(&mut self, packet: &Packet, traffic: &Traffic) -> Result<()> {
+        let mut payload = std::mem::take(&mut self.payload);
+        for &sent in &packet.messages {
+            let label = traffic.render(sent, &mut payload);
+            self.queue(packet.source, label, &payload)?;
+        }
+        self.payload = payload;
+        self.flush(packet.source, packet.lines)
+    }
+
+    /// Ends each source's round with a message for the witnesses. It also reveals a last gap.
+    pub fn send_marks(&mut self, traffic: &mut Traffic) -> Result<()> {
+        traffic.skip_numbers();
+        for source in Source::ALL {
+            self.queue(source, MARK_LABEL, b"")?;
+            self.flush(source, [true; 2])?;
+        }
+        // The publisher is sent nothing but PINGs, which it must answer.
+        self.publisher.set_wait(Wait::Never)?;
+        self.publisher.receive().context("the publisher")?;
+        while self.publisher.next_message().context("the publisher")?.is_some() {}
+        Ok(self.publisher.set_wait(Wait::UpTo(TICK))?)
+    }
+
+    fn queue(&mut self, source: Source, label: &[u8], payload: &[u8]) -> Result<()> {
+        match self.feeds.get_mut(source as usize) {
+            Some(feed) => Ok(feed.packer.push(label, payload)?),
+            None => Ok(self.publisher.publish(label, None, payload)?),
+        }
+    }
+
+    /// The lines go in step, so what fills a hole is on its way before the hole can be seen.
+    /// No delay to this process can then turn a hole into a gap.
+    fn flush(&mut self, source: Source, lines: [bool; 2]) -> Result<()> {
+        let Some(Lines { packer, sockets }) = self.feeds.get_mut(source as usize) else {
+            let send = || self.publisher.send().context("the publisher");
+            return self.patience.until("the hub reads its publisher", send);
+        };
+        for (datagram, _) in packer.trains() {
+            for (socket, _) in sockets.iter().zip(lines).filter(|(_, carries)| *carries) {
+                socket.send(datagram).with_context(|| format!("feed {}", source.name()))?;
+            }
+        }
+        packer.clear();
+        Ok(())
+    }
+}
+
+/// The hub must have counted just the messages and the gaps that were made.
+pub fn check_feed_counts(site: &Site, traffic: &Traffic) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Page {
+        feeds: Vec<FeedCounts>,
+    }
+    let Page { feeds } = site.get("/feeds")?;
+    for source in [Source::Dual, Source::Single] {
+        let SourceCounts { messages, gaps, gap_messages, .. } = traffic.counts[source as usize];
+        let (name, messages) = (source.name().to_owned(), messages - gap_messages);
+        let made = FeedCounts { name, messages, gaps, gap_messages, resets: 0 };
+        ensure!(feeds.contains(&made), "the hub should count {made:?}, but has {feeds:?}");
+    }
+    Ok(())
+}

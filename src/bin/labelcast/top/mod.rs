@@ -1,0 +1,83 @@
+//! `labelcast top`: a live view of a server, read from its monitor.
+
+mod cell;
+mod history;
+mod live;
+mod monitor;
+mod peers;
+mod sample;
+mod screen;
+mod table;
+mod view;
+
+use std::io::{self, IsTerminal, Write};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::history::History;
+pub use self::monitor::MonitorUrl;
+use self::sample::Sample;
+use self::view::View;
+use crate::bench::parse_duration;
+use crate::exit::{BadUsage, OutputFailed};
+
+/// Shorter intervals give rates that are mostly noise, and keep the monitor busy.
+const INTERVAL_MIN: Duration = Duration::from_millis(100);
+const SNAPSHOT_INTERVAL_MAX: Duration = Duration::from_secs(1);
+const SNAPSHOT_CLIENTS_MAX: usize = 20;
+
+/// Watch a server's rates, latency, feeds, links, mounts, and the clients that lag most
+///
+/// Red is trouble now, and yellow a warning or trouble in the past. Leave with q, Esc or Ctrl-C.
+/// When standard output is not a terminal, this prints one plain snapshot.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address that the server was given as --monitor
+    #[arg(long, value_name = "URL", default_value = "127.0.0.1:8222")]
+    // Parsed later, since clap's error would repeat a password in the URL.
+    monitor: String,
+
+    /// The time between readings
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_interval)]
+    interval: Duration,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let monitor = args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
+    if io::stdout().is_terminal() {
+        live::run(monitor, args.interval)
+    } else {
+        print_snapshot(&monitor, args.interval.min(SNAPSHOT_INTERVAL_MAX))
+    }
+}
+
+/// Rates take two readings.
+fn print_snapshot(monitor: &MonitorUrl, interval: Duration) -> Result<()> {
+    let first = Sample::read(monitor)?;
+    thread::sleep(interval);
+    let mut history = History::new(first);
+    history.push(Sample::read(monitor)?);
+
+    let view = View::new(&history);
+    let sections = [
+        view.summary,
+        view.feeds.lines(usize::MAX, usize::MAX),
+        view.links.lines(usize::MAX, usize::MAX),
+        view.mounts.lines(usize::MAX, usize::MAX),
+        view.clients.lines(usize::MAX, table::HEAD_LINES + SNAPSHOT_CLIENTS_MAX),
+    ];
+    let mut stdout = io::stdout().lock();
+    for line in [view.title].iter().chain(sections.iter().flatten()) {
+        writeln!(stdout, "{}", line.to_string().trim_end()).map_err(OutputFailed)?;
+    }
+    Ok(())
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    match parse_duration(text)? {
+        interval if interval < INTERVAL_MIN => Err("give 100ms or more"),
+        interval => Ok(interval),
+    }
+}

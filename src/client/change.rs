@@ -1,0 +1,92 @@
+//! What a connection asks of the control thread.
+
+use std::net::SocketAddr;
+
+use super::replies::Replies;
+use super::request::Request;
+use crate::label::ShortBytes;
+use crate::nats;
+use crate::ring::Slot;
+use crate::router::{Message, Refusal, Registry, Subscribe, frame};
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Subscribe {
+        request: Subscribe,
+        verbose: bool,
+    },
+    Unsubscribe {
+        sid: ShortBytes,
+        after: u64,
+        verbose: bool,
+    },
+    Request(Box<Request>),
+    /// Nobody took a message with this reply subject.
+    NoResponders {
+        reply: Box<[u8]>,
+    },
+}
+
+impl Change {
+    /// Makes the change, and adds what the client is to be told once it is in force. Returns
+    /// whether it was accepted.
+    pub(crate) fn apply(
+        self,
+        registry: &mut Registry,
+        slot: Slot,
+        peer: SocketAddr,
+        replies: &mut Replies,
+    ) -> bool {
+        let verbose = match self {
+            Self::Subscribe { request, verbose } => {
+                if let Err(refusal) = registry.subscribe(slot, &request) {
+                    let Subscribe { subject, queue_group, .. } = &request;
+                    // An `-ERR` has a fixed text, so only the log can name the cause.
+                    let shown = String::from_utf8_lossy(&subject[..subject.len().min(256)]);
+                    tracing::warn!(%peer, subject = &*shown, "refused a SUB: {refusal}");
+                    match refusal {
+                        Refusal::Subject | Refusal::Pattern(_) | Refusal::Wildcards(_) => {
+                            replies.push(nats::INVALID_SUBJECT)
+                        }
+                        Refusal::NotPermitted => {
+                            replies.push(&nats::permissions_violation(
+                                "Subscription to",
+                                subject,
+                                queue_group.as_deref(),
+                            ));
+                        }
+                        _ => replies.push(nats::TOO_MANY_SUBSCRIPTIONS),
+                    }
+                    return false;
+                }
+                verbose
+            }
+            Self::Unsubscribe { sid, after, verbose } => {
+                registry.unsubscribe(slot, &sid, after);
+                verbose
+            }
+            Self::Request(request) => return request.serve(registry, slot, replies),
+            Self::NoResponders { reply } => {
+                let status = Message::plain(&reply, b"").with_headers(nats::NO_RESPONDERS);
+                answer(registry, slot, &status, replies);
+                false
+            }
+        };
+        if verbose {
+            replies.push(nats::OK);
+        }
+        true
+    }
+}
+
+/// Gives a message to one of this client's own subscriptions, and to nobody else.
+pub(super) fn answer(
+    registry: &mut Registry,
+    slot: Slot,
+    message: &Message<'_>,
+    replies: &mut Replies,
+) {
+    if let Some(sid) = registry.claim_answer(slot, message.label) {
+        frame::write_nats(replies.barrier(), message, &sid, true);
+    }
+}

@@ -1,0 +1,167 @@
+//! Tagged subscriptions: the requests that clients publish to `$LC.<action>.<tag>`.
+
+use super::change::answer;
+use super::replies::Replies;
+use crate::label::{Pattern, PatternLimits};
+use crate::nats;
+use crate::ring::Slot;
+use crate::router::{CONTROL_PREFIX, Edit, Message, Refusal, Registry};
+
+const MALFORMED: u16 = 400;
+const NOT_PERMITTED: u16 = 403;
+const NO_SUCH_QUEUE: u16 = 404;
+const OVER_LIMIT: u16 = 413;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Add,
+    Remove,
+    Set,
+    List,
+    Clear,
+}
+
+const ACTIONS: [(&str, &str, Action); 5] = [
+    ("add", "0", Action::Add),
+    ("remove", "1", Action::Remove),
+    ("set", "3", Action::Set),
+    ("list", "5", Action::List),
+    ("clear", "9", Action::Clear),
+];
+
+/// A request as it arrived. It may be long, so the control thread reads it and the worker does not.
+#[derive(Debug)]
+pub(crate) struct Request {
+    subject: Box<[u8]>,
+    reply: Box<[u8]>,
+    queue: Box<[u8]>,
+    body: Box<[u8]>,
+    takes_headers: bool,
+}
+
+/// The text goes into a header, so it is one line of printable ASCII.
+struct Failure {
+    code: u16,
+    text: String,
+}
+
+impl Request {
+    pub(super) fn new(message: &Message<'_>, takes_headers: bool) -> Self {
+        let queue = nats::header(message.headers, "Response-Queue").unwrap_or(message.reply);
+        Self {
+            subject: message.label.into(),
+            reply: message.reply.into(),
+            queue: queue.into(),
+            body: message.payload.into(),
+            takes_headers,
+        }
+    }
+
+    /// Carries the request out and answers it. Returns whether it succeeded.
+    pub(super) fn serve(&self, registry: &mut Registry, slot: Slot, replies: &mut Replies) -> bool {
+        let outcome = self.execute(registry, slot);
+        let succeeded = outcome.is_ok();
+        let (headers, body) = match outcome {
+            Ok(None) if self.reply.is_empty() => return true,
+            Ok(list) => (String::new(), list.unwrap_or_default()),
+            Err(Failure { code, text }) if self.takes_headers => {
+                let fields =
+                    format!("Nats-Service-Error: {text}\r\nNats-Service-Error-Code: {code}");
+                (format!("NATS/1.0\r\n{fields}\r\n\r\n"), String::new())
+            }
+            // Without headers, an empty body would pass for success.
+            Err(Failure { code, text }) => (String::new(), format!("error {code}: {text}")),
+        };
+        let subject = if self.reply.is_empty() { &self.queue } else { &self.reply };
+        // A header may name a queue that could not be written as a subject.
+        if !subject.iter().any(u8::is_ascii_whitespace) {
+            let message = Message::plain(subject, body.as_bytes()).with_headers(headers.as_bytes());
+            answer(registry, slot, &message, replies);
+        }
+        succeeded
+    }
+
+    /// Returns the body of the answer to a `list`.
+    fn execute(&self, registry: &mut Registry, slot: Slot) -> Result<Option<String>, Failure> {
+        let mut parts = self.subject[CONTROL_PREFIX.len()..].splitn(2, |&byte| byte == b'.');
+        let (name, action) = parse_action(parts.next().unwrap_or_default())?;
+        let tag = parts.next().unwrap_or_default();
+        let dot = if tag.is_empty() { "" } else { "." };
+        let subject = [CONTROL_PREFIX, name.as_bytes(), dot.as_bytes(), tag].concat();
+        if !registry.may_publish(slot, &subject) {
+            let text =
+                format!("this user may not publish to {}; have that allowed", quoted(&subject));
+            return Err(Failure { code: NOT_PERMITTED, text });
+        }
+        let sid = registry.response_queue(slot, &self.queue).ok_or_else(|| Failure {
+            code: NO_SUCH_QUEUE,
+            text: format!(
+                "this connection has no literal subscription to {} outside a queue group; \
+                 subscribe first, and name that subject in the header Response-Queue",
+                quoted(&self.queue)
+            ),
+        })?;
+        let limits = registry.limits().pattern;
+        let mut permitted =
+            || parse_patterns(&self.body, limits, |pattern| registry.may_use(slot, pattern));
+        let edit = match action {
+            Action::List => return Ok(Some(registry.list(slot, &sid, tag).join("\n"))),
+            Action::Add => Edit::Add(permitted()?),
+            Action::Remove => Edit::Remove(parse_patterns(&self.body, limits, |_| true)?),
+            Action::Set => Edit::Set(permitted()?),
+            Action::Clear => Edit::Set(Vec::new()),
+        };
+        registry.edit(slot, &sid, tag, edit).map_err(|refusal| Failure::of(&refusal, ""))?;
+        Ok(None)
+    }
+}
+
+impl Failure {
+    fn of(refusal: &Refusal, place: &str) -> Self {
+        let code = match refusal {
+            Refusal::NotPermitted => NOT_PERMITTED,
+            _ if refusal.is_over_limit() => OVER_LIMIT,
+            _ => MALFORMED,
+        };
+        Self { code, text: format!("{place}{refusal}") }
+    }
+}
+
+fn parse_action(text: &[u8]) -> Result<(&'static str, Action), Failure> {
+    let is_named = |name: &str| text.eq_ignore_ascii_case(name.as_bytes());
+    let found = ACTIONS.iter().find(|(name, number, _)| is_named(name) || is_named(number));
+    found.map(|&(name, _, action)| (name, action)).ok_or_else(|| Failure {
+        code: MALFORMED,
+        text: format!(
+            "unknown action {}; use add (0), remove (1), set (3), list (5) or clear (9)",
+            quoted(text)
+        ),
+    })
+}
+
+fn parse_patterns(
+    body: &[u8],
+    limits: PatternLimits,
+    mut is_permitted: impl FnMut(&Pattern) -> bool,
+) -> Result<Vec<Pattern>, Failure> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let lines = body.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
+    let parse = |(line, number): (&[u8], u32)| {
+        let text = str::from_utf8(line).map_err(|_| Failure {
+            code: MALFORMED,
+            text: format!("line {number}: the pattern is not UTF-8; send the body as UTF-8"),
+        })?;
+        Pattern::parse_within(text, limits)
+            .map_err(Refusal::from)
+            .and_then(|pattern| {
+                is_permitted(&pattern).then_some(pattern).ok_or(Refusal::NotPermitted)
+            })
+            .map_err(|refusal| Failure::of(&refusal, &format!("line {number}: ")))
+    };
+    lines.filter(|(line, _)| !line.is_empty()).map(parse).collect()
+}
+
+fn quoted(text: &[u8]) -> String {
+    let (shown, rest) = text.split_at(text.len().min(80));
+    format!("\"{}\"{}", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." })
+}

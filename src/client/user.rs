@@ -1,0 +1,85 @@
+//! A user's settings.
+
+use std::fmt;
+
+use crate::label::Pattern;
+
+/// A password or a token, which `Debug` does not show.
+#[derive(Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Secret(pub(crate) String);
+
+impl Secret {
+    /// Whether it begins as a bcrypt hash does.
+    pub(crate) fn is_hash(&self) -> bool {
+        ["$2a$", "$2b$", "$2x$", "$2y$"].iter().any(|prefix| self.0.starts_with(prefix))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Lists {
+    pub(super) allow: Option<Vec<Pattern>>,
+    pub(super) deny: Vec<Pattern>,
+}
+
+/// Someone who may connect, and the labels that they may publish and receive.
+///
+/// A label is permitted if it matches an allowing pattern and no denying one. Until an `allow_`
+/// method is called everything is allowed; after it, only what it was given.
+///
+/// ```
+/// use labelcast::{Config, User};
+///
+/// let trader = User::new("trader", "$2b$04$8Ye6hCYnJbvLBXO0ywnrZ.pW5cKeBvdOsQDXnTcvMfS.P5bUQYq7O")
+///     .allow_subscribe(["md.>".parse()?, "_INBOX.>".parse()?])
+///     .deny_subscribe(["md.*.depth".parse()?])
+///     .allow_publish([]);
+/// Config::new().user(trader).validate()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct User {
+    pub(crate) name: String,
+    pub(crate) password: Secret,
+    pub(super) publish: Lists,
+    pub(super) subscribe: Lists,
+}
+
+impl User {
+    /// `password` is a bcrypt hash if it begins as one does (`$2b$`), and otherwise plain text.
+    pub fn new(name: impl Into<String>, password: impl Into<String>) -> Self {
+        let (publish, subscribe) = Default::default();
+        Self { name: name.into(), password: Secret(password.into()), publish, subscribe }
+    }
+
+    /// Adds to the labels that the user may publish.
+    pub fn allow_publish(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        self.publish.allow.get_or_insert_default().extend(patterns);
+        self
+    }
+
+    /// Adds to the labels that the user may not publish.
+    pub fn deny_publish(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        self.publish.deny.extend(patterns);
+        self
+    }
+
+    /// Adds to the labels that the user may receive.
+    pub fn allow_subscribe(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        self.subscribe.allow.get_or_insert_default().extend(patterns);
+        self
+    }
+
+    /// Adds to the labels that the user may not receive.
+    pub fn deny_subscribe(mut self, patterns: impl IntoIterator<Item = Pattern>) -> Self {
+        self.subscribe.deny.extend(patterns);
+        self
+    }
+}

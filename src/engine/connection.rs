@@ -1,0 +1,301 @@
+//! The socket of one client or link, joined to its session and its outbox.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::talk::Talk;
+use super::transport::{Received, Transport};
+use crate::client::{Closed, Flushed, Outbox, Stop};
+use crate::monitor::{ClientStats, Traffic};
+use crate::nats;
+use crate::ring::{Reader, Slot};
+use crate::router::Router;
+use crate::sys::clock::{Stamp, Time};
+use crate::sys::tcp;
+
+/// A client whose socket has taken nothing for this long has stopped reading, and no publisher
+/// waits for it.
+const STOPPED_AFTER: Duration = Duration::from_millis(200);
+/// How often a dismissed client that is still reading is given more time.
+const DISMISSAL_REMINDERS_MAX: u32 = 10;
+/// The lines that may wait for a link whose socket is full, besides those that are being written.
+const LINK_LINE_BYTES_MAX: usize = 64 << 20;
+
+pub(super) struct Connection {
+    pub(super) transport: Transport,
+    pub(super) session: Talk,
+    pub(super) outbox: Outbox,
+    stats: Arc<ClientStats>,
+    /// Input that the session has not taken yet, from `unread_start`.
+    unread: Vec<u8>,
+    unread_start: usize,
+    state: State,
+    // Polling is edge-triggered, so these hold until the socket says otherwise.
+    is_readable: bool,
+    is_writable: bool,
+    peer_has_closed: bool,
+    /// Keep-alive intervals that have ended since it last sent anything.
+    silent_intervals: usize,
+    dismissal: Option<Dismissal>,
+    /// Whether it is in its worker's queue of connections to read, or is paused.
+    pub(super) is_queued: bool,
+    /// The subscriber whose ring it has nearly filled.
+    pub(super) paced_by: Option<Slot>,
+    pub(super) next_ping: Time,
+}
+
+/// A connection in lame duck mode is sent its backlog and then the end of the output. It stays open
+/// until the client closes it, since a closed socket would answer any input with a reset.
+#[derive(Default)]
+struct Dismissal {
+    /// The bytes written, and those of them that were unacknowledged, at the last reminder.
+    progress: Option<(u64, usize)>,
+    reminders: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Reading,
+    /// Input that has been read waits for the control thread, or for the next turn.
+    Waiting,
+    /// It ends once it has been sent what it is owed, as far as its socket has room.
+    Closing(Closed),
+}
+
+impl Connection {
+    /// `unread` is what the gate has read.
+    pub(super) fn new(
+        transport: Transport,
+        unread: Vec<u8>,
+        session: Talk,
+        outbox: Outbox,
+        stats: Arc<ClientStats>,
+    ) -> Self {
+        Self {
+            transport,
+            session,
+            outbox,
+            stats,
+            unread,
+            unread_start: 0,
+            state: State::Waiting,
+            is_readable: true,
+            is_writable: true,
+            peer_has_closed: false,
+            silent_intervals: 0,
+            dismissal: None,
+            is_queued: false,
+            paced_by: None,
+            next_ping: Time::NEVER,
+        }
+    }
+
+    pub(super) fn into_reader(self) -> Reader {
+        self.outbox.into_reader()
+    }
+
+    /// Returns whether a full socket has room again.
+    pub(super) fn on_event(&mut self, event: &mio::event::Event) -> bool {
+        self.peer_has_closed |= event.is_read_closed() || event.is_error();
+        self.is_readable |= event.is_readable() || self.peer_has_closed;
+        let can_write = event.is_writable() || event.is_write_closed() || event.is_error();
+        can_write && !std::mem::replace(&mut self.is_writable, true)
+    }
+
+    /// Whether [`read`](Self::read) has anything to do.
+    pub(super) fn wants_reading(&self) -> bool {
+        let has_input = match self.state {
+            State::Reading => self.is_readable && self.session.wants_input(),
+            State::Waiting => !self.session.is_changing(),
+            State::Closing(_) => false,
+        };
+        // Two servers with long lists of interest would each wait for the other to read.
+        has_input && (self.session.is_link() || self.outbox.has_room_for_replies())
+    }
+
+    /// Whether it has something to write that no ring will announce.
+    pub(super) fn wants_flushing(&self) -> bool {
+        self.outbox.has_replies() || matches!(self.state, State::Closing(_))
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        !self.is_writable
+    }
+
+    /// Takes up input that was waiting, or else reads once. The caller commits the router.
+    pub(super) fn read(&mut self, scratch: &mut [u8], router: &mut Router, totals: &Traffic) {
+        let fresh = match self.state {
+            State::Waiting => &[][..],
+            _ => match self.receive(scratch) {
+                0 => return,
+                count => &scratch[..count],
+            },
+        };
+        router.set_time(Time::now());
+        let stop = if self.unread.is_empty() {
+            let (used, stop) = self.session.handle_bytes(fresh, router, &mut self.outbox.replies);
+            self.unread.extend_from_slice(&fresh[used..]);
+            stop
+        } else {
+            if !fresh.is_empty() {
+                self.unread.drain(..std::mem::take(&mut self.unread_start));
+                self.unread.extend_from_slice(fresh);
+            }
+            let input = &self.unread[self.unread_start..];
+            let (used, stop) = self.session.handle_bytes(input, router, &mut self.outbox.replies);
+            self.unread_start += used;
+            stop
+        };
+        self.release_input();
+        let counts = self.session.take_counts();
+        for traffic in self.traffic(totals) {
+            traffic.bytes_in.add(fresh.len() as u64);
+            traffic.messages_in.add(counts.published);
+            traffic.denied.add(counts.denied);
+        }
+        match stop {
+            Stop::Incomplete => self.state = State::Reading,
+            Stop::Waiting => self.state = State::Waiting,
+            Stop::Violation(violation) => {
+                self.begin_closing(Closed::Violation(violation), violation.reply())
+            }
+        }
+    }
+
+    /// Counts the input that the gate read.
+    pub(super) fn count_greeting(&self, totals: &Traffic) {
+        self.traffic(totals).for_each(|traffic| traffic.bytes_in.add(self.unread.len() as u64));
+    }
+
+    pub(super) fn count_pause(&self, totals: &Traffic) {
+        self.traffic(totals).for_each(|traffic| traffic.pauses.add(1));
+    }
+
+    /// Ends a keep-alive interval. Any input counts as an answer to the pings so far.
+    pub(super) fn keep_alive(&mut self, pings_out_max: usize) {
+        self.silent_intervals += 1;
+        if self.silent_intervals > pings_out_max {
+            self.begin_closing(Closed::Stale, nats::STALE_CONNECTION);
+        } else {
+            self.outbox.replies.push(nats::PING);
+        }
+    }
+
+    /// The first call begins the end. A later one completes it, unless the client has read since.
+    pub(super) fn dismiss(&mut self) {
+        let now =
+            (self.stats.traffic.bytes_out.get(), tcp::unacknowledged_bytes(&self.transport.stream));
+        let dismissal = self.dismissal.get_or_insert_default();
+        dismissal.reminders += 1;
+        if dismissal.progress.replace(now) == Some(now)
+            || dismissal.reminders > DISMISSAL_REMINDERS_MAX
+        {
+            self.begin_closing(Closed::LameDuck, b"");
+        }
+    }
+
+    pub(super) fn begin_closing(&mut self, reason: Closed, last_words: &[u8]) {
+        if !matches!(self.state, State::Closing(_)) {
+            self.outbox.replies.barrier().extend_from_slice(last_words);
+            self.state = State::Closing(reason);
+        }
+    }
+
+    /// Writes what it can, and adds to `written` when each run of messages was read. An error
+    /// means that the connection is over.
+    pub(super) fn flush(
+        &mut self,
+        now: Time,
+        written: &mut Vec<(Stamp, u32)>,
+        totals: &Traffic,
+    ) -> Result<Flushed, Closed> {
+        let flushed = self.write(written);
+        let counts = self.outbox.take_counts();
+        for traffic in self.traffic(totals) {
+            traffic.delivered.add(counts.delivered);
+            traffic.bytes_out.add(counts.bytes);
+            traffic.shed.add(counts.shed);
+            traffic.conflated.add(counts.conflated);
+        }
+        let flushed = flushed?;
+        // The rings of a client that conflates are drained even when its socket is full.
+        if !self.is_blocked() || self.outbox.conflates() {
+            self.outbox.reader().set_draining_until(Time::NEVER);
+        } else if counts.bytes > 0 || self.outbox.reader().draining_until() == Time::NEVER {
+            // The room that this write found may have been made long ago.
+            let left = STOPPED_AFTER.saturating_sub(tcp::since_last_sent(&self.transport.stream));
+            self.outbox.reader().set_draining_until(now + left);
+        }
+        match self.state {
+            State::Closing(reason) if !self.session.is_changing() && flushed != Flushed::Partly => {
+                Err(reason)
+            }
+            _ => Ok(flushed),
+        }
+    }
+
+    fn write(&mut self, written: &mut Vec<(Stamp, u32)>) -> Result<Flushed, Closed> {
+        // The poll reports room only when there is a lot of it, which is too late for a
+        // publisher that asks whether this client still reads.
+        let should_try = self.outbox.reader().take_probe() || self.is_writable;
+        let flushed = match should_try && !self.outbox.is_abandoned() {
+            true => self.outbox.flush(&mut self.transport, written),
+            false => Ok(Flushed::Blocked),
+        };
+        // A peer that has gone may have sent publishes first. They are still to be read, and
+        // the end of its input then closes the connection.
+        let flushed = match (flushed, self.state) {
+            (Err(Closed::ByPeer), State::Reading | State::Waiting) => {
+                (self.is_readable, self.peer_has_closed) = (true, true);
+                self.outbox.abandon();
+                Flushed::Blocked
+            }
+            (flushed, _) => flushed?,
+        };
+        self.is_writable = flushed != Flushed::Blocked;
+        self.outbox.police(flushed)?;
+        if self.session.is_link() && self.outbox.replies.len() > LINK_LINE_BYTES_MAX {
+            return Err(Closed::Slow);
+        }
+        if self.dismissal.is_some() && flushed == Flushed::All {
+            self.transport.end_output();
+            self.outbox.abandon();
+        }
+        Ok(flushed)
+    }
+
+    /// Its worker's counters and its own.
+    fn traffic<'a>(&'a self, totals: &'a Traffic) -> impl Iterator<Item = &'a Traffic> {
+        [totals, &self.stats.traffic].into_iter()
+    }
+
+    fn receive(&mut self, scratch: &mut [u8]) -> usize {
+        match self.transport.read(scratch) {
+            Ok(Received { bytes: bytes @ 1.., is_drained }) => {
+                // An end that came with the data gets no event of its own.
+                self.is_readable = !is_drained || self.peer_has_closed;
+                self.silent_intervals = 0;
+                return bytes;
+            }
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock
+                    && !(self.outbox.is_abandoned() && self.peer_has_closed) =>
+            {
+                self.is_readable = false;
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(_) | Err(_) if self.dismissal.is_some() => self.begin_closing(Closed::LameDuck, b""),
+            Ok(_) | Err(_) => self.begin_closing(Closed::ByPeer, b""),
+        }
+        0
+    }
+
+    /// Keeps a connection that is about to be idle from holding a large buffer.
+    fn release_input(&mut self) {
+        let rest = &self.unread[self.unread_start..];
+        if rest.is_empty() || !self.is_readable && rest.len() < self.unread.capacity() / 8 {
+            (self.unread, self.unread_start) = (rest.to_vec(), 0);
+        }
+    }
+}

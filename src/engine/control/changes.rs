@@ -1,0 +1,61 @@
+//! The control thread's part in what NATS clients subscribe to.
+
+use std::time::Instant;
+
+use super::backlog::SLICE_MAX;
+use super::{Completion, Control};
+use crate::client::{Change, Replies};
+use crate::engine::mail::Order;
+use crate::engine::shared::Shared;
+use crate::monitor::ClientStats;
+use crate::ring::Slot;
+use crate::router::Registry;
+
+impl Control {
+    /// A few changes are made at once, ahead of other clients' long batches.
+    pub(super) fn take_changes(&mut self, slot: Slot, changes: Vec<Change>) {
+        let Some(remote) = self.remotes.get(&slot) else { return };
+        if changes.len() > SLICE_MAX || self.backlog.has(slot) {
+            return self.backlog.push(slot, changes);
+        }
+        let mut replies = Replies::default();
+        let changes = &mut changes.into_iter();
+        apply(&mut self.registry, &self.shared, &remote.stats, changes, &mut replies);
+        self.acknowledge(slot, replies);
+    }
+
+    /// Takes at least one turn, so that a stream of other commands cannot starve the backlog.
+    pub(super) fn work_off_backlog(&mut self, deadline: Instant) {
+        while !self.backlog.is_empty() {
+            let completed = self.backlog.take_turn(|slot, changes, replies| {
+                let client = &self.remotes[&slot].stats;
+                apply(&mut self.registry, &self.shared, client, changes, replies);
+            });
+            if let Some((slot, replies)) = completed {
+                self.acknowledge(slot, replies);
+            }
+            if Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, slot: Slot, replies: Replies) {
+        let (worker, order) = (self.remotes[&slot].worker, Order::Applied { slot, replies });
+        self.unpublished.push(Completion::Tell { worker, order });
+    }
+}
+
+fn apply(
+    registry: &mut Registry,
+    shared: &Shared,
+    client: &ClientStats,
+    changes: &mut dyn Iterator<Item = Change>,
+    replies: &mut Replies,
+) {
+    for change in changes {
+        let is_accepted = change.apply(registry, client.slot, client.peer, replies);
+        shared.stats.control.refused_changes.add((!is_accepted).into());
+    }
+    client.subscriptions.set(registry.patterns_of(client.slot) as u64);
+}

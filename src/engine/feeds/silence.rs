@@ -1,0 +1,39 @@
+//! The alarm for a line that has gone silent.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::joined::Joined;
+use crate::feed::Due;
+
+/// Logs the lines that have fallen silent or are heard again. Returns when to look next.
+pub(super) fn watch(joined: &mut Joined, now: Instant) -> Due {
+    let mut due = Due::default();
+    let Some(max_silence) = joined.feed.max_silence() else { return due };
+    for state in &mut joined.lines {
+        let counters = &joined.stats.counters.lines[state.line as usize];
+        let (feed, line) = (joined.feed.name(), state.line.name());
+        if state.is_logged_silent {
+            if counters.is_alarmed.load(Relaxed) {
+                continue;
+            }
+            state.is_logged_silent = false;
+            tracing::info!(feed, line, "a feed's line is heard again");
+        }
+        let deadline = counters.last_heard().unwrap_or(joined.since) + max_silence;
+        if now < deadline {
+            due.bring_forward(Some(deadline));
+        } else {
+            state.is_logged_silent = true;
+            counters.is_alarmed.store(true, Relaxed);
+            tracing::warn!(
+                feed,
+                line,
+                address = %state.endpoint.address,
+                max_silence = %humantime::format_duration(max_silence),
+                "a feed's line is silent; check its sender, its interface and the firewall"
+            );
+        }
+    }
+    due
+}

@@ -1,0 +1,156 @@
+//! A connection from its arrival until it has said who it is.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::engine::links::ClientUrls;
+use crate::engine::security::Security;
+use crate::engine::ticket::Ticket;
+use crate::engine::transport::Transport;
+use crate::monitor::Refused;
+use crate::nats::{self, Hello, Operation, SizeLimits, Violation};
+
+pub(in crate::engine) struct Visitor {
+    pub(crate) transport: Transport,
+    pub(crate) ticket: Ticket,
+    pub(crate) id: u64,
+    pub(crate) peer: SocketAddr,
+    pub(crate) is_encrypted: bool,
+    /// All that it has sent, `CONNECT` included. A worker acts on it.
+    pub(crate) input: Vec<u8>,
+    pub(crate) hello: Hello,
+    /// The addresses of the cluster as they were before it was greeted.
+    pub(crate) urls: Arc<ClientUrls>,
+    pub(super) stage: Stage,
+    pub(super) deadline: Instant,
+}
+
+pub(super) enum Stage {
+    Handshake,
+    Connect,
+    /// A bcrypt check is queued. It is skipped if this has been dropped by its turn.
+    Password {
+        _wanted: Arc<()>,
+    },
+}
+
+/// Why a visitor is turned away.
+pub(super) enum Rejection {
+    /// It left by itself.
+    Gone,
+    Refused {
+        reason: Refused,
+        reply: &'static [u8],
+        detail: String,
+    },
+}
+
+impl Rejection {
+    pub(super) fn new(reason: Refused, reply: &'static [u8], detail: impl ToString) -> Self {
+        Self::Refused { reason, reply, detail: detail.to_string() }
+    }
+
+    pub(super) fn unauthorised(detail: &str) -> Self {
+        Self::new(Refused::Authentication, nats::AUTHORIZATION_VIOLATION, detail)
+    }
+}
+
+/// How far reading has come.
+pub(super) enum Progress {
+    Waiting,
+    /// It has had its turn, and may have more input.
+    Interrupted,
+    FirstLine,
+}
+
+impl Visitor {
+    /// Reads until the first line is there, or is too long to be one.
+    pub(super) fn read(&mut self, limits: SizeLimits) -> Result<Progress, Rejection> {
+        let mut chunk = [0; 4096];
+        loop {
+            let fresh = match self.transport.read(&mut chunk) {
+                Ok(received) if received.bytes > 0 => &chunk[..received.bytes],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    return Ok(Progress::Waiting);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {
+                    return Ok(Progress::Interrupted);
+                }
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    return Err(Rejection::new(
+                        Refused::Tls,
+                        b"",
+                        format_args!("TLS failed: {error}"),
+                    ));
+                }
+                Ok(_) | Err(_) => return Err(Rejection::Gone),
+            };
+            self.input.extend_from_slice(fresh);
+            if fresh.contains(&b'\n') || self.input.len() >= limits.line_bytes + 2 {
+                return Ok(Progress::FirstLine);
+            }
+        }
+    }
+
+    /// Whether it has hung up after its first line, and left nothing to act on but a `PING`.
+    pub(super) fn has_given_up(&mut self, limits: SizeLimits) -> bool {
+        loop {
+            let rest = self.input.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
+            if !nats::PING.starts_with(rest) {
+                return false;
+            }
+            match self.read(limits) {
+                Ok(Progress::FirstLine) => {}
+                outcome => return outcome.is_err(),
+            }
+        }
+    }
+
+    /// Fills in `hello`. Without authentication `CONNECT` is optional, as it is in nats-server,
+    /// and errors are left to the worker.
+    pub(super) fn parse_hello(
+        &mut self,
+        limits: SizeLimits,
+        security: &Security,
+    ) -> Result<(), Rejection> {
+        let violation = |violation: Violation| {
+            Rejection::new(
+                Refused::Protocol,
+                violation.reply(),
+                format_args!("it sent {violation}"),
+            )
+        };
+        let hello = match nats::parse(&self.input, limits) {
+            Ok(Some((Operation::Connect { json }, _))) => Hello::parse(json).map_err(violation),
+            Err(Violation::LineTooLong) => Err(violation(Violation::LineTooLong)),
+            _ => Err(Rejection::unauthorised("it did not begin with CONNECT")),
+        };
+        self.hello = if security.access.is_required() { hello? } else { hello.unwrap_or_default() };
+        Ok(())
+    }
+
+    /// The rejection for having reached the deadline.
+    pub(super) fn timed_out(&self, security: &Security) -> Rejection {
+        let late = if security.access.is_required() {
+            nats::AUTHENTICATION_TIMEOUT
+        } else {
+            nats::STALE_CONNECTION
+        };
+        let (reply, detail) = match self.stage {
+            Stage::Handshake => (&b""[..], "its TLS handshake took longer than tls_timeout"),
+            Stage::Connect => (late, "it sent no CONNECT within connect_timeout"),
+            Stage::Password { .. } => {
+                (late, "too many bcrypt checks were waiting; lower the hashes' cost")
+            }
+        };
+        Rejection::new(Refused::Timeout, reply, detail)
+    }
+}
+
+/// Writes a short text to a socket that has sent nearly nothing yet, and so has room for it.
+pub(super) fn say(transport: &mut Transport, text: &[u8]) -> io::Result<()> {
+    transport.write_all(text)?;
+    transport.flush()
+}

@@ -1,0 +1,220 @@
+//! The running parts: threads, and the handles that drive them.
+//!
+//! Each role is an agent with a bounded `run_once`. A dataplane thread steps a receiver, a worker
+//! or both; the gate, the control thread and the monitor step one agent each.
+
+mod config;
+mod connection;
+mod control;
+mod dataplane;
+mod error;
+mod feed_watch;
+mod feeds;
+#[cfg(feature = "config-file")]
+mod file;
+mod gate;
+mod inbox;
+mod lame_duck;
+mod limits;
+mod links;
+mod mail;
+mod mounts;
+#[cfg(test)]
+mod panic_tests;
+mod plan;
+mod preflight;
+mod publisher;
+mod receiver;
+mod security;
+mod sender;
+mod shared;
+mod start;
+#[cfg(feature = "streams")]
+mod store;
+mod store_config;
+mod subscriber;
+mod talk;
+mod tasks;
+mod ticket;
+#[cfg(feature = "tls")]
+mod tls;
+mod transport;
+mod worker;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+pub use config::{Config, Idle};
+pub use error::Error;
+use feeds::Feeds;
+#[cfg(feature = "config-file")]
+pub use file::{LogFormat, LogLevel, Settings};
+use mail::Command;
+use mounts::Mounts;
+pub use mounts::{Mount, MountError};
+pub use preflight::Finding;
+pub use publisher::Publisher;
+use security::Security;
+pub use sender::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
+use shared::{Phase, Shared, lock};
+pub use subscriber::{Event, Subscriber};
+#[cfg(feature = "tls")]
+pub use tls::Tls;
+
+/// A running engine: its feeds, its listeners and their threads.
+///
+/// It installs no signal handler and no logger; it logs through `tracing`. Dropping it stops it.
+/// So does a panic in any of its threads; see [`health`](Self::health).
+///
+/// ```
+/// use labelcast::{Config, Engine};
+///
+/// let engine = Engine::start(Config::new().listen("127.0.0.1:0".parse()?))?;
+/// let address = engine.client_address().expect("it has a listener");
+/// std::net::TcpStream::connect(address)?;
+///
+/// engine.stop()?;
+/// Engine::start(Config::new().listen(address))?; // The address is free again.
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Engine {
+    shared: Arc<Shared>,
+    /// Its lock also keeps reloads apart.
+    feeds: Mutex<Feeds>,
+    mounts: Mutex<Mounts>,
+    monitor_address: Option<SocketAddr>,
+    cluster_address: Option<SocketAddr>,
+    leaf_address: Option<SocketAddr>,
+    dataplane: Vec<JoinHandle<()>>,
+    /// The threads that the dataplane relies on until it has stopped.
+    support: Vec<JoinHandle<()>>,
+    monitor: Option<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Joins the feeds, then opens the listeners, then starts the threads.
+    pub fn start(config: Config) -> Result<Self, Error> {
+        start::start(config)
+    }
+
+    /// Where NATS clients connect. Useful when the configured port was 0.
+    pub fn client_address(&self) -> Option<SocketAddr> {
+        self.shared.stats.server.address
+    }
+
+    /// Where the monitor answers HTTP.
+    pub fn monitor_address(&self) -> Option<SocketAddr> {
+        self.monitor_address
+    }
+
+    /// Where the cluster's other members connect.
+    pub fn cluster_address(&self) -> Option<SocketAddr> {
+        self.cluster_address
+    }
+
+    /// Where leaves connect.
+    pub fn leaf_address(&self) -> Option<SocketAddr> {
+        self.leaf_address
+    }
+
+    /// Makes a subscriber, which has no patterns yet. It counts as a connection.
+    pub fn subscriber(&self) -> Result<Subscriber, Error> {
+        Subscriber::open(Arc::clone(&self.shared))
+    }
+
+    /// Makes a publisher. Make one for each thread that publishes.
+    pub fn publisher(&self) -> Result<Publisher, Error> {
+        Publisher::open(Arc::clone(&self.shared))
+    }
+
+    /// The number of NATS connections.
+    pub fn connections(&self) -> usize {
+        lock(&self.shared.stats.clients).len()
+    }
+
+    /// Fails with [`Error::Panicked`] once one of the engine's threads has panicked.
+    ///
+    /// The engine has then stopped itself: its ports and connections close, `/healthz` answers
+    /// 503, and subscribers and publishers get the same error. To wait for that, wait on a
+    /// [`Subscriber`] without patterns.
+    pub fn health(&self) -> Result<(), Error> {
+        self.shared.health()
+    }
+
+    /// Puts the token, users, permissions, certificates, feeds and mounts of `config` in force,
+    /// without closing a connection. On an error nothing has changed. Returns the names of the other
+    /// settings that differ, which take a new engine.
+    ///
+    /// A connection keeps its identity. If that has been removed, it may do nothing from now on.
+    /// Authentication, TLS and client certificates cannot be turned off.
+    /// A feed or a mount whose URL is the same is not disturbed.
+    pub fn reload(&self, config: Config) -> Result<Vec<&'static str>, Error> {
+        self.health()?;
+        let mut feeds = lock(&self.feeds);
+        let (running, limits) = (&self.shared.config, self.shared.config.feed_limits());
+        config.check()?;
+        config.check_feeds(limits)?;
+        let security = Security::load(&config)?;
+        security.succeed(&self.shared.security.load())?;
+        let joined = feeds.prepare(&config.feeds, limits)?;
+        let mut mounts = lock(&self.mounts);
+        mounts.prepare(&config.mounts, &self.shared)?;
+        feeds.install(joined, &self.shared)?;
+        mounts.install(&config.mounts);
+        self.shared.security.store(Arc::new(security));
+        self.shared.note_security();
+        self.shared.ask(|done| Command::RenewPermissions { done })?;
+        Ok(running.fixed_differences(&config))
+    }
+
+    /// Closes the client port and tells clients to move elsewhere. After the grace period it
+    /// closes those that remain, a few at a time. Stop the engine once it has no
+    /// [`connections`](Self::connections).
+    pub fn begin_lame_duck(&self) {
+        self.shared.stats.server.is_lame_duck.store(true, Relaxed);
+        self.shared.enter(Phase::LameDuck);
+        self.shared.send(Command::BeginLameDuck);
+    }
+
+    /// Sends clients what is queued for them, closes every socket and joins every thread. A
+    /// client that takes nothing for a second is not waited for, nor any for more than ten. A
+    /// look-up of a route's or a hub's name cannot be interrupted, and is waited for; that of a
+    /// mount's name is left to end by itself.
+    ///
+    /// Dropping the engine does the same. Only this returns its final [`health`](Self::health).
+    pub fn stop(self) -> Result<(), Error> {
+        let shared = Arc::clone(&self.shared);
+        drop(self);
+        shared.health()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.shared.enter(Phase::Draining);
+        lock(&self.mounts).stop();
+        join(self.dataplane.drain(..));
+        self.shared.enter(Phase::Stopped);
+        join(self.support.drain(..));
+        self.shared.enter(Phase::Gone);
+        join(self.monitor.take());
+        lock(&self.shared.wakers).clear();
+    }
+}
+
+/// The crew has their panics already.
+fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
+    threads.into_iter().for_each(|thread| drop(thread.join()));
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("client_address", &self.client_address())
+            .field("monitor_address", &self.monitor_address)
+            .finish_non_exhaustive()
+    }
+}

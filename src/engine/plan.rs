@@ -1,0 +1,104 @@
+//! Decides which threads there are, what each does, and where it runs.
+
+use super::config::Config;
+use super::error::Error;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct ThreadPlan {
+    pub(super) name: String,
+    pub(super) core: Option<usize>,
+    pub(super) reads_feeds: bool,
+    pub(super) serves_clients: bool,
+}
+
+/// The cores that this thread may use.
+pub(super) fn allowed_cores() -> Vec<usize> {
+    core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect()
+}
+
+pub(super) fn plan(config: &Config, allowed: &[usize]) -> Result<Vec<ThreadPlan>, Error> {
+    let Config { cores, feeds, .. } = config;
+    for (index, core) in cores.iter().enumerate() {
+        if !allowed.contains(core) {
+            let text = format!(
+                "cores names {core}, which this process may not use; choose from {allowed:?}"
+            );
+            return Err(Error::Config(text));
+        }
+        if cores[..index].contains(core) {
+            return Err(Error::Config(format!("cores names {core} twice; name each core once")));
+        }
+    }
+    let listens = config.listen.is_some() || config.links.has_any();
+    let is_automatic = config.receivers.is_none() && config.workers.is_none();
+    if is_automatic && cores.len() == 1 && listens && !feeds.is_empty() {
+        let (name, core) = ("lc-shared".to_owned(), Some(cores[0]));
+        return Ok(vec![ThreadPlan { name, core, reads_feeds: true, serves_clients: true }]);
+    }
+    let cores_for_workers =
+        if listens { config.workers.unwrap_or(cores.len().div_ceil(2)) } else { 0 };
+    let receivers = config.receivers.unwrap_or(cores.len().saturating_sub(cores_for_workers));
+    let receivers = receivers.max(1).min(feeds.len());
+    let workers = config.workers.unwrap_or(cores.len().saturating_sub(receivers).max(1));
+    let workers = if listens { workers } else { 0 };
+    let thread = |index: usize| {
+        let core = index.checked_rem(cores.len()).map(|index| cores[index]);
+        let name = match index.checked_sub(receivers) {
+            None => format!("lc-receiver-{index}"),
+            Some(worker) => format!("lc-worker-{worker}"),
+        };
+        // Without receivers, the first worker reads the feeds that a reload brings.
+        ThreadPlan {
+            name,
+            core,
+            reads_feeds: index < receivers.max(1),
+            serves_clients: index >= receivers,
+        }
+    };
+    Ok((0..receivers + workers).map(thread).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(feeds: u16, cores: usize) -> Config {
+        let feed = |port| format!("udp://127.0.0.1:{port}").parse().unwrap();
+        (1..=feeds).map(feed).fold(Config::new(), Config::feed).cores(0..cores)
+    }
+
+    fn describe(config: Config) -> String {
+        let threads = plan(&config, &[0, 1, 2, 3]).unwrap();
+        let text = |t: &ThreadPlan| format!("{}@{:?}", &t.name[3..], t.core);
+        threads.iter().map(text).collect::<Vec<_>>().join(" ").replace("Some", "")
+    }
+
+    #[test]
+    fn threads_follow_the_feeds_and_the_cores() {
+        let server = |feeds, cores| config(feeds, cores).listen(([127, 0, 0, 1], 0).into());
+        assert_eq!(describe(server(2, 1)), "shared@(0)");
+        assert_eq!(describe(server(0, 2)), "worker-0@(0) worker-1@(1)");
+        assert_eq!(describe(server(2, 0)), "receiver-0@None worker-0@None");
+        assert_eq!(describe(server(1, 3)), "receiver-0@(0) worker-0@(1) worker-1@(2)");
+        assert_eq!(
+            describe(server(3, 4)),
+            "receiver-0@(0) receiver-1@(1) worker-0@(2) worker-1@(3)"
+        );
+        assert_eq!(
+            describe(server(2, 1).receivers(9)),
+            "receiver-0@(0) receiver-1@(0) worker-0@(0)"
+        );
+        assert_eq!(describe(config(2, 2)), "receiver-0@(0) receiver-1@(1)");
+        assert_eq!(describe(config(0, 2)), "");
+    }
+
+    #[test]
+    fn cores_must_be_allowed_and_distinct() {
+        let error =
+            |cores: [usize; 2]| plan(&Config::new().cores(cores), &[0, 1]).unwrap_err().to_string();
+        assert!(
+            error([0, 2000]).contains("2000, which this process may not use; choose from [0, 1]")
+        );
+        assert!(error([1, 1]).contains("1 twice"));
+    }
+}

@@ -1,0 +1,68 @@
+//! Compares an engine's settings with the host that is to run it, without starting anything.
+
+mod host;
+mod network;
+mod resources;
+mod security;
+
+use std::fmt;
+
+use bytesize::ByteSize;
+
+use super::{Config, Error, Idle};
+
+/// Something that would hurt an engine on this host, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// Whether the engine would not even start.
+    pub is_fatal: bool,
+    /// What is wrong, and what would come of it.
+    pub problem: String,
+    /// What to change.
+    pub cure: String,
+}
+
+impl Finding {
+    fn warning(problem: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { is_fatal: false, problem: problem.into(), cure: cure.into() }
+    }
+
+    fn fatal(problem: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { is_fatal: true, ..Self::warning(problem, cure) }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = if self.is_fatal { "error" } else { "warning" };
+        write!(f, "{severity}: {}\n  cure: {}", self.problem, self.cure)
+    }
+}
+
+impl Config {
+    pub(super) fn prefault_bytes(&self) -> Result<usize, Error> {
+        let memory = || host::Host::observe().memory_bytes.unwrap_or(usize::MAX);
+        match (self.prefault_buffer.map(|bytes| bytes.min(self.total_buffer)), self.idle) {
+            (Some(0), _) | (None, Idle::Park) => Ok(0),
+            (None, Idle::Spin) => Ok(self.total_buffer.min(memory() / 2)),
+            (Some(bytes), _) if bytes < memory() => Ok(bytes),
+            (Some(_), _) => Err(Error::Config(format!(
+                "prefault_buffer would take all {} of memory; lower it",
+                ByteSize(memory() as u64)
+            ))),
+        }
+    }
+
+    /// What on this host would hurt an engine with these [valid](Config::validate) settings:
+    /// kernel limits, cores, memory, interfaces and exposure. It listens on nothing, joins no
+    /// group and sends nothing.
+    pub fn preflight(&self) -> Vec<Finding> {
+        let host = host::Host::observe();
+        let mut findings = network::examine(self);
+        findings.extend(resources::examine(self, &host));
+        findings.extend(security::examine(self));
+        findings.sort_by_key(|finding| !finding.is_fatal);
+        findings
+    }
+}

@@ -1,0 +1,147 @@
+//! A producer in the engine's own process.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::error::Error;
+use super::shared::{Phase, Shared, lock};
+use crate::label::check_label;
+use crate::ring::Lane;
+use crate::router::{Message, Router, is_control};
+use crate::sys::clock::Time;
+
+const COMMIT_MESSAGES_MAX: usize = 1024;
+
+/// The lanes that are kept for publishers.
+pub(super) struct Seats {
+    unused: Range<Lane>,
+    /// The routers of publishers that were dropped.
+    vacated: Vec<Router>,
+}
+
+impl Seats {
+    pub(super) fn new(lanes: Range<Lane>) -> Self {
+        Self { unused: lanes, vacated: Vec::new() }
+    }
+}
+
+/// Routes messages in the calling thread, straight into the rings of those who want them.
+///
+/// It takes no lock and never waits for a subscriber. Each of them gets one publisher's messages
+/// in order.
+///
+/// ```
+/// use labelcast::{Config, Engine, Message};
+///
+/// let engine = Engine::start(Config::new())?;
+/// let mut publisher = engine.publisher()?;
+/// publisher.publish("px.AAPL", b"187.25")?;
+/// publisher.publish_all(&[Message::new("px.MSFT", b"402.10"), Message::new("px.ZM", b"64.08")])?;
+/// # Ok::<(), labelcast::Error>(())
+/// ```
+pub struct Publisher {
+    shared: Arc<Shared>,
+    /// `None` only while it is being dropped.
+    router: Option<Router>,
+}
+
+impl Publisher {
+    pub(super) fn open(shared: Arc<Shared>) -> Result<Self, Error> {
+        let mut seats = lock(&shared.seats);
+        let router = match seats.vacated.pop() {
+            Some(router) => router,
+            None => {
+                let lane = seats.unused.clone().next().ok_or_else(|| {
+                    let limit = shared.config.max_publishers;
+                    Error::Limit(format!(
+                        "there are {limit} publishers already; drop one, or raise max_publishers"
+                    ))
+                })?;
+                let router = Router::new(
+                    Arc::clone(&shared.routes),
+                    lane,
+                    Arc::clone(&shared.stats.routers[lane]),
+                )?;
+                seats.unused.start += 1;
+                router
+            }
+        };
+        drop(seats);
+        Ok(Self { shared, router: Some(router) })
+    }
+
+    /// Publishes one message.
+    pub fn publish(&mut self, label: &str, payload: &[u8]) -> Result<(), Error> {
+        self.publish_all(&[Message::new(label, payload)])
+    }
+
+    /// Publishes messages in order, which is several times faster than one at a time. If any of
+    /// them is invalid, none is published.
+    pub fn publish_all(&mut self, messages: &[Message<'_>]) -> Result<(), Error> {
+        messages.iter().try_for_each(|message| {
+            check(message, self.shared.config.size_limits().payload_bytes)
+        })?;
+        let Self { shared, router } = self;
+        // A batch that a panic left open would hold up every change for ever.
+        shared.crew.guard(|| route(shared, router.as_mut(), messages)).map_err(Error::Panicked)?
+    }
+}
+
+fn route(
+    shared: &Shared,
+    router: Option<&mut Router>,
+    messages: &[Message<'_>],
+) -> Result<(), Error> {
+    let router = router.filter(|_| !shared.has_reached(Phase::Draining));
+    let router = router.ok_or_else(|| shared.why_stopped())?;
+    // Only connections' latency is measured, so without them the clock is not worth reading.
+    if shared.config.listen.is_some() {
+        router.set_time(Time::now());
+    }
+    // Subscribers see nothing of a batch, and changes wait for it, until it is committed.
+    for batch in messages.chunks(COMMIT_MESSAGES_MAX) {
+        router.begin_turn();
+        router.route_all(batch, &mut || {});
+        router.commit();
+    }
+    Ok(())
+}
+
+/// NATS clients get these fields as they are, so none may be able to break a frame.
+fn check(message: &Message<'_>, max_payload: usize) -> Result<(), Error> {
+    let &Message { label, reply, headers, payload } = message;
+    check_label(label)?;
+    if is_control(label) {
+        return Err(Error::Message("labels under $LC are the engine's own; choose another".into()));
+    }
+    if !reply.is_empty() {
+        check_label(reply)?;
+    }
+    let is_block = headers.starts_with(b"NATS/1.0") && headers.ends_with(b"\r\n\r\n");
+    if !headers.is_empty() && !is_block {
+        return Err(Error::Message(
+            "the headers are no NATS header block; begin with NATS/1.0 and end with an empty line"
+                .into(),
+        ));
+    }
+    let bytes = headers.len() + payload.len();
+    if bytes > max_payload {
+        return Err(Error::Limit(format!(
+            "the message has {bytes} bytes but the limit is {max_payload}; raise max_payload"
+        )));
+    }
+    Ok(())
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        lock(&self.shared.seats).vacated.extend(self.router.take());
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publisher").finish_non_exhaustive()
+    }
+}

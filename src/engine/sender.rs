@@ -1,0 +1,178 @@
+//! Sends labelled messages to a feed.
+
+mod builder;
+mod counts;
+mod error;
+mod history;
+mod line;
+mod responder;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::sync::Arc;
+
+pub use self::builder::FeedSenderBuilder;
+use self::counts::Counters;
+pub use self::counts::FeedSenderCounts;
+pub use self::error::FeedSendError;
+use self::line::LineSocket;
+use self::wire::MoldWire;
+use crate::crew::Crew;
+use crate::feed::{Feed, FeedLimits, MoldPacker, check_feed_label, split_message};
+
+const FIRST_SEQUENCE: u64 = 1;
+
+/// Publishes to a `mold://` feed, or to a `udp://` feed of one message a datagram.
+///
+/// On a `mold://` feed it numbers its messages, and sends heartbeats from a thread of its own while
+/// idle, so that receivers learn of every loss. Dropping it sends what is queued and ends the
+/// session.
+///
+/// If the feed has `b`, every packet goes on both lines. If it has `rerequest`, the sender binds
+/// that address and answers re-requests there, and dropping it [lingers](FeedSenderBuilder::linger).
+///
+/// ```
+/// use labelcast::{Feed, FeedSender};
+///
+/// # let listener = std::net::UdpSocket::bind("127.0.0.1:0")?;
+/// # let port = listener.local_addr()?.port();
+/// let feed: Feed = format!("mold://127.0.0.1:{port}").parse()?;
+/// let mut sender = FeedSender::open(&feed)?;
+/// sender.send("px.AAPL", "189.30")?;
+///
+/// // Queued messages share datagrams, which is far faster.
+/// sender.queue("px.MSFT", "402.15")?;
+/// sender.queue("px.NVDA", "131.02")?;
+/// sender.flush()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct FeedSender {
+    output: Output,
+    has_template: bool,
+    message_bytes_max: usize,
+    counters: Arc<Counters>,
+    crew: Crew,
+}
+
+#[derive(Debug)]
+enum Output {
+    Mold { packer: MoldPacker, wire: MoldWire },
+    Udp { socket: LineSocket, datagram: Vec<u8> },
+}
+
+impl FeedSender {
+    /// Opens a sender with the default settings and a fresh session.
+    pub fn open(feed: &Feed) -> Result<Self, FeedSendError> {
+        Self::builder(feed).open()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder(feed: &Feed) -> FeedSenderBuilder {
+        FeedSenderBuilder::new(feed)
+    }
+
+    /// Sends a message now, after any that are queued.
+    pub fn send(
+        &mut self,
+        label: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), FeedSendError> {
+        self.queue(label, payload)?;
+        self.flush()
+    }
+
+    /// Adds a message to the current datagram, which goes out when it is full or flushed.
+    ///
+    /// After an error the message is not queued. A `udp://` feed has no queue, and sends at once.
+    pub fn queue(
+        &mut self,
+        label: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), FeedSendError> {
+        if self.has_template {
+            return Err(FeedSendError::HasTemplate);
+        }
+        let label = label.as_ref();
+        check_feed_label(label, &FeedLimits::default())
+            .map_err(|reason| FeedSendError::bad_label(label, reason))?;
+        self.push(&[label, b" ", payload.as_ref()])
+    }
+
+    /// Like [`send`](Self::send), for a message as [`queue_raw`](Self::queue_raw) takes it.
+    pub fn send_raw(&mut self, message: impl AsRef<[u8]>) -> Result<(), FeedSendError> {
+        self.queue_raw(message)?;
+        self.flush()
+    }
+
+    /// Like [`queue`](Self::queue), for a message as it travels: any bytes if the feed has a
+    /// `label` template, and otherwise `LABEL PAYLOAD`.
+    pub fn queue_raw(&mut self, message: impl AsRef<[u8]>) -> Result<(), FeedSendError> {
+        let message = message.as_ref();
+        if !self.has_template
+            && let Err(reason) = split_message(message, &FeedLimits::default())
+        {
+            let label = message.split(|&byte| byte == b' ').next().unwrap_or_default();
+            return Err(FeedSendError::bad_label(label, reason));
+        }
+        self.push(&[message])
+    }
+
+    /// Sends the queued messages. If that fails their numbers are spent, so receivers must ask
+    /// for them or see a gap.
+    pub fn flush(&mut self) -> Result<(), FeedSendError> {
+        match &mut self.output {
+            Output::Mold { packer, wire } => wire.send(packer).map_err(FeedSendError::Send)?,
+            Output::Udp { .. } => {}
+        }
+        self.check_threads()
+    }
+
+    /// The totals so far.
+    pub fn counts(&self) -> FeedSenderCounts {
+        self.counters.read()
+    }
+
+    /// Does what dropping it does, and gives the final totals, or the error of the last flush.
+    pub fn close(mut self) -> Result<FeedSenderCounts, FeedSendError> {
+        let (flushed, counters) = (self.flush(), Arc::clone(&self.counters));
+        drop(self);
+        flushed.map(|()| counters.read())
+    }
+
+    #[inline]
+    fn check_threads(&self) -> Result<(), FeedSendError> {
+        self.crew.check().map_err(|panic| FeedSendError::Panicked(panic.clone()))
+    }
+
+    #[inline]
+    fn push(&mut self, parts: &[&[u8]]) -> Result<(), FeedSendError> {
+        self.check_threads()?;
+        let bytes = parts.iter().map(|part| part.len()).sum();
+        if bytes > self.message_bytes_max {
+            return Err(FeedSendError::TooLarge { bytes, max_bytes: self.message_bytes_max });
+        }
+        match &mut self.output {
+            Output::Mold { packer, wire } => {
+                if !packer.has_room(bytes) {
+                    wire.send(packer).map_err(FeedSendError::Send)?;
+                }
+                packer.push(parts);
+                Ok(())
+            }
+            Output::Udp { socket, datagram } => {
+                datagram.clear();
+                parts.iter().for_each(|part| datagram.extend_from_slice(part));
+                socket.send(datagram).map_err(FeedSendError::Send)
+            }
+        }
+    }
+}
+
+impl Drop for FeedSender {
+    fn drop(&mut self) {
+        // A caller who wants to see this error calls `close`.
+        let _ = self.flush();
+    }
+}

@@ -1,0 +1,232 @@
+//! A sender's settings, and the opening of its sockets.
+
+use std::io;
+use std::net::{ToSocketAddrs, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::counts::Counters;
+use super::line::LineSocket;
+use super::responder::{Responder, Terms};
+use super::wire::{Lines, MoldWire};
+use super::{FIRST_SEQUENCE, FeedSendError, FeedSender, Output};
+use crate::crew::Crew;
+use crate::feed::{Feed, Framing, MoldPacker, MoldSession, Split};
+use crate::sys::udp::{self, Endpoint};
+
+/// What an Ethernet frame holds after the IPv4 and UDP headers.
+const DATAGRAM_BYTES_DEFAULT: usize = 1_472;
+const DATAGRAM_BYTES_MIN: u16 = 32;
+const DATAGRAM_BYTES_MAX: u16 = 65_507;
+/// Room for the largest datagram, and its bookkeeping.
+const HISTORY_BYTES_MIN: usize = 128 << 10;
+
+/// The settings of a [`FeedSender`].
+///
+/// ```
+/// use labelcast::{Feed, FeedSender};
+///
+/// # let listener = std::net::UdpSocket::bind("127.0.0.1:0")?;
+/// # let port = listener.local_addr()?.port();
+/// let feed: Feed = format!("mold://127.0.0.1:{port}").parse()?;
+/// let sender = FeedSender::builder(&feed).session("20260105A").datagram_bytes(8_972).open()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FeedSenderBuilder {
+    feed: Feed,
+    ttl: u8,
+    session: Option<String>,
+    datagram_bytes: usize,
+    heartbeat_interval: Duration,
+    history_bytes: usize,
+    reply_rate: u32,
+    linger: Duration,
+    /// Whether a setting was given that would do nothing without `rerequest`.
+    expects_requests: bool,
+}
+
+impl FeedSenderBuilder {
+    pub(super) fn new(feed: &Feed) -> Self {
+        Self {
+            feed: feed.clone(),
+            ttl: 1,
+            session: None,
+            datagram_bytes: DATAGRAM_BYTES_DEFAULT,
+            heartbeat_interval: Duration::from_secs(1),
+            history_bytes: 64 << 20,
+            reply_rate: 10_000,
+            linger: Duration::from_secs(1),
+            expects_requests: false,
+        }
+    }
+
+    /// How far multicast may travel: 0 is this host, and the default of 1 is the local network.
+    ///
+    /// With 0 the sender joins the group, as Linux keeps such datagrams off the wire only while
+    /// the host is a member. The TTL has no effect on a unicast address.
+    pub fn ttl(mut self, ttl: u8) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// Names the MoldUDP64 session, in 1 to 10 bytes. The default is random.
+    ///
+    /// Receivers tell senders apart by session, so no two on a feed may share one.
+    pub fn session(mut self, session: impl Into<String>) -> Self {
+        self.session = Some(session.into());
+        self
+    }
+
+    /// The largest datagram to send, up to 65,507 bytes. The default of 1,472 fills an Ethernet
+    /// frame over IPv4; the kernel sends larger ones in fragments.
+    pub fn datagram_bytes(mut self, bytes: usize) -> Self {
+        self.datagram_bytes = bytes;
+        self
+    }
+
+    /// How long the sender may be silent before it sends a heartbeat. The default is a second.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.heartbeat_interval = interval;
+        self
+    }
+
+    /// With `rerequest`: the most memory that sent packets may take, from 128 KiB. The oldest are
+    /// forgotten first. The default is 64 MiB.
+    pub fn history_bytes(mut self, bytes: usize) -> Self {
+        (self.history_bytes, self.expects_requests) = (bytes, true);
+        self
+    }
+
+    /// With `rerequest`: the most replies a second, to all receivers together. A reply is one
+    /// datagram. The default is 10,000.
+    pub fn reply_rate(mut self, per_second: u32) -> Self {
+        (self.reply_rate, self.expects_requests) = (per_second, true);
+        self
+    }
+
+    /// With `rerequest`: dropping the sender blocks until it has answered no request for this
+    /// long, or for ten times as long in all, so that receivers can recover its last messages.
+    /// The default is a second.
+    pub fn linger(mut self, time: Duration) -> Self {
+        self.linger = time;
+        self
+    }
+
+    /// Opens the sockets and, for a `mold://` feed, starts the heartbeats.
+    pub fn open(self) -> Result<FeedSender, FeedSendError> {
+        let is_mold = match self.feed.framing {
+            Framing::Mold => true,
+            Framing::Udp { skip_bytes: 0, split: Split::Whole } => false,
+            _ => return Err(FeedSendError::UnsupportedFraming(self.feed.to_string())),
+        };
+        let session = self.checked_session()?;
+        let datagram_bytes = self.checked_datagram_bytes()?;
+        self.check_ranges()?;
+
+        let (socket, counters) = (self.open_line(self.feed.endpoint())?, Arc::default());
+        let crew = Crew::default();
+        let (output, overhead_bytes) = if is_mold {
+            let b = self.feed.b_endpoint().map(|endpoint| self.open_line(endpoint)).transpose()?;
+            let mut lines = Lines::new(socket, b, session, Arc::clone(&counters));
+            let responder = self.start_responder(&crew, session, datagram_bytes, &counters)?;
+            if !self.feed.gap_wait().is_zero() {
+                lines.say_begun();
+            }
+            let wire =
+                MoldWire::start(&crew, lines, self.heartbeat_interval, responder, self.linger)
+                    .map_err(|error| self.cannot_open(error))?;
+            let packer = MoldPacker::new(session, FIRST_SEQUENCE, datagram_bytes);
+            (Output::Mold { packer, wire }, MoldPacker::OVERHEAD_BYTES)
+        } else {
+            (Output::Udp { socket, datagram: Vec::new() }, 0)
+        };
+        Ok(FeedSender {
+            output,
+            has_template: self.feed.builds_labels(),
+            message_bytes_max: self.datagram_bytes - overhead_bytes,
+            counters,
+            crew,
+        })
+    }
+
+    /// Opens only the socket, for a program that frames its own datagrams. It is connected to the
+    /// feed's address, by the feed's interface and with this TTL.
+    pub fn open_socket(&self) -> Result<UdpSocket, FeedSendError> {
+        self.connect(self.feed.endpoint())
+    }
+
+    /// Like [`open_socket`](Self::open_socket), for the feed's second line if it has one.
+    pub fn open_b_socket(&self) -> Result<Option<UdpSocket>, FeedSendError> {
+        self.feed.b_endpoint().map(|endpoint| self.connect(endpoint)).transpose()
+    }
+
+    fn open_line(&self, endpoint: &Endpoint) -> Result<LineSocket, FeedSendError> {
+        Ok(LineSocket::new(self.connect(endpoint)?, endpoint, self.ttl))
+    }
+
+    fn connect(&self, endpoint: &Endpoint) -> Result<UdpSocket, FeedSendError> {
+        udp::connect(endpoint, self.ttl).map_err(|error| self.cannot_open(error.into()))
+    }
+
+    fn start_responder(
+        &self,
+        crew: &Crew,
+        session: MoldSession,
+        datagram_bytes: u16,
+        counters: &Arc<Counters>,
+    ) -> Result<Option<Responder>, FeedSendError> {
+        let Some(address) = self.feed.rerequest() else { return Ok(None) };
+        let (history_bytes, replies_per_second) = (self.history_bytes, self.reply_rate);
+        let terms = Terms { session, datagram_bytes, history_bytes, replies_per_second };
+        // Receivers, too, take the first address of a name.
+        (address.to_socket_addrs())
+            .and_then(|mut found| found.next().ok_or(io::ErrorKind::NotFound.into()))
+            .and_then(|address| Responder::start(crew, address, terms, Arc::clone(counters)))
+            .map(Some)
+            .map_err(|error| FeedSendError::CannotAnswer { address: address.into(), error })
+    }
+
+    fn check_ranges(&self) -> Result<(), FeedSendError> {
+        let fault = if self.heartbeat_interval.is_zero() {
+            "heartbeat_interval must be above zero".into()
+        } else if self.reply_rate == 0 {
+            "reply_rate must be above zero; to answer nothing, leave rerequest out".into()
+        } else if self.history_bytes < HISTORY_BYTES_MIN {
+            format!("history_bytes is {}, but must be at least 128KiB", self.history_bytes)
+        } else if self.expects_requests && self.feed.rerequest().is_none() {
+            "history_bytes and reply_rate need rerequest=HOST:PORT in the feed's URL".into()
+        } else {
+            return Ok(());
+        };
+        Err(FeedSendError::BadSetting(fault))
+    }
+
+    fn cannot_open(&self, error: io::Error) -> FeedSendError {
+        FeedSendError::Open { feed: self.feed.name().into(), error }
+    }
+
+    fn checked_session(&self) -> Result<MoldSession, FeedSendError> {
+        let Some(name) = &self.session else {
+            return Ok(std::array::from_fn(|_| fastrand::alphanumeric() as u8));
+        };
+        let mut session: MoldSession = [b' '; _];
+        if name.is_empty() || name.len() > session.len() {
+            let fault = format!("session is {name:?}, but must have 1 to {} bytes", session.len());
+            return Err(FeedSendError::BadSetting(fault));
+        }
+        session[..name.len()].copy_from_slice(name.as_bytes());
+        Ok(session)
+    }
+
+    fn checked_datagram_bytes(&self) -> Result<u16, FeedSendError> {
+        match u16::try_from(self.datagram_bytes) {
+            Ok(bytes @ DATAGRAM_BYTES_MIN..=DATAGRAM_BYTES_MAX) => Ok(bytes),
+            _ => Err(FeedSendError::BadSetting(format!(
+                "datagram_bytes is {}, but must be from {DATAGRAM_BYTES_MIN} to {DATAGRAM_BYTES_MAX}",
+                self.datagram_bytes
+            ))),
+        }
+    }
+}

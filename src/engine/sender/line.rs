@@ -1,0 +1,54 @@
+//! The socket of one line, which is opened again if its interface is replaced.
+
+use std::io::{self, ErrorKind};
+use std::net::UdpSocket;
+use std::time::{Duration, Instant};
+
+use crate::sys::udp::{self, Endpoint};
+
+/// Listing the interfaces costs too much to do for each datagram of a line that is down.
+const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(super) struct LineSocket {
+    socket: UdpSocket,
+    endpoint: Endpoint,
+    ttl: u8,
+    last_reopening: Option<Instant>,
+}
+
+impl LineSocket {
+    pub(super) fn new(socket: UdpSocket, endpoint: &Endpoint, ttl: u8) -> Self {
+        Self { socket, endpoint: endpoint.clone(), ttl, last_reopening: None }
+    }
+
+    pub(super) fn send(&mut self, datagram: &[u8]) -> io::Result<()> {
+        match self.send_once(datagram) {
+            Err(error) if udp::blames_interface(&error) && self.reopen() => {
+                self.send_once(datagram)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn send_once(&self, datagram: &[u8]) -> io::Result<()> {
+        use ErrorKind::{ConnectionRefused, Interrupted};
+        loop {
+            match self.socket.send(datagram) {
+                // A refusal is about an earlier datagram, and a feed does not care who listens.
+                Err(error) if matches!(error.kind(), ConnectionRefused | Interrupted) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// Returns whether there is a new socket.
+    #[cold]
+    fn reopen(&mut self) -> bool {
+        if self.last_reopening.is_some_and(|time| time.elapsed() < REOPEN_INTERVAL) {
+            return false;
+        }
+        self.last_reopening = Some(Instant::now());
+        udp::reconnect(&self.endpoint, self.ttl).map(|socket| self.socket = socket).is_some()
+    }
+}

@@ -1,0 +1,207 @@
+//! A client in the engine's own process.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::error::Error;
+use super::inbox::{Batch, SharedInbox};
+use super::mail::Command;
+use super::shared::{Phase, Shared, lock};
+use crate::label::Pattern;
+use crate::ring::Slot;
+use crate::router::{Edit, Format, Loss, Message, frame};
+
+/// What a [`Subscriber`] yields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A message that matched, borrowed until the next call.
+    Message(Message<'a>),
+    /// Something is missing at this point.
+    Loss(Loss),
+}
+
+/// Receives the messages that match its patterns, each once, and notices of what it lost.
+///
+/// Patterns are kept in independent lists, each named by a tag, which may be empty. A change is
+/// all or nothing, and holds on every thread when the call returns.
+///
+/// It never delays a feed or a publisher: once it lags by the client buffer, messages are dropped
+/// and reported. After the engine stops it yields what is queued, and then [`Error::Stopped`]
+/// or [`Error::Panicked`].
+///
+/// ```
+/// use std::time::Duration;
+/// use labelcast::{Config, Engine, Event, Message};
+///
+/// let engine = Engine::start(Config::new())?;
+/// let mut subscriber = engine.subscriber()?;
+/// subscriber.add("tech", ["md.AAPL.*", "md.MSF?.trade"])?;
+///
+/// engine.publisher()?.publish("md.AAPL.trade", b"187.25")?;
+/// let event = subscriber.recv_timeout(Duration::from_secs(1))?;
+/// assert_eq!(event, Some(Event::Message(Message::new("md.AAPL.trade", b"187.25"))));
+/// # Ok::<(), labelcast::Error>(())
+/// ```
+pub struct Subscriber {
+    shared: Arc<Shared>,
+    slot: Slot,
+    inbox: SharedInbox,
+    batch: Batch,
+}
+
+impl Subscriber {
+    pub(super) fn open(shared: Arc<Shared>) -> Result<Self, Error> {
+        let (slot, inbox) =
+            shared.ask(|done| Command::OpenSubscriber { format: Format::Local, done })?;
+        shared.tasks.enrol(slot);
+        Ok(Self { shared, slot, inbox, batch: Batch::default() })
+    }
+
+    /// Adds patterns to a tag. One that is there already is no error.
+    pub fn add(
+        &self,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), Error> {
+        self.edit(tag, Edit::Add(self.parse(patterns)?))
+    }
+
+    /// Removes patterns from a tag, comparing their text. One that is absent is no error.
+    pub fn remove(
+        &self,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), Error> {
+        self.edit(tag, Edit::Remove(self.parse(patterns)?))
+    }
+
+    /// Replaces a tag's patterns in one step: what both lists match is neither missed nor repeated.
+    pub fn set(
+        &self,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), Error> {
+        self.edit(tag, Edit::Set(self.parse(patterns)?))
+    }
+
+    /// A tag's patterns, sorted by their bytes.
+    pub fn list(&self, tag: &str) -> Result<Vec<String>, Error> {
+        self.shared.ask(|done| Command::List { slot: self.slot, tag: tag.to_owned(), done })
+    }
+
+    /// Removes all of a tag's patterns.
+    pub fn clear(&self, tag: &str) -> Result<(), Error> {
+        self.edit(tag, Edit::Set(Vec::new()))
+    }
+
+    /// The next event, if there is one now. It makes no system call.
+    pub fn try_recv(&mut self) -> Result<Option<Event<'_>>, Error> {
+        Ok(self.is_ready()?.then(|| self.next_event()))
+    }
+
+    /// The next event, sleeping for up to `timeout` until there is one.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>, Error> {
+        let mut began = None;
+        while !self.is_ready()? {
+            let left = timeout.saturating_sub(began.get_or_insert_with(Instant::now).elapsed());
+            if left.is_zero() {
+                return Ok(None);
+            }
+            if !self.is_ready_or_armed(None)? {
+                self.shared.fabric().sleep(self.slot, left);
+            }
+        }
+        Ok(Some(self.next_event()))
+    }
+
+    /// The next event, on any executor. Dropping the future loses nothing.
+    ///
+    /// ```
+    /// # use labelcast::{Config, Engine, Event};
+    /// # futures::executor::block_on(async {
+    /// # let engine = Engine::start(Config::new())?;
+    /// # let mut subscriber = engine.subscriber()?;
+    /// subscriber.add("", ["**.alarm"])?;
+    /// engine.publisher()?.publish("site.pump.alarm", b"on")?;
+    /// if let Event::Message(message) = subscriber.recv().await? {
+    ///     assert_eq!(message.payload(), b"on");
+    /// }
+    /// # Ok::<(), labelcast::Error>(()) }).unwrap();
+    /// ```
+    pub async fn recv(&mut self) -> Result<Event<'_>, Error> {
+        std::future::poll_fn(|context| {
+            if !self.is_ready()? {
+                self.shared.tasks.register(self.slot, context.waker());
+                if !self.is_ready_or_armed(Some(self.shared.tasks.desk))? {
+                    return Poll::Pending;
+                }
+            }
+            Poll::Ready(Ok::<(), Error>(()))
+        })
+        .await?;
+        Ok(self.next_event())
+    }
+
+    fn parse(&self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Pattern>, Error> {
+        let limits = self.shared.config.registry_limits().pattern;
+        patterns
+            .into_iter()
+            .map(|text| Ok(Pattern::parse_within(text.as_ref().trim_ascii(), limits)?))
+            .collect()
+    }
+
+    fn edit(&self, tag: &str, edit: Edit) -> Result<(), Error> {
+        self.shared.ask(|done| Command::Edit { slot: self.slot, tag: tag.to_owned(), edit, done })
+    }
+
+    #[inline]
+    fn is_ready(&mut self) -> Result<bool, Error> {
+        if self.batch.is_empty() { self.refill() } else { Ok(true) }
+    }
+
+    fn refill(&mut self) -> Result<bool, Error> {
+        // Read first, so that whatever was routed before the stop is seen below.
+        let has_stopped = self.shared.has_reached(Phase::Stopped);
+        let taken = lock(&self.inbox).refill(&mut self.batch);
+        self.shared.stats.count_local_deliveries(taken);
+        match self.batch.is_empty() {
+            true if has_stopped => Err(self.shared.why_stopped()),
+            is_empty => Ok(!is_empty),
+        }
+    }
+
+    /// Asks to be woken, by way of `desk` if there is one, and then looks once more.
+    fn is_ready_or_armed(&mut self, desk: Option<usize>) -> Result<bool, Error> {
+        self.shared.fabric().assign(self.slot, desk);
+        self.shared.fabric().arm(self.slot);
+        self.is_ready()
+    }
+
+    /// The batch must not be empty.
+    #[inline]
+    fn next_event(&mut self) -> Event<'_> {
+        let Batch { frames, next_frame, losses } = &mut self.batch;
+        if *next_frame == frames.len() {
+            return Event::Loss(losses.pop_front().expect("the batch is not empty"));
+        }
+        let (message, length) = frame::read_local(&frames[*next_frame..]);
+        *next_frame += length;
+        Event::Message(message)
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.shared.tasks.forget(self.slot);
+        self.shared.send(Command::CloseSubscriber { slot: self.slot });
+    }
+}
+
+impl fmt::Debug for Subscriber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscriber").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,148 @@
+//! Turns a feed's datagrams into labelled messages and notices of loss.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::output::Output;
+use super::packet::Packet;
+use super::reorder::{Capacity, Reorder, Timing};
+use super::senders::Senders;
+use super::sequencer::{LAG_ALLOWED, Sequencer};
+use super::{
+    Arrival, Due, Feed, FeedCounters, FeedLimits, Framing, Malformed, MoldRequest, Notice, Sink,
+};
+
+/// One feed's framing and sequence state. After `new` it never allocates, locks or logs.
+///
+/// It has no clock. Its owner calls [`expire`](Self::expire) and [`request`](Self::request) when
+/// they are due.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    framing: Framing,
+    sequencer: Sequencer,
+    output: Output,
+    heard: [Option<Instant>; 2],
+}
+
+impl Decoder {
+    /// The feed must have passed [`Feed::check_within`] these limits.
+    pub(crate) fn new(feed: &Feed, counters: Arc<FeedCounters>, limits: FeedLimits) -> Self {
+        let senders = if matches!(feed.framing, Framing::Udp { .. }) { 0 } else { limits.senders };
+        let sequencer = Sequencer {
+            senders: Senders::new(senders),
+            reorder: Reorder::new(Timing::of(feed), Capacity::of(feed.reorder_buffer_bytes())),
+            lag_max: feed.gap_wait().max(LAG_ALLOWED),
+        };
+        let output = Output::new(feed, counters, limits);
+        Self { framing: feed.framing, sequencer, output, heard: [None; 2] }
+    }
+
+    /// Carries on where a decoder of the same socket [finished](Self::finish), so that no gap goes
+    /// unreported.
+    pub(crate) fn take_over(&mut self, old: &mut Self) {
+        if self.framing == old.framing {
+            std::mem::swap(&mut self.sequencer.senders, &mut old.sequencer.senders);
+        }
+    }
+
+    /// Passes on the messages that a datagram makes deliverable, and any loss that it settles.
+    #[inline]
+    pub(crate) fn decode<'a>(
+        &mut self,
+        datagram: &'a [u8],
+        arrival: &Arrival,
+        sink: &mut impl Sink<'a>,
+    ) {
+        let line = &self.output.counters.lines[arrival.line as usize];
+        // The datagrams of a batch share one reading of the clock.
+        if self.heard[arrival.line as usize] != Some(arrival.now) {
+            self.heard[arrival.line as usize] = Some(arrival.now);
+            line.mark_heard(arrival.now);
+        }
+        line.datagrams.add(1);
+        let outcome = self.frame(datagram, arrival, sink);
+        self.count(datagram, outcome);
+    }
+
+    /// Takes a datagram that came to the socket which sends requests. It can only fill holes.
+    pub(crate) fn decode_reply<'a>(
+        &mut self,
+        datagram: &'a [u8],
+        is_from_server: bool,
+        now: Instant,
+        sink: &mut impl Sink<'a>,
+    ) {
+        let packet =
+            if is_from_server { Packet::mold(datagram) } else { Err(Malformed::StrayReply) };
+        let outcome = packet
+            .and_then(|packet| self.sequencer.reorder.fill(&packet, true, now, &self.output, sink));
+        self.count(datagram, outcome);
+    }
+
+    /// A sequenced feed reports the loss as a gap instead of an overrun, if it is not made good.
+    #[cold]
+    pub(crate) fn kernel_dropped<'a>(&mut self, datagrams: u64, sink: &mut impl Sink<'a>) {
+        self.output.counters.kernel_drops.add(datagrams);
+        if matches!(self.framing, Framing::Udp { .. }) {
+            sink.notice(Notice::Overrun { datagrams });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn expiry(&self) -> Due {
+        self.sequencer.reorder.expiry
+    }
+
+    #[inline]
+    pub(crate) fn next_request(&self) -> Due {
+        self.sequencer.reorder.next_request
+    }
+
+    /// Reports the holes whose time is up, and passes on the messages behind them.
+    pub(crate) fn expire<'a>(&mut self, now: Instant, sink: &mut impl Sink<'a>) {
+        self.sequencer.reorder.expire(now, &self.output, sink);
+    }
+
+    /// Hands over the re-requests that are due.
+    pub(crate) fn request(&mut self, now: Instant, mut send: impl FnMut(MoldRequest)) {
+        self.sequencer.reorder.request(now, |request| {
+            self.output.counters.rerequests.add(1);
+            send(request);
+        });
+    }
+
+    /// Reports every hole, and passes on all that was waiting.
+    pub(crate) fn finish<'a>(&mut self, sink: &mut impl Sink<'a>) {
+        self.sequencer.reorder.flush_all(&self.output, sink);
+    }
+
+    #[inline]
+    fn frame<'a>(
+        &mut self,
+        datagram: &'a [u8],
+        arrival: &Arrival,
+        sink: &mut impl Sink<'a>,
+    ) -> Result<(), Malformed> {
+        let packet = match self.framing {
+            Framing::Mold => Packet::mold(datagram)?,
+            Framing::IexTp => Packet::iextp(datagram)?,
+            Framing::Udp { skip_bytes, split } => {
+                let records = datagram.get(skip_bytes.into()..).ok_or(Malformed::ShortHeader)?;
+                return split.for_each(records, |record| self.output.message(record, sink));
+            }
+        };
+        self.sequencer.accept(&packet, arrival, &self.output, sink)
+    }
+
+    #[inline]
+    fn count(&self, datagram: &[u8], outcome: Result<(), Malformed>) {
+        self.output.counters.datagrams.add(1);
+        self.output.counters.bytes.add(datagram.len() as u64);
+        if let Err(reason) = outcome {
+            self.output.counters.count_malformed(reason);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+mod one_line;
+mod recovery;
+mod simulation;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::*;
+use crate::feed::{
+    Line, MoldPacker, MoldSession, Released, check_feed_label, end_of_session, heartbeat,
+};
+use crate::label::LABEL_BYTES_CEILING;
+
+/// What a sink was given, an entry for each call.
+#[derive(Default)]
+struct Transcript(Vec<String>);
+
+impl Transcript {
+    fn record(&mut self, label: &[u8], payload: &[u8]) {
+        assert_eq!(check_feed_label(label, &FeedLimits::default()), Ok(()));
+        let entry = format!("{} {}", label.escape_ascii(), payload.escape_ascii());
+        self.0.push(entry.trim_end().to_owned());
+    }
+}
+
+impl<'a> Sink<'a> for Transcript {
+    fn message(&mut self, label: &'a [u8], payload: &'a [u8]) {
+        self.record(label, payload);
+    }
+
+    fn labelled(
+        &mut self,
+        payload: &'a [u8],
+        write_label: impl FnOnce(&mut [u8; LABEL_BYTES_CEILING]) -> Option<usize>,
+    ) {
+        let mut label = [0; LABEL_BYTES_CEILING];
+        if let Some(length) = write_label(&mut label) {
+            self.record(&label[..length], payload);
+        }
+    }
+
+    fn released(&mut self, messages: Released<'_>) {
+        messages.pass_to(self);
+    }
+
+    fn notice(&mut self, notice: Notice<'_>) {
+        self.0.push(match notice {
+            Notice::Gap { session, first, messages } => format!("gap {session}{first}+{messages}"),
+            Notice::Reset { session } => format!("reset {session}"),
+            Notice::Overrun { datagrams } => format!("overrun {datagrams}"),
+        });
+    }
+}
+
+/// A decoder on a clock that only the test moves.
+struct Rig {
+    decoder: Decoder,
+    counters: Arc<FeedCounters>,
+    now: Instant,
+    line: Line,
+    source_port: u16,
+}
+
+impl Rig {
+    fn new(scheme: &str, options: &str) -> Self {
+        Self::within(FeedLimits::default(), scheme, options)
+    }
+
+    fn within(limits: FeedLimits, scheme: &str, options: &str) -> Self {
+        Self::of(&format!("{scheme}://127.0.0.1:1?{options}").parse().unwrap(), limits)
+    }
+
+    fn of(feed: &Feed, limits: FeedLimits) -> Self {
+        let counters = Arc::<FeedCounters>::default();
+        let decoder = Decoder::new(feed, counters.clone(), limits);
+        Self { decoder, counters, now: Instant::now(), line: Line::A, source_port: 1 }
+    }
+
+    fn holding(capacity: Capacity, options: &str) -> Self {
+        let feed = format!("mold://127.0.0.1:1?{options}").parse().unwrap();
+        let mut rig = Self::of(&feed, FeedLimits::default());
+        rig.decoder.sequencer.reorder = Reorder::new(Timing::of(&feed), capacity);
+        rig
+    }
+
+    fn mold() -> Self {
+        Self::new("mold", "")
+    }
+
+    fn via(&mut self, source_port: u16) -> &mut Self {
+        self.source_port = source_port;
+        self
+    }
+
+    /// Each line has a source of its own.
+    fn on(&mut self, line: Line) -> &mut Self {
+        self.line = line;
+        self.via(1 + line as u16)
+    }
+
+    fn after_ms(&mut self, milliseconds: u64) -> &mut Self {
+        self.now += Duration::from_millis(milliseconds);
+        self
+    }
+
+    /// Runs out the timers, and then takes the datagram.
+    fn decode(&mut self, datagram: &[u8]) -> Vec<String> {
+        let mut transcript = Transcript(self.expire());
+        let source = SocketAddr::from(([127, 0, 0, 1], self.source_port));
+        let arrival = Arrival { line: self.line, source, now: self.now };
+        self.decoder.decode(datagram, &arrival, &mut transcript);
+        transcript.0
+    }
+
+    fn reply(&mut self, datagram: &[u8]) -> Vec<String> {
+        let mut transcript = Transcript::default();
+        self.decoder.decode_reply(datagram, true, self.now, &mut transcript);
+        transcript.0
+    }
+
+    fn expire(&mut self) -> Vec<String> {
+        let mut transcript = Transcript::default();
+        self.decoder.expire(self.now, &mut transcript);
+        transcript.0
+    }
+
+    /// The first number and the count of each request that is due.
+    fn requests(&mut self) -> Vec<(u64, u16)> {
+        let mut requests = Vec::new();
+        self.decoder.request(self.now, |request| requests.push((request.first, request.count)));
+        requests
+    }
+
+    #[track_caller]
+    fn expect(&mut self, datagram: impl AsRef<[u8]>, transcript: &str) {
+        assert_eq!(self.decode(datagram.as_ref()).join(", "), transcript);
+    }
+
+    fn kernel_dropped(&mut self, datagrams: u64) -> String {
+        let mut transcript = Transcript::default();
+        self.decoder.kernel_dropped(datagrams, &mut transcript);
+        transcript.0.join(", ")
+    }
+
+    fn malformed(&self, reason: Malformed) -> u64 {
+        self.counters.malformed[reason as usize].get()
+    }
+}
+
+fn session(name: &str) -> MoldSession {
+    format!("{name:10}").into_bytes().try_into().unwrap()
+}
+
+/// Messages `first` to `last`, each labelled with its session and number.
+fn data(name: &str, first: u64, last: u64) -> Vec<u8> {
+    let mut packer = MoldPacker::new(session(name), first, u16::MAX);
+    (first..=last).for_each(|number| packer.push(&[format!("{name}{number}").as_bytes()]));
+    packer.take(|packet, _| packet.to_vec()).unwrap()
+}
+
+/// How `data` appears in a transcript.
+fn run(name: &str, first: u64, last: u64) -> String {
+    (first..=last).map(|number| format!("{name}{number}")).collect::<Vec<_>>().join(", ")
+}

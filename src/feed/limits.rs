@@ -1,0 +1,17 @@
+//! The settings that bound what a feed may carry.
+
+use crate::label::{LABEL_BYTES_MAX, SEGMENTS_MAX};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FeedLimits {
+    pub label_bytes: usize,
+    pub label_segments: usize,
+    /// The sessions that one feed remembers. At least one.
+    pub senders: usize,
+}
+
+impl Default for FeedLimits {
+    fn default() -> Self {
+        Self { label_bytes: LABEL_BYTES_MAX, label_segments: SEGMENTS_MAX, senders: 1024 }
+    }
+}

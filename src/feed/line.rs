@@ -1,0 +1,32 @@
+//! The lines that carry a feed, and what is known of a datagram besides its bytes.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+/// Every feed has an A line. A sequenced one may have a B line, with the same messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Line {
+    A,
+    B,
+}
+
+impl Line {
+    /// Each at the index that `as usize` gives it.
+    pub(crate) const BOTH: [Self; 2] = [Self::A, Self::B];
+
+    /// The line's name in logs and metrics.
+    pub(crate) fn name(self) -> &'static str {
+        ["a", "b"][self as usize]
+    }
+
+    pub(super) fn other(self) -> Self {
+        [Self::B, Self::A][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    pub line: Line,
+    pub source: SocketAddr,
+    pub now: Instant,
+}

@@ -1,0 +1,124 @@
+//! Labels and counts what a decoder passes on.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::function::LabelFunction;
+use super::packet::Body;
+use super::reorder::Bodies;
+use super::session::Session;
+use super::template::Template;
+use super::{Feed, FeedCounters, FeedLimits, split_message};
+use crate::label::LABEL_BYTES_CEILING;
+
+/// Takes what a decoder finds in datagrams that live for `'a`. Every label is valid.
+pub(crate) trait Sink<'a> {
+    /// A message that carries its own label.
+    fn message(&mut self, label: &'a [u8], payload: &'a [u8]);
+
+    /// A message whose label `write_label` builds, wherever the sink wants it. That returns the
+    /// label's length, or `None` if the message is to be skipped.
+    fn labelled(
+        &mut self,
+        payload: &'a [u8],
+        write_label: impl FnOnce(&mut [u8; LABEL_BYTES_CEILING]) -> Option<usize>,
+    );
+
+    /// Messages that waited for a hole. Their bytes last only for the call.
+    fn released(&mut self, messages: Released<'_>);
+
+    /// A break in the feed, in order with its messages.
+    fn notice(&mut self, notice: Notice<'_>);
+}
+
+/// A break in a feed. A session is printable ASCII, which may include `"` and `\`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Notice<'s> {
+    /// These messages will not be delivered.
+    Gap { session: &'s str, first: u64, messages: u64 },
+    /// A sender has begun again, under this session.
+    Reset { session: &'s str },
+    /// The kernel dropped datagrams of a feed that has no sequence numbers.
+    Overrun { datagrams: u64 },
+}
+
+pub(crate) struct Released<'b> {
+    pub(super) bodies: Bodies<'b>,
+    pub(super) output: &'b Output,
+}
+
+impl<'b> Released<'b> {
+    pub(crate) fn pass_to(self, sink: &mut impl Sink<'b>) {
+        self.bodies.for_each(|body| self.output.messages(body, sink));
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Output {
+    labels: Labels,
+    limits: FeedLimits,
+    pub counters: Arc<FeedCounters>,
+}
+
+#[derive(Debug)]
+enum Labels {
+    Carried,
+    Template(Template),
+    Function(LabelFunction),
+}
+
+impl Output {
+    pub(super) fn new(feed: &Feed, counters: Arc<FeedCounters>, limits: FeedLimits) -> Self {
+        let labels = match (&feed.function, &feed.template) {
+            (Some(function), _) => Labels::Function(function.clone()),
+            (None, Some(template)) => Labels::Template(template.clone()),
+            (None, None) => Labels::Carried,
+        };
+        Self { labels, limits, counters }
+    }
+
+    #[inline(always)]
+    pub(super) fn message<'a>(&self, message: &'a [u8], sink: &mut impl Sink<'a>) {
+        match &self.labels {
+            Labels::Carried => match split_message(message, &self.limits) {
+                Ok((label, payload)) => sink.message(label, payload),
+                Err(reason) => return self.counters.count_malformed(reason),
+            },
+            Labels::Template(template) => sink.labelled(message, |label| {
+                Some(template.write(message, self.limits.label_bytes, label))
+            }),
+            Labels::Function(function) => return self.call(function, message, sink),
+        }
+        self.counters.messages.add(1);
+    }
+
+    #[inline(never)]
+    fn call<'a>(&self, function: &LabelFunction, message: &'a [u8], sink: &mut impl Sink<'a>) {
+        sink.labelled(message, |label| {
+            let length = function.write(message, &self.limits, label);
+            let length = length.map_err(|reason| self.counters.count_malformed(reason)).ok()?;
+            self.counters.messages.add(1);
+            Some(length)
+        });
+    }
+
+    pub(super) fn messages<'a>(&self, mut body: Body<'a>, sink: &mut impl Sink<'a>) {
+        while let Some(message) = body.next_message() {
+            self.message(message, sink);
+        }
+    }
+
+    #[cold]
+    pub(super) fn gap<'a>(&self, session: Session, missing: Range<u64>, sink: &mut impl Sink<'a>) {
+        let messages = missing.end - missing.start;
+        self.counters.gaps.add(1);
+        self.counters.gap_messages.add(messages);
+        sink.notice(Notice::Gap { session: &session.text(), first: missing.start, messages });
+    }
+
+    #[cold]
+    pub(super) fn reset<'a>(&self, session: Session, sink: &mut impl Sink<'a>) {
+        self.counters.resets.add(1);
+        sink.notice(Notice::Reset { session: &session.text() });
+    }
+}

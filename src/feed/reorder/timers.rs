@@ -1,0 +1,100 @@
+//! When a hole is asked for, and when it is given up.
+
+use std::time::{Duration, Instant};
+
+use super::Reorder;
+use crate::feed::output::{Output, Sink};
+use crate::feed::{Feed, MoldRequest};
+
+/// A hole that does not shrink is asked for this many times within `gap_wait`.
+const TRIES: u32 = 4;
+const RETRY_MIN: Duration = Duration::from_millis(1);
+const RETRY_MAX: Duration = Duration::from_secs(1);
+/// The longest that a B line gets to fill a hole before the request server is troubled.
+const HEAD_START_MAX: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug)]
+pub(in super::super) struct Timing {
+    pub(super) gap_wait: Duration,
+    /// From a hole's opening to its first request, if there is a request server.
+    pub(super) first_request: Option<Duration>,
+    retry: Duration,
+}
+
+impl Timing {
+    pub(in super::super) fn of(feed: &Feed) -> Self {
+        let gap_wait = feed.gap_wait();
+        let head_start = feed.b_address().map(|_| (gap_wait / 10).min(HEAD_START_MAX));
+        Self {
+            gap_wait,
+            first_request: feed.rerequest().map(|_| head_start.unwrap_or_default()),
+            retry: (gap_wait / TRIES).clamp(RETRY_MIN, RETRY_MAX),
+        }
+    }
+}
+
+/// A time before which nothing needs doing. It may be earlier than it need be.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Due(Option<Instant>);
+
+impl Due {
+    #[inline]
+    pub(crate) fn time(self) -> Option<Instant> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn has_come(self, now: Instant) -> bool {
+        self.0.is_some_and(|time| time <= now)
+    }
+
+    #[inline]
+    pub(crate) fn bring_forward(&mut self, time: Option<Instant>) {
+        if let Some(time) = time {
+            self.0 = Some(self.0.map_or(time, |due| due.min(time)));
+        }
+    }
+}
+
+impl Reorder {
+    /// Reports the holes that have not shrunk for `gap_wait`, and passes on what waited for them.
+    pub(in super::super) fn expire<'a>(
+        &mut self,
+        now: Instant,
+        output: &Output,
+        sink: &mut impl Sink<'a>,
+    ) {
+        if !self.expiry.has_come(now) {
+            return;
+        }
+        let (mut index, mut expiry) = (0, Due::default());
+        // Only a session's first hole holds anything up, so the others may as well stay open.
+        while let Some(hole) = self.holes.get(index) {
+            if hole.expires <= now {
+                self.give_up(index, output, sink);
+            } else {
+                expiry.bring_forward(Some(hole.expires));
+                index = self.holes.partition_point(|other| other.session <= hole.session);
+            }
+        }
+        self.expiry = expiry;
+    }
+
+    /// Hands over the requests that are due.
+    pub(in super::super) fn request(&mut self, now: Instant, mut send: impl FnMut(MoldRequest)) {
+        if !self.next_request.has_come(now) {
+            return;
+        }
+        self.next_request = Due::default();
+        for hole in &mut self.holes {
+            if let Some(session) = hole.session.mold_bytes()
+                && hole.next_request.is_some_and(|time| time <= now)
+            {
+                let count = (hole.end - hole.first).min(MoldRequest::COUNT_MAX.into()) as u16;
+                send(MoldRequest { session, first: hole.first, count });
+                hole.next_request = Some(now + self.timing.retry);
+            }
+            self.next_request.bring_forward(hole.next_request);
+        }
+    }
+}

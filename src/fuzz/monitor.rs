@@ -1,0 +1,81 @@
+//! Requests to the monitor of a server that has three clients.
+
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use serde_json::Value;
+
+use super::node::fabric;
+use super::wire::cuts;
+use crate::crew::Crew;
+use crate::monitor::{ClientStats, ServerFacts, Stats, respond};
+
+static STATS: LazyLock<Stats> = LazyLock::new(|| {
+    let server = ServerFacts {
+        id: "id".into(),
+        name: "\"name\"\n".into(),
+        cluster: None,
+        started: SystemTime::now(),
+        address: None,
+        max_connections: 3,
+        max_payload: 1,
+        max_control_line: 1,
+        client_buffer: 1,
+        total_buffer: 1,
+        auth_required: false.into(),
+        tls_required: false.into(),
+        is_lame_duck: false.into(),
+    };
+    let fabric = fabric();
+    let stats = Stats::new(server, fabric.clone(), 1, Crew::default());
+    let client = |slot| ClientStats {
+        id: u64::from(slot) + 1,
+        peer: ([127, 0, 0, 1], 1).into(),
+        name: "\\\n".into(),
+        lang: String::new(),
+        version: String::new(),
+        user: None,
+        is_encrypted: false,
+        connected: SystemTime::now(),
+        traffic: Default::default(),
+        subscriptions: Default::default(),
+        slot,
+        fabric: fabric.clone(),
+    };
+    stats.clients.lock().unwrap().extend((0..3).map(client).map(|it| (it.id, Arc::new(it))));
+    stats
+});
+
+/// The response is sound HTTP, with the same status however the request is split. Returns whether
+/// that is 200.
+pub(super) fn check(request: &[u8]) -> bool {
+    let status_of = |request| respond(request, &STATS).map(|response| check_response(&response));
+    let status = status_of(request);
+    if let Some(early) = cuts(request.len()).find_map(|cut| status_of(&request[..cut])) {
+        assert_eq!(Some(early), status);
+    }
+    status == Some(200)
+}
+
+fn check_response(bytes: &[u8]) -> u16 {
+    let mut headers = [httparse::EMPTY_HEADER; 8];
+    let mut response = httparse::Response::new(&mut headers);
+    let body = &bytes[response.parse(bytes).unwrap().unwrap()..];
+    let header = |name| response.headers.iter().find(|it| it.name == name).unwrap().value;
+    // That of a HEAD is empty.
+    if !body.is_empty() {
+        assert_eq!(header("Content-Length"), body.len().to_string().as_bytes());
+        if header("Content-Type") == b"application/json" {
+            check_page(&serde_json::from_slice(body).unwrap());
+        }
+    }
+    response.code.unwrap()
+}
+
+fn check_page(page: &Value) {
+    if let Some(connections) = page["connections"].as_array() {
+        let [total, offset, limit] = ["total", "offset", "limit"].map(|key| page[key].as_u64());
+        let left = total.unwrap().saturating_sub(offset.unwrap());
+        assert_eq!(connections.len() as u64, left.min(limit.unwrap()));
+    }
+}

@@ -1,0 +1,163 @@
+//! The streams of a server on a simulated disk, driven by a script.
+//!
+//! | Line | What happens |
+//! | --- | --- |
+//! | `$JS.… BODY` | a request, a pull or an acknowledgement |
+//! | `SUBJECT PAYLOAD`, `SUBJECT NAME:VALUE;…|PAYLOAD` | a publish |
+//! | `wait MILLISECONDS` | time passes |
+//!
+//! After a line that starts with `~`, the next comes before any sync or delivery.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use super::{cut, model};
+use crate::label::has_empty_segment;
+use crate::router::Message;
+use crate::stream::store::tests::Disk;
+use crate::stream::{Host, Now, Presence, Settings, Streams};
+
+const INBOX: &[u8] = b"_INBOX.reply";
+/// A script is too short to keep streams busy for longer.
+const TURNS_MAX: usize = 200;
+
+pub(super) struct Service {
+    streams: Streams,
+    clients: Clients,
+    start: Instant,
+    pub(super) elapsed: Duration,
+}
+
+#[derive(Default)]
+struct Clients {
+    /// The subjects of each stream.
+    recorded: BTreeMap<String, Vec<String>>,
+    /// The payloads of the answers that are neither deliveries nor statuses.
+    answers: Vec<Vec<u8>>,
+}
+
+impl Service {
+    /// The error is why the server would not start.
+    pub(super) fn start(disk: &Disk, elapsed: Duration) -> Result<Self, String> {
+        let settings = Settings {
+            max_streams: 3,
+            max_consumers: 6,
+            max_memory_bytes: 4096,
+            max_file_bytes: Some(1 << 20),
+            max_answer_bytes: 1 << 20,
+        };
+        let (store, logs) = disk.open().map_err(|error| error.to_string())?;
+        let (start, mut clients) = (Instant::now(), Clients::default());
+        let mut streams = Streams::recover(store, logs, settings, now(start, elapsed))?;
+        streams.resume(&mut clients)?;
+        Ok(Self { streams, clients, start, elapsed })
+    }
+
+    pub(super) fn stop(mut self) {
+        self.streams.stop(now(self.start, self.elapsed), &mut self.clients);
+        self.streams.close();
+    }
+
+    /// Returns the answers that are JSON.
+    pub(super) fn run(&mut self, line: &[u8]) -> Vec<Value> {
+        let hurried = line.strip_prefix(b"~");
+        let (label, body) = cut(hurried.unwrap_or(line), b' ');
+        let now = now(self.start, self.elapsed);
+        if label == b"wait" {
+            let milliseconds = String::from_utf8_lossy(body).parse::<u32>().unwrap_or(0);
+            self.elapsed += Duration::from_millis(milliseconds.into());
+        } else if has_empty_segment(label) || label.iter().any(|byte| b"\t\r".contains(byte)) {
+            // No connection would have routed it.
+        } else if label.starts_with(b"$JS.") {
+            let request = Message { reply: INBOX, ..Message::plain(label, body) };
+            self.streams.serve(&request, now, &mut self.clients);
+        } else {
+            self.publish(label, body, now);
+        }
+        if hurried.is_none() {
+            self.settle();
+        }
+        let answers = self.clients.answers.drain(..).filter(|answer| !answer.is_empty());
+        answers.map(|answer| serde_json::from_slice(&answer).unwrap()).collect()
+    }
+
+    /// Makes a request that has exactly one answer.
+    pub(super) fn ask(&mut self, request: &str) -> Value {
+        self.run(b"wait 0");
+        let answers = self.run(format!("$JS.API.{request}").as_bytes());
+        let [answer] = answers.try_into().unwrap();
+        answer
+    }
+
+    fn publish(&mut self, label: &[u8], body: &[u8], now: Now) {
+        let block;
+        let mut message = Message { reply: INBOX, ..Message::plain(label, body) };
+        if body.contains(&b'|') {
+            let (fields, payload) = cut(body, b'|');
+            let lines: Vec<_> = fields.split(|&byte| byte == b';').collect();
+            block = [b"NATS/1.0\r\n", &*lines.join(&b"\r\n"[..]), b"\r\n\r\n"].concat();
+            (message.headers, message.payload) = (&block, payload);
+        }
+        for (name, subjects) in &self.clients.recorded {
+            if subjects.iter().any(|it| model::subject_matches(it.as_bytes(), message.label)) {
+                self.streams.record(name, [message].into_iter(), 0, now);
+            }
+        }
+    }
+
+    /// Takes turns until nothing is due at once. A server that never gets there spins.
+    fn settle(&mut self) {
+        let now = now(self.start, self.elapsed);
+        let names: Vec<_> = self.clients.recorded.keys().cloned().collect();
+        let is_settled = (0..TURNS_MAX).any(|_| {
+            names.iter().for_each(|name| self.streams.sync(name, &mut self.clients));
+            self.streams.run_once(now, &mut self.clients) > now.time
+        });
+        assert!(is_settled);
+    }
+}
+
+fn now(start: Instant, elapsed: Duration) -> Now {
+    // 2020-09-13T12:26:40Z.
+    Now::new(UNIX_EPOCH + Duration::from_secs(1_600_000_000) + elapsed, start + elapsed)
+}
+
+impl Host for Clients {
+    fn send(&mut self, message: &Message<'_>) {
+        let Message { label, reply, headers, payload } = *message;
+        if headers.is_empty() && reply.is_empty() && label == INBOX {
+            self.answers.push(payload.into());
+        }
+        let is_block = headers.starts_with(b"NATS/1.0") && headers.ends_with(b"\r\n\r\n");
+        assert!(is_block || headers.is_empty() || !reply.is_empty(), "{message:?}");
+    }
+
+    fn send_about(&mut self, answer: &Message<'_>, _: &[u8]) -> bool {
+        self.send(answer);
+        true
+    }
+
+    fn room(&mut self, _: &[u8]) -> Option<usize> {
+        Some(1 << 20)
+    }
+
+    fn withholds(&mut self, _: &[u8], label: &[u8]) -> bool {
+        label.ends_with(b".secret")
+    }
+
+    fn record(&mut self, stream: &str, subjects: &[String]) -> Result<(), String> {
+        self.recorded.insert(stream.into(), subjects.into());
+        Ok(())
+    }
+
+    fn stop_recording(&mut self, stream: &str) {
+        self.recorded.remove(stream);
+    }
+
+    fn watch(&mut self, subject: &str, _: Option<&str>) -> Result<Presence, String> {
+        let is_bound = !subject.starts_with("unbound");
+        Ok(Box::new(move || is_bound))
+    }
+}

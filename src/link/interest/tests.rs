@@ -1,0 +1,204 @@
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::label::Pattern;
+use crate::link::wire::{Operation, parse};
+use crate::nats::SizeLimits;
+
+const NEW: LinkId = 0;
+const OLD: LinkId = 1;
+const EAST: LinkId = 2;
+const WEST: LinkId = 3;
+const HUB: LinkId = 4;
+
+#[derive(Default)]
+struct Log {
+    lines: BTreeMap<LinkId, Vec<String>>,
+    weights: BTreeMap<u64, u32>,
+}
+
+impl Effects for Log {
+    fn tell(&mut self, link: LinkId, line: &[u8]) {
+        self.lines.entry(link).or_default().push(str::from_utf8(line).unwrap().trim().into());
+    }
+
+    fn hold(&mut self, _: LinkId, held: Held<'_>) {
+        assert!(self.weights.insert(held.id, held.weight).is_some() || held.weight > 0);
+        self.weights.retain(|_, weight| *weight > 0);
+    }
+}
+
+fn peer(link: LinkId) -> Peer {
+    let (side, dialect, cluster) = match link {
+        NEW => (Side::Route, Dialect::Route, ""),
+        OLD => (Side::Route, Dialect::RouteLnoc, ""),
+        EAST => (Side::Down, Dialect::Leaf, "east"),
+        WEST => (Side::Down, Dialect::Leaf, "west"),
+        _ => (Side::Up, Dialect::Leaf, "hub"),
+    };
+    Peer {
+        side,
+        dialect,
+        cluster: cluster.as_bytes().into(),
+        isolate: false,
+        takes_patterns: false,
+    }
+}
+
+/// A server with one link of each kind.
+struct Server(Table, Log);
+
+impl Server {
+    fn new() -> Self {
+        let mut table = Table::new("me", 3);
+        (NEW..=HUB).for_each(|link| table.join(link, peer(link), &mut Log::default()));
+        Self(table, Log::default())
+    }
+
+    fn try_hear(&mut self, link: LinkId, line: &str) -> Result<(), Refusal> {
+        let (line, limits) =
+            (format!("{line}\r\n"), SizeLimits { line_bytes: 0, payload_bytes: 0 });
+        match parse(line.as_bytes(), peer(link).dialect, limits) {
+            Ok(Some((Operation::Interest(line), _))) => self.0.receive(link, line, &mut self.1),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Returns what each link is then told.
+    fn hear(&mut self, link: LinkId, line: &str) -> [String; 5] {
+        self.try_hear(link, line).unwrap();
+        self.told()
+    }
+
+    fn local(&mut self, begins: bool, pattern: &str, queue: &str) -> [String; 5] {
+        let change = if begins { Table::add_local } else { Table::remove_local };
+        let pattern = Pattern::parse(pattern).unwrap();
+        change(&mut self.0, pattern.alternatives(), queue.as_bytes(), &mut self.1);
+        self.told()
+    }
+
+    fn told(&mut self) -> [String; 5] {
+        [NEW, OLD, EAST, WEST, HUB]
+            .map(|link| self.1.lines.remove(&link).unwrap_or_default().join(", "))
+    }
+}
+
+#[test]
+fn interest_goes_where_its_messages_can_come_from() {
+    let mut server = Server::new();
+    assert_eq!(server.local(true, "a", ""), ["RS+ $G a", "RS+ $G a", "LS+ a", "LS+ a", "LS+ a"]);
+    assert_eq!(server.hear(NEW, "RS+ $G b"), ["", "", "LS+ b", "LS+ b", ""]);
+    assert_eq!(server.hear(NEW, "LS+ east $G c"), ["", "", "", "LS+ c", ""]);
+    let routed = "LS+ east $G d";
+    assert_eq!(server.hear(EAST, "LS+ d"), [routed, routed, "", "LS+ d", "LS+ d"]);
+    assert_eq!(server.hear(HUB, "LS+ e"), ["", "", "LS+ e", "LS+ e", ""]);
+    server.0.leave(EAST, &mut server.1);
+    assert_eq!(server.told(), ["LS- east $G d", "LS- $G d", "", "LS- d", "LS- d"]);
+}
+
+#[test]
+fn a_peers_client_and_its_leaf_are_one_entry_only_without_lnocu() {
+    let mut server = Server::new();
+    for link in [NEW, OLD] {
+        server.hear(link, "LS+ east $G a");
+        server.hear(link, "RS+ $G a");
+    }
+    assert_eq!((server.0.held_by(NEW), server.0.held_by(OLD)), (2, 1));
+    assert_eq!(server.hear(NEW, "RS- $G a"), ["", "", "LS- a", "", ""]);
+    assert_eq!(server.hear(NEW, "LS- east $G a"), [""; 5]);
+    assert_eq!(server.hear(OLD, "LS-  $G a"), ["", "", "", "LS- a", ""]);
+    assert!(server.1.weights.is_empty());
+}
+
+#[test]
+fn an_old_peer_keeps_its_entry_until_the_last_holder_goes() {
+    let mut server = Server::new();
+    assert_eq!(server.hear(EAST, "LS+ a q 2")[..2], ["LS+ east $G a q 2"; 2]);
+    assert_eq!(server.local(true, "a", "q")[..2], ["RS+ $G a q 1", "RS- $G a q, RS+ $G a q 3"]);
+    assert_eq!(server.local(false, "a", "q")[..2], ["RS- $G a q", "RS+ $G a q 2"]);
+    assert_eq!(server.hear(EAST, "LS- a q")[..2], ["LS- east $G a q", "RS- $G a q"]);
+}
+
+#[test]
+fn a_link_that_joins_is_told_everything_but_its_own() {
+    let mut server = Server::new();
+    server.hear(EAST, "LS+ a q 2");
+    server.hear(NEW, "LS+ west $G a q 4");
+    server.local(true, "a", "q");
+    [WEST, NEW, OLD].into_iter().for_each(|link| {
+        server.1.lines.remove(&link);
+        server.0.join(link, peer(link), &mut server.1);
+    });
+    let [new, old, _, west, _] = server.told();
+    assert_eq!([new, old], ["RS+ $G a q 1, LS+ east $G a q 2", "RS+ $G a q 3"]);
+    assert_eq!(west, "LS+ $LDS.me, LS+ a q 3");
+    assert_eq!(server.0.told_to(NEW), 2);
+}
+
+#[test]
+fn patterns_that_widen_alike_are_counted() {
+    let mut server = Server::new();
+    assert_eq!(server.local(true, "a.x*", "")[HUB as usize], "LS+ a.*");
+    assert_eq!(server.local(true, "a.y?", ""), [""; 5]);
+    assert_eq!(server.local(false, "a.x*", ""), [""; 5]);
+    assert_eq!(server.local(false, "a.y?", "")[HUB as usize], "LS- a.*");
+}
+
+#[test]
+fn queue_members_are_exact_for_a_labelcast_and_widened_for_the_rest() {
+    let mut server = Server::new();
+    for link in [EAST, HUB] {
+        server.0.join(link, Peer { takes_patterns: true, ..peer(link) }, &mut Log::default());
+    }
+    let told = server.local(true, "a.x*", "q");
+    assert_eq!(told[3..], ["LS+ a.* q 1", "LS+ $LC.match.a.x* q 1"]);
+    let told = server.hear(EAST, "LS+ $LC.match.a.y? q 2");
+    assert_eq!(told[3..], ["LS+ a.* q 3", "LS+ $LC.match.a.y? q 2"]);
+    assert_eq!(server.hear(WEST, "LS+ a.* q 4")[HUB as usize], "LS+ a.* q 4");
+    server.0.leave(EAST, &mut server.1);
+    assert_eq!(server.told()[3..], ["LS+ a.* q 1", "LS- $LC.match.a.y? q"]);
+
+    assert_eq!(server.hear(WEST, "LS+ $LC.match.b q 1"), [""; 5]);
+    for line in ["LS+ $LC.match.b", "LS+ $LC.match.$LC.loss q 1", "LS+ $LC.match.[ q 1"] {
+        assert_eq!(server.hear(HUB, line), [""; 5], "{line}");
+    }
+}
+
+#[test]
+fn an_old_peer_has_a_stand_in_while_its_entry_gives_up_an_origin() {
+    let mut server = Server::new();
+    server.hear(EAST, "LS+ a");
+    let lines = "RS+ $G a $LC.stand-in 1, RS- $G a, RS+ $G a, RS- $G a $LC.stand-in";
+    assert_eq!(server.local(true, "a", "")[OLD as usize], lines);
+}
+
+#[test]
+fn an_isolated_leaf_hears_nothing_of_other_leaves() {
+    let mut server = Server::new();
+    server.0.join(WEST, Peer { isolate: true, ..peer(WEST) }, &mut Log::default());
+    assert_eq!(server.hear(EAST, "LS+ a q 2")[WEST as usize], "");
+    assert_eq!(server.hear(NEW, "LS+ north $G a q 4")[WEST as usize], "");
+    assert_eq!(server.hear(NEW, "RS+ $G a q 8")[WEST as usize], "LS+ a q 8");
+}
+
+#[test]
+fn jetstream_stays_off_leaf_links_and_control_subjects_off_all() {
+    let mut server = Server::new();
+    let routed = "RS+ $G $JS.API.INFO";
+    assert_eq!(server.local(true, "$JS.API.INFO", ""), [routed, routed, "", "", ""]);
+    assert_eq!(server.hear(HUB, "LS+ $JS.API.>"), [""; 5]);
+    assert_eq!(server.local(true, "$LC.x", ""), [""; 5]);
+    assert_eq!(server.local(true, "$LDS.hub", ""), [""; 5]);
+    assert_eq!(server.hear(EAST, "LS+ a..b"), [""; 5]);
+}
+
+#[test]
+fn loops_and_excess_are_refused() {
+    let mut server = Server::new();
+    assert_eq!(server.hear(NEW, "LS+ east $G $LDS.x"), ["", "", "", "LS+ $LDS.x", "LS+ $LDS.x"]);
+    assert_eq!(server.try_hear(EAST, "LS+ $LDS.me"), Err(Refusal::Loop));
+    for subject in ["a", "b", "c", "c"] {
+        server.hear(WEST, &format!("LS+ {subject}"));
+    }
+    assert_eq!(server.try_hear(WEST, "LS+ d"), Err(Refusal::TooMany(3)));
+}

@@ -1,0 +1,159 @@
+//! Who holds one subject and queue group, and how much of that a link is to know.
+
+use std::sync::Arc;
+
+use super::Peer;
+use crate::link::widen::widen_spelled;
+use crate::link::wire::{Announcement, Dialect};
+use crate::router::reach::{Place, Side, stays_off_leaves};
+
+/// Each server shows interest in a subject of its own under this. If that returns, there is a loop.
+pub(super) const LOOP_PREFIX: &[u8] = b"$LDS.";
+/// nats-server keeps a weight in 32 signed bits.
+const WEIGHT_MAX: u64 = i32::MAX as u64;
+
+/// Stands for the space in the names that are for peers that [take patterns](Peer::takes_patterns).
+const EXACT: u8 = b'\t';
+
+/// A subject, a space, and a queue group or nothing.
+///
+/// A queue member is counted under two names: a widened one, and an [exact](Self::exact) one. Each
+/// link is told of one kind.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Name(Arc<[u8]>);
+
+impl Name {
+    pub(super) fn new(subject: &[u8], queue: &[u8]) -> Self {
+        Self(subject.iter().chain(b" ").chain(queue).copied().collect())
+    }
+
+    /// `queue` is not empty.
+    pub(super) fn exact(subject: &[u8], queue: &[u8]) -> Self {
+        Self(subject.iter().chain(&[EXACT]).chain(queue).copied().collect())
+    }
+
+    /// For an exact name, the other one under which its members count.
+    pub(super) fn widened(&self) -> Option<Self> {
+        let Announcement { subject, queue, .. } = self.is_exact().then(|| self.announce(b"", 0))?;
+        Some(Self::new(widen_spelled(subject).as_deref().unwrap_or(subject), queue))
+    }
+
+    pub(super) fn is_loop_probe(&self) -> bool {
+        self.0.starts_with(LOOP_PREFIX)
+    }
+
+    pub(super) fn has_queue(&self) -> bool {
+        !self.0.ends_with(b" ")
+    }
+
+    pub(super) fn announce<'a>(&'a self, origin: &'a [u8], weight: u64) -> Announcement<'a> {
+        let (subject, queue) = self.0.split_at(self.subject_len());
+        Announcement { origin, subject, queue: &queue[1..], weight: weight.min(WEIGHT_MAX) as u32 }
+    }
+
+    /// Whether a link with `peer`, which is at `far`, is told of a holder at `place`.
+    pub(super) fn is_offered(&self, place: Place, peer: &Peer, far: Place) -> bool {
+        match (place.side(), peer.side) {
+            _ if self.has_queue() && self.is_exact() != peer.takes_patterns => false,
+            (side, Side::Route) => matches!(side, Side::Local | Side::Down),
+            _ if stays_off_leaves(&self.0) => false,
+            (Side::Route | Side::Up, Side::Up) => self.is_loop_probe() && place != far,
+            (Side::Route, _) if self.isolates(peer) => !place.is_named(),
+            (Side::Down, _) if self.isolates(peer) => false,
+            _ => place != far && place != far.routed(),
+        }
+    }
+
+    fn is_exact(&self) -> bool {
+        self.0[self.subject_len()] == EXACT
+    }
+
+    fn subject_len(&self) -> usize {
+        memchr::memchr2(b' ', EXACT, &self.0).unwrap_or_default()
+    }
+
+    fn isolates(&self, peer: &Peer) -> bool {
+        peer.isolate && peer.side == Side::Down && !self.is_loop_probe()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Topic {
+    /// Members, or plain holders, by place. Sorted, and never 0.
+    holders: Vec<(Place, u64)>,
+    /// The origin under which routes without `lnocu` know this topic, if any.
+    ///
+    /// They keep one entry, with the origin that it began with. It is given up when a holder
+    /// appears elsewhere, and not taken up again: each change means replacing the entry.
+    pub(super) sole_origin: Option<Place>,
+}
+
+impl Topic {
+    pub(super) fn is_empty(&self) -> bool {
+        self.holders.is_empty()
+    }
+
+    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
+        self.holders.iter().map(|&(place, _)| place)
+    }
+
+    pub(super) fn adjust(&mut self, place: Place, change: i64) {
+        let at = self.find(place).unwrap_or_else(|at| {
+            // Nearly every topic has one holder, and a `Vec` would start with room for four.
+            self.holders.reserve_exact(usize::from(self.holders.is_empty()));
+            self.holders.insert(at, (place, 0));
+            at
+        });
+        self.holders[at].1 = self.holders[at].1.saturating_add_signed(change);
+        if self.holders[at].1 == 0 {
+            self.holders.remove(at);
+        }
+    }
+
+    pub(super) fn tally(&self) -> Tally<'_> {
+        let mut tally = Tally { topic: self, all: 0, ours: 0, hubs: 0, unnamed: 0 };
+        for &(place, weight) in &self.holders {
+            let is_ours = matches!(place.side(), Side::Local | Side::Down);
+            tally.all += weight;
+            tally.ours += if is_ours { weight } else { 0 };
+            tally.hubs += if place.side() == Side::Up { weight } else { 0 };
+            tally.unnamed += if is_ours && !place.is_named() { weight } else { 0 };
+        }
+        tally
+    }
+
+    fn weight_at(&self, place: Place) -> u64 {
+        self.find(place).map_or(0, |at| self.holders[at].1)
+    }
+
+    fn find(&self, place: Place) -> Result<usize, usize> {
+        self.holders.binary_search_by_key(&place, |&(place, _)| place)
+    }
+}
+
+/// A topic's sums, taken once so that each link's share needs no pass of its own.
+pub(super) struct Tally<'a> {
+    topic: &'a Topic,
+    all: u64,
+    /// Our clients and leaves.
+    pub(super) ours: u64,
+    hubs: u64,
+    /// Those of ours that have no origin on a route.
+    unnamed: u64,
+}
+
+impl Tally<'_> {
+    /// The weight of the entry in which a link is offered a holder at `place`.
+    pub(super) fn entry_weight(&self, name: &Name, place: Place, peer: &Peer, far: Place) -> u64 {
+        let at = |place| self.topic.weight_at(place);
+        match (peer.dialect, peer.side) {
+            (Dialect::Route, _) if place.is_named() => at(place),
+            (Dialect::Route, _) => self.unnamed,
+            (Dialect::RouteLnoc | Dialect::RoutePlain, _) => self.ours,
+            (Dialect::Leaf, Side::Up) if name.is_loop_probe() => self.all - at(far),
+            (Dialect::Leaf, Side::Up) => self.ours,
+            _ if name.isolates(peer) => at(Place::LOCAL) + at(Place::route(b"")) + self.hubs,
+            _ => self.all - at(far) - at(far.routed()),
+        }
+    }
+}

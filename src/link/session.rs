@@ -1,0 +1,188 @@
+//! Acts on what the far end of an established link sends.
+
+use arrayvec::ArrayVec;
+
+use super::interest::Peer;
+use super::wire::{self, Delivery, Dialect, Fault, Operation, OwnedAnnouncement};
+use crate::client::{Counts, Replies, Stop};
+use crate::nats::{self, SizeLimits};
+use crate::ring::Slot;
+use crate::router::reach::{Place, stays_off_leaves};
+use crate::router::{LABELS_MAX, Message, Router, Source};
+
+/// A link is not read while the control thread has this many of its batches.
+const BATCHES_IN_FLIGHT_MAX: u32 = 4;
+const ERROR_BYTES_MAX: usize = 512;
+
+/// What a link has said that is for the control thread.
+pub(crate) enum Heard {
+    Interest(OwnedAnnouncement),
+    Info(Box<[u8]>),
+    Error(String),
+    /// Nothing follows it.
+    Fault(Fault),
+}
+
+/// Messages with one origin and one list of groups, and where in the input each begins.
+#[derive(Default)]
+struct Batch<'a> {
+    messages: ArrayVec<Message<'a>, LABELS_MAX>,
+    starts: ArrayVec<usize, LABELS_MAX>,
+    origin: &'a [u8],
+    queues: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    #[inline]
+    fn add(&mut self, Delivery { message, origin, queues }: Delivery<'a>, start: usize) -> bool {
+        // Most have neither, and comparing two empty slices is still a call.
+        let is_bare = origin.len() + queues.len() + self.origin.len() + self.queues.len() == 0;
+        if self.messages.is_empty() {
+            (self.origin, self.queues) = (origin, queues);
+        } else if self.messages.is_full()
+            || !is_bare && (origin, queues) != (self.origin, self.queues)
+        {
+            return false;
+        }
+        self.messages.push(message);
+        self.starts.push(start);
+        true
+    }
+}
+
+pub(crate) struct Session {
+    slot: Slot,
+    dialect: Dialect,
+    place: Place,
+    /// A leaf link's far cluster, which is the origin of all that comes over it.
+    cluster: Box<[u8]>,
+    limits: SizeLimits,
+    heard: Vec<Heard>,
+    batches_in_flight: u32,
+    has_faulted: bool,
+    counts: Counts,
+}
+
+impl Session {
+    pub(crate) fn new(slot: Slot, peer: &Peer, limits: SizeLimits) -> Self {
+        Self {
+            slot,
+            dialect: peer.dialect,
+            place: peer.place(slot),
+            cluster: peer.cluster.clone(),
+            limits,
+            heard: Vec::new(),
+            batches_in_flight: 0,
+            has_faulted: false,
+            counts: Counts::default(),
+        }
+    }
+
+    pub(crate) fn take_counts(&mut self) -> Counts {
+        std::mem::take(&mut self.counts)
+    }
+
+    /// Acts on as much of `input` as it can, and returns how many bytes that was. The caller then
+    /// commits the router, and passes on what was [heard](Self::take_heard).
+    pub(crate) fn handle_bytes(
+        &mut self,
+        input: &[u8],
+        router: &mut Router,
+        replies: &mut Replies,
+    ) -> (usize, Stop) {
+        let (mut batch, mut used) = (Batch::default(), 0);
+        while !self.has_faulted {
+            let parsed = wire::parse(&input[used..], self.dialect, self.limits);
+            if let Ok(Some((Operation::Message(delivery), length))) = parsed
+                && !self.is_changing()
+                && (self.is_barred(&delivery.message) || batch.add(delivery, used))
+            {
+                used += length;
+                continue;
+            }
+            if !batch.messages.is_empty() {
+                if let Some(&unrouted) = batch.starts.get(self.route(&batch, router)) {
+                    return (unrouted, Stop::Waiting);
+                }
+                batch.messages.clear();
+                batch.starts.clear();
+                continue;
+            }
+            match parsed {
+                // A request must not overtake the interest in its answer.
+                Ok(Some((Operation::Message(_), _))) => return (used, Stop::Waiting),
+                Ok(Some((operation, length))) => {
+                    self.handle(operation, replies);
+                    used += length;
+                }
+                Ok(None) => return (used, Stop::Incomplete),
+                Err(fault) => {
+                    self.heard.push(Heard::Fault(fault));
+                    self.has_faulted = true;
+                }
+            }
+        }
+        (input.len(), Stop::Incomplete)
+    }
+
+    /// What to send to the control thread, which must call for [`applied`](Self::applied).
+    pub(crate) fn take_heard(&mut self) -> Option<Vec<Heard>> {
+        (!self.heard.is_empty()).then(|| {
+            self.batches_in_flight += 1;
+            std::mem::take(&mut self.heard)
+        })
+    }
+
+    /// Says that the oldest batch is in force.
+    pub(crate) fn applied(&mut self) {
+        self.batches_in_flight -= 1;
+    }
+
+    #[inline]
+    pub(crate) fn is_changing(&self) -> bool {
+        self.batches_in_flight > 0 || !self.heard.is_empty()
+    }
+
+    pub(crate) fn wants_input(&self) -> bool {
+        self.batches_in_flight < BATCHES_IN_FLIGHT_MAX && !self.has_faulted
+    }
+
+    #[inline]
+    fn is_barred(&self, message: &Message<'_>) -> bool {
+        self.dialect == Dialect::Leaf && stays_off_leaves(message.label)
+    }
+
+    /// Returns how many it routed before the rings needed draining.
+    fn route(&mut self, batch: &Batch<'_>, router: &mut Router) -> usize {
+        let (place, origin) = match self.dialect {
+            Dialect::Leaf => (self.place, &*self.cluster),
+            _ => (Place::route(batch.origin), batch.origin),
+        };
+        let source = Source { slot: Some(self.slot), place, origin, queues: batch.queues };
+        let routed = router.route_from(&batch.messages, &source).count;
+        self.counts.published += routed as u64;
+        routed
+    }
+
+    fn handle(&mut self, operation: Operation<'_>, replies: &mut Replies) {
+        match operation {
+            // Not behind a barrier, or the lines of interest after it would wait there too.
+            Operation::Ping => replies.push(nats::PONG),
+            Operation::Interest(line) => self.heard.push(Heard::Interest(line.into())),
+            Operation::Info(json) => self.heard.push(Heard::Info(json.into())),
+            Operation::Error(text) => self.heard.push(Heard::Error(error_text(text))),
+            Operation::Pong | Operation::Connect(_) | Operation::Ignored => {}
+            Operation::Message(_) => unreachable!("messages are routed in batches"),
+        }
+    }
+}
+
+/// A peer's `-ERR`, cut short enough to keep and to log.
+pub(crate) fn error_text(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(ERROR_BYTES_MAX)]).into_owned()
+}
+
+/// Tells a peer why its link is closed. `cause` has no line break.
+pub(crate) fn error_line(cause: &str) -> Vec<u8> {
+    format!("-ERR '{cause}'\r\n").into_bytes()
+}

@@ -1,0 +1,54 @@
+//! What routes and leaf links say to each other, as bytes in and bytes out.
+
+mod announcement;
+mod handshake;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use announcement::{Announcement, OwnedAnnouncement};
+pub(crate) use handshake::{Connect, Info};
+pub(crate) use parse::{Delivery, Operation, parse};
+
+/// The one account that labelcast has. Every line on a route names it.
+pub(crate) const ACCOUNT: &[u8] = b"$G";
+
+/// The grammar of a link. Routes differ in what they can say of a leaf's cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    Leaf,
+    /// With `lnocu`: the origin is part of an entry's key.
+    Route,
+    /// With `lnoc` alone, as in nats-server 2.9: an entry keeps the origin that it began with.
+    RouteLnoc,
+    /// With neither: there are no origins.
+    RoutePlain,
+}
+
+impl Dialect {
+    /// From the peer's `INFO`. Its `CONNECT` may leave `lnocu` out.
+    pub(crate) fn of_route(info: &Info) -> Self {
+        match (info.lnoc, info.lnocu) {
+            (true, true) => Self::Route,
+            (true, false) => Self::RouteLnoc,
+            (false, _) => Self::RoutePlain,
+        }
+    }
+}
+
+/// A breach of the protocol, which ends the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("a verb that this kind of link does not have; check the port in the URL")]
+    UnknownOperation,
+    #[error("a payload that CR LF does not follow")]
+    UnendedPayload,
+    #[error("a payload over max_payload; give every server the same limit")]
+    PayloadTooLarge,
+    #[error("a line over both 64 KiB and max_control_line")]
+    LineTooLong,
+    #[error("a wrong number of fields, or a size or weight that is not a number")]
+    BadArguments,
+    #[error("an INFO or CONNECT that is not a JSON object of the expected types")]
+    BadJson,
+}

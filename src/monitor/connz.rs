@@ -1,0 +1,119 @@
+//! `/connz`: the connected clients.
+
+use std::cmp::Reverse;
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::query::{BadQuery, Page, Query};
+use super::stats::{ClientStats, Stats};
+use super::time::{age, timestamp, uptime};
+
+/// The client with the largest rank comes first, and equals stay in order of id.
+type Rank = fn(&ClientStats) -> [u64; 2];
+
+const SORTS: [(&str, Rank); 9] = [
+    ("cid", |_| [0, 0]),
+    ("start", |_| [0, 0]),
+    ("pending", |client| [client.lag_bytes() as u64, client.lost()]),
+    ("lost", |client| [client.lost(), client.lag_bytes() as u64]),
+    ("subs", |client| [client.subscriptions.get(), 0]),
+    ("msgs_to", |client| [client.traffic.delivered.get(), 0]),
+    ("msgs_from", |client| [client.traffic.messages_in.get(), 0]),
+    ("bytes_to", |client| [client.traffic.bytes_out.get(), 0]),
+    ("bytes_from", |client| [client.traffic.bytes_in.get(), 0]),
+];
+
+#[derive(Serialize)]
+pub(super) struct Connz<'a> {
+    server_id: &'a str,
+    now: String,
+    num_connections: usize,
+    #[serde(flatten)]
+    page: Page,
+    connections: Vec<Connection>,
+}
+
+#[derive(Serialize)]
+struct Connection {
+    // As in nats-server.
+    cid: u64,
+    kind: &'static str,
+    r#type: &'static str,
+    ip: IpAddr,
+    port: u16,
+    start: String,
+    uptime: String,
+    pending_bytes: usize,
+    in_msgs: u64,
+    out_msgs: u64,
+    in_bytes: u64,
+    out_bytes: u64,
+    subscriptions: u64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    lang: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    authorized_user: Option<String>,
+
+    // Our own.
+    tls: bool,
+    lost_msgs: u64,
+    conflated_msgs: u64,
+    publishes_denied: u64,
+    publisher_pauses: u64,
+}
+
+pub(super) fn describe<'a>(stats: &'a Stats, query: Query<'_>) -> Result<Connz<'a>, BadQuery> {
+    let mut clients = stats.read_clients();
+    if let Some(id) = query.number("cid")? {
+        clients.retain(|client| client.id == id);
+    }
+    let page = Page::new(query, clients.len())?;
+    if let Some(rank) = query.choice("sort", &SORTS)? {
+        // The counters keep moving, and a sort needs keys that hold still.
+        clients.sort_by_cached_key(|client| Reverse(rank(client)));
+    }
+    let connections: Vec<_> = page.of(&clients).map(|client| Connection::new(client)).collect();
+    Ok(Connz {
+        server_id: &stats.server.id,
+        now: timestamp(SystemTime::now()),
+        num_connections: connections.len(),
+        page,
+        connections,
+    })
+}
+
+impl Connection {
+    fn new(client: &ClientStats) -> Self {
+        let traffic = &client.traffic;
+        Self {
+            cid: client.id,
+            kind: "Client",
+            r#type: "nats",
+            ip: client.peer.ip().to_canonical(),
+            port: client.peer.port(),
+            start: timestamp(client.connected),
+            uptime: uptime(age(client.connected)),
+            pending_bytes: client.lag_bytes(),
+            in_msgs: traffic.messages_in.get(),
+            out_msgs: traffic.delivered.get(),
+            in_bytes: traffic.bytes_in.get(),
+            out_bytes: traffic.bytes_out.get(),
+            subscriptions: client.subscriptions.get(),
+            name: client.name.clone(),
+            lang: client.lang.clone(),
+            version: client.version.clone(),
+            authorized_user: client.user.clone(),
+            tls: client.is_encrypted,
+            lost_msgs: client.lost(),
+            conflated_msgs: client.traffic.conflated.get(),
+            publishes_denied: traffic.denied.get(),
+            publisher_pauses: traffic.pauses.get(),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Prometheus's text format. The `prometheus-client` crate cannot write summaries.
+
+use std::fmt::{self, Display};
+
+const PREFIX: &str = "labelcast_";
+
+#[derive(Default)]
+pub(in crate::monitor) struct Exposition {
+    text: String,
+}
+
+/// A metric whose description has been written, and whose samples follow.
+pub(in crate::monitor) struct Family<'a> {
+    text: &'a mut String,
+    name: &'a str,
+}
+
+impl Exposition {
+    pub(in crate::monitor) fn counter<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
+        self.describe("counter", name, help)
+    }
+
+    pub(in crate::monitor) fn gauge<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
+        self.describe("gauge", name, help)
+    }
+
+    pub(in crate::monitor) fn summary<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
+        self.describe("summary", name, help)
+    }
+
+    pub(in crate::monitor) fn into_text(self) -> String {
+        self.text
+    }
+
+    fn describe<'a>(&'a mut self, kind: &str, name: &'a str, help: &str) -> Family<'a> {
+        self.text += &format!("# HELP {PREFIX}{name} {help}\n# TYPE {PREFIX}{name} {kind}\n");
+        Family { text: &mut self.text, name }
+    }
+}
+
+impl Family<'_> {
+    pub(in crate::monitor) fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.text.extend([PREFIX, self.name]);
+        for (index, (label, text)) in labels.iter().enumerate() {
+            let text = text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+            self.text.extend([if index == 0 { "{" } else { "," }, label, "=\"", &text, "\""]);
+        }
+        let close = if labels.is_empty() { "" } else { "}" };
+        self.text.extend([close, " ", &value.to_string(), "\n"]);
+    }
+
+    /// Ends a summary.
+    pub(in crate::monitor) fn totals(self, sum: Seconds, count: u64) {
+        let name = self.name;
+        *self.text += &format!("{PREFIX}{name}_sum {sum}\n{PREFIX}{name}_count {count}\n");
+    }
+}
+
+pub(in crate::monitor) struct Seconds(pub f64);
+
+impl Seconds {
+    pub(in crate::monitor) fn from_nanos(nanos: u64) -> Self {
+        Self(nanos as f64 / 1e9)
+    }
+}
+
+impl Display for Seconds {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == f64::INFINITY { formatter.write_str("+Inf") } else { self.0.fmt(formatter) }
+    }
+}

@@ -1,0 +1,88 @@
+//! A request's parameters. Unknown ones are ignored, since tools for NATS send many.
+
+use serde::Serialize;
+
+const LIMIT_DEFAULT: usize = 1024;
+/// Bounds the memory of one answer, and the time for which others wait behind it.
+const LIMIT_MAX: usize = 4096;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name} cannot be {value:?}; {cure}")]
+pub(super) struct BadQuery {
+    name: &'static str,
+    value: String,
+    cure: String,
+}
+
+/// The text after the `?`.
+#[derive(Clone, Copy)]
+pub(super) struct Query<'a>(pub &'a str);
+
+impl<'a> Query<'a> {
+    pub(super) fn number(self, name: &'static str) -> Result<Option<u64>, BadQuery> {
+        let parse = |value: &str| {
+            let cure = "give a whole number, 0 or more".into();
+            value.parse().map_err(|_| BadQuery { name, value: value.into(), cure })
+        };
+        self.get(name).map(parse).transpose()
+    }
+
+    pub(super) fn choice<T: Copy>(
+        self,
+        name: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, BadQuery> {
+        let Some(value) = self.get(name) else { return Ok(None) };
+        if let Some(&(_, choice)) = choices.iter().find(|(text, _)| *text == value) {
+            return Ok(Some(choice));
+        }
+        let valid: Vec<_> = choices.iter().map(|&(text, _)| text).collect();
+        Err(BadQuery {
+            name,
+            value: value.into(),
+            cure: format!("use one of {}", valid.join(", ")),
+        })
+    }
+
+    /// An empty value counts as none.
+    fn get(self, name: &str) -> Option<&'a str> {
+        let mut pairs = self.0.split('&').filter_map(|pair| pair.split_once('='));
+        pairs.find_map(|(key, value)| (key == name && !value.is_empty()).then_some(value))
+    }
+}
+
+/// The part of a list that was asked for.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Page {
+    total: usize,
+    offset: usize,
+    limit: usize,
+}
+
+impl Page {
+    pub(super) fn new(query: Query<'_>, total: usize) -> Result<Self, BadQuery> {
+        let offset = query.number("offset")?.unwrap_or(0).try_into().unwrap_or(usize::MAX);
+        let limit = match query.number("limit")? {
+            None | Some(0) => LIMIT_DEFAULT,
+            Some(limit) => limit.min(LIMIT_MAX as u64) as usize,
+        };
+        Ok(Self { total, offset, limit })
+    }
+
+    pub(super) fn of<'a, T>(&self, list: &'a [T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        list.iter().skip(self.offset).take(self.limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_has_defaults_and_a_ceiling() {
+        let page = |query| Page::new(Query(query), 9).map(|page| (page.offset, page.limit));
+        assert_eq!(page(""), Ok((0, LIMIT_DEFAULT)));
+        assert_eq!(page("subs=1&&x&offset=&limit=0"), Ok((0, LIMIT_DEFAULT)));
+        assert_eq!(page("limit=99999999999&offset=3"), Ok((3, LIMIT_MAX)));
+    }
+}

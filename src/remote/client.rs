@@ -1,0 +1,383 @@
+//! A connection to a server.
+
+use std::fmt;
+use std::net::TcpStream;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use super::parser::{self, Malformed, Message, Operation};
+use super::transport::{self, Transport, Wait};
+use super::{Endpoint, Error};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The input buffer starts at this size, and grows only for a message that does not fit.
+const INPUT_BYTES: usize = 64 << 10;
+
+/// What one read found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Received {
+    /// The wait ran out.
+    Nothing,
+    /// All that had arrived, so an edge-triggered poll will report whatever comes next.
+    Everything,
+    /// More may be waiting.
+    Part,
+}
+
+/// The fields of INFO that matter here.
+#[derive(serde::Deserialize)]
+struct ServerInfo {
+    #[serde(default)]
+    server_id: String,
+    max_payload: usize,
+    #[serde(default)]
+    headers: bool,
+    #[serde(default)]
+    tls_required: bool,
+    #[serde(default)]
+    tls_available: bool,
+    /// The release, if the server is labelcast.
+    labelcast: Option<String>,
+}
+
+/// A connection to a NATS-protocol server. It does not reconnect by itself.
+///
+/// [`Client::subscribe`], [`Client::publish`] and their like only queue; [`Client::send`] writes.
+/// [`Client::receive`] reads; [`Client::next_message`] yields what was read, without a copy. The
+/// same calls serve a blocking program and an event loop, as [`Wait`] decides.
+pub struct Client {
+    transport: Transport,
+    input: Vec<u8>,
+    unparsed: Range<usize>,
+    output: Vec<u8>,
+    /// How much of `output` has been written.
+    sent_bytes: usize,
+    unanswered_pings: usize,
+    max_payload_bytes: usize,
+    is_labelcast: bool,
+    pub(crate) server_id: String,
+}
+
+impl Client {
+    /// Connects, and returns once the server has accepted the client, which its monitor will list
+    /// as `name`. Calls block for a few seconds at most until [`Client::set_wait`] says otherwise.
+    pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
+        let socket = transport::dial(server, HANDSHAKE_TIMEOUT)
+            .map_err(|cause| Error::Unreachable { url: server.to_string(), cause })?;
+        Self::over(socket, server, name)
+    }
+
+    /// The same, over a socket that is connected already.
+    pub(crate) fn over(socket: TcpStream, server: &Endpoint, name: &str) -> Result<Self, Error> {
+        let mut transport = Transport::new(socket)?;
+        transport.set_wait(Wait::UpTo(HANDSHAKE_TIMEOUT))?;
+        let mut client = Self {
+            transport,
+            input: vec![0; INPUT_BYTES],
+            unparsed: 0..0,
+            output: Vec::new(),
+            sent_bytes: 0,
+            unanswered_pings: 0,
+            max_payload_bytes: 0,
+            is_labelcast: false,
+            server_id: String::new(),
+        };
+        let info = client.await_info()?;
+        let uses_tls = server.requires_tls || info.tls_required;
+        if uses_tls {
+            client.encrypt(server, &info)?;
+        }
+        client.max_payload_bytes = info.max_payload;
+        client.is_labelcast = info.labelcast.is_some();
+        client.server_id.clone_from(&info.server_id);
+        let mut options = serde_json::json!({
+            "name": name, "lang": "rust", "version": env!("CARGO_PKG_VERSION"), "protocol": 1,
+            "verbose": false, "pedantic": false, "tls_required": uses_tls,
+            "headers": info.headers, "no_responders": info.headers,
+        });
+        server.credentials().add_to(&mut options);
+        client.queue([b"CONNECT ", options.to_string().as_bytes(), b"\r\n"]);
+        client.flush(HANDSHAKE_TIMEOUT, |_| {})?;
+        Ok(client)
+    }
+
+    fn encrypt(&mut self, server: &Endpoint, info: &ServerInfo) -> Result<(), Error> {
+        if !info.tls_required && !info.tls_available {
+            return Err(Error::TlsNotOffered);
+        }
+        // Whatever followed INFO came in the clear, and must not pass for the server's word.
+        self.unparsed = 0..0;
+        self.transport.encrypt(server)
+    }
+
+    fn await_info(&mut self) -> Result<ServerInfo, Error> {
+        let started = Instant::now();
+        while started.elapsed() < HANDSHAKE_TIMEOUT && self.receive()? != Received::Nothing {
+            match parser::parse(&self.input[self.unparsed.clone()]).map_err(Error::Malformed)? {
+                None => {}
+                Some((Operation::Info(json), length)) => {
+                    self.unparsed.start += length;
+                    return serde_json::from_slice(json)
+                        .map_err(|_| Error::Malformed(Malformed::NoInfo));
+                }
+                Some(_) => return Err(Error::Malformed(Malformed::NoInfo)),
+            }
+        }
+        Err(Error::TimedOut)
+    }
+
+    /// Whether the server knows `$LC`: the full pattern language, tags and loss notices.
+    pub fn is_labelcast(&self) -> bool {
+        self.is_labelcast
+    }
+
+    /// The largest payload that the server takes.
+    pub fn max_payload_bytes(&self) -> usize {
+        self.max_payload_bytes
+    }
+
+    /// Chooses between blocking and returning at once.
+    pub fn set_wait(&mut self, wait: Wait) -> Result<(), Error> {
+        Ok(self.transport.set_wait(wait)?)
+    }
+
+    /// Queues a SUB. The caller chooses the `sid`, which its messages will carry.
+    pub fn subscribe(&mut self, subject: &[u8], sid: u64) -> Result<(), Error> {
+        self.queue_subscription(check_field(subject)?, None, sid);
+        Ok(())
+    }
+
+    /// Queues a SUB whose messages are shared among all the subscribers that name `group`.
+    pub fn subscribe_in_group(
+        &mut self,
+        subject: &[u8],
+        group: &[u8],
+        sid: u64,
+    ) -> Result<(), Error> {
+        self.queue_subscription(check_field(subject)?, Some(check_field(group)?), sid);
+        Ok(())
+    }
+
+    /// For fields that are known to hold no white space.
+    pub(crate) fn queue_subscription(&mut self, subject: &[u8], group: Option<&[u8]>, sid: u64) {
+        self.queue([b"SUB ", subject, b" "]);
+        if let Some(group) = group {
+            self.queue([group, b" "]);
+        }
+        self.queue([itoa::Buffer::new().format(sid).as_bytes(), b"\r\n"]);
+    }
+
+    /// Queues an UNSUB.
+    pub fn unsubscribe(&mut self, sid: u64) {
+        self.queue([b"UNSUB ", itoa::Buffer::new().format(sid).as_bytes(), b"\r\n"]);
+    }
+
+    /// Queues a PUB. After an error, nothing of it is queued.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        label: &[u8],
+        reply: Option<&[u8]>,
+        payload: &[u8],
+    ) -> Result<(), Error> {
+        let (bytes, max_bytes) = (payload.len(), self.max_payload_bytes);
+        if bytes > max_bytes {
+            return Err(Error::PayloadTooLarge { bytes, max_bytes });
+        }
+        let (label, reply) = (check_field(label)?, reply.map(check_field).transpose()?);
+        self.queue([b"PUB ", label, b" "]);
+        if let Some(reply) = reply {
+            self.queue([reply, b" "]);
+        }
+        self.queue([itoa::Buffer::new().format(bytes).as_bytes(), b"\r\n", payload, b"\r\n"]);
+        Ok(())
+    }
+
+    /// Queues a PING. Its answer means that the server has acted on all that came before.
+    pub fn ping(&mut self) {
+        self.queue([b"PING\r\n"]);
+        self.unanswered_pings += 1;
+    }
+
+    /// Whether [`Client::next_message`] has yet to come across the answer to a PING.
+    pub fn awaits_pong(&self) -> bool {
+        self.unanswered_pings > 0
+    }
+
+    #[inline(always)]
+    fn queue<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        for part in parts {
+            self.output.extend_from_slice(part);
+        }
+    }
+
+    /// Writes what is queued. Returns false if the wait ran out with some of it left.
+    pub fn send(&mut self) -> Result<bool, Error> {
+        while self.sent_bytes < self.output.len()
+            && let Some(bytes) = self.transport.write(&self.output[self.sent_bytes..])?
+        {
+            self.sent_bytes += bytes;
+        }
+        // Moving no more than was written keeps the cost of a long backlog linear.
+        if self.sent_bytes >= self.output.len() / 2 {
+            self.output.drain(..self.sent_bytes);
+            self.sent_bytes = 0;
+        }
+        Ok(self.output.is_empty() && self.transport.flush()?)
+    }
+
+    /// Reads once. Take every message with [`Client::next_message`] before reading again.
+    pub fn receive(&mut self) -> Result<Received, Error> {
+        if self.unparsed.start > 0 {
+            self.input.copy_within(self.unparsed.clone(), 0);
+            self.unparsed = 0..self.unparsed.len();
+        } else if self.unparsed.end == self.input.len() {
+            self.input.resize(self.input.len() * 2, 0);
+        }
+        match self.transport.read(&mut self.input[self.unparsed.end..])? {
+            None => return Ok(Received::Nothing),
+            Some(0) => return Err(Error::Closed),
+            Some(bytes) => self.unparsed.end += bytes,
+        }
+        let is_drained = self.unparsed.end < self.input.len() && self.transport.short_read_drains();
+        Ok(if is_drained { Received::Everything } else { Received::Part })
+    }
+
+    /// The next whole message that has been read. This queues the answers to the server's PINGs,
+    /// so even a client that only listens must call [`Client::send`] afterwards.
+    #[inline]
+    pub fn next_message(&mut self) -> Result<Option<Message<'_>>, Error> {
+        while let Some((operation, length)) =
+            parser::parse(&self.input[self.unparsed.clone()]).map_err(Error::Malformed)?
+        {
+            self.unparsed.start += length;
+            match operation {
+                Operation::Message(message) => return Ok(Some(message)),
+                Operation::Ping => self.output.extend_from_slice(b"PONG\r\n"),
+                Operation::Pong => self.unanswered_pings = self.unanswered_pings.saturating_sub(1),
+                Operation::Info(_) | Operation::Ok => {}
+                Operation::Err(reason) => return Err(Error::refusal(reason)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns once the server has acted on all that is queued, passing on the messages that come
+    /// meanwhile. For a blocking client: `timeout` is checked each time that a wait ends.
+    pub fn flush(
+        &mut self,
+        timeout: Duration,
+        mut on_message: impl FnMut(Message<'_>),
+    ) -> Result<(), Error> {
+        let started = Instant::now();
+        self.ping();
+        loop {
+            while let Some(message) = self.next_message()? {
+                on_message(message);
+            }
+            self.send()?;
+            if !self.awaits_pong() {
+                return Ok(());
+            }
+            if started.elapsed() >= timeout {
+                return Err(Error::TimedOut);
+            }
+            self.receive()?;
+        }
+    }
+}
+
+/// A blank would shift the line's other fields, and a line end would begin another command.
+#[inline]
+fn check_field(field: &[u8]) -> Result<&[u8], Error> {
+    let has_blank = field.iter().fold(false, |found, &byte| found | (byte <= b' '));
+    if has_blank || field.is_empty() {
+        return Err(Error::BadSubject(field.escape_ascii().to_string()));
+    }
+    Ok(field)
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.transport.as_fd()
+    }
+}
+
+impl AsRawFd for Client {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("server_id", &self.server_id).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::thread::{self, JoinHandle};
+
+    use super::*;
+
+    /// A server that answers each PING with the next of `answers`, and returns what it was sent.
+    fn scripted_server(answers: Vec<String>) -> (Endpoint, JoinHandle<Vec<String>>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = listener.local_addr().unwrap().into();
+        let server = thread::spawn(move || {
+            let (stream, _) = listener.accept().unwrap();
+            write!(&stream, "INFO {{\"max_payload\":4}}\r\n").unwrap();
+            let mut answers = answers.iter();
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            lines
+                .inspect(|line| {
+                    if line == "PING" {
+                        write!(&stream, "{}", answers.next().unwrap()).unwrap();
+                    }
+                })
+                .collect()
+        });
+        (url, server)
+    }
+
+    #[test]
+    fn converses_and_takes_a_message_larger_than_its_buffer() {
+        let large = "x".repeat(3 * INPUT_BYTES);
+        let delivery = format!("PING\r\nMSG a 1 {}\r\n{large}\r\nPONG\r\n", large.len());
+        let (url, server) = scripted_server(vec!["PONG\r\n".into(), delivery]);
+
+        let mut client = Client::connect(&url, "test").unwrap();
+        client.subscribe(b"a", 1).unwrap();
+        for bad in [&b""[..], b"a b", b"a\tb", b"a 1\r\nSUB >"] {
+            let outcomes = [
+                client.subscribe(bad, 2),
+                client.subscribe_in_group(bad, b"g", 2),
+                client.subscribe_in_group(b"a", bad, 2),
+                client.publish(bad, None, b""),
+                client.publish(b"a", Some(bad), b""),
+            ];
+            assert!(outcomes.iter().all(|it| matches!(it, Err(Error::BadSubject(_)))));
+        }
+        client.publish(b"a", Some(b"b"), b"1234").unwrap();
+        assert!(matches!(client.publish(b"a", None, b"12345"), Err(Error::PayloadTooLarge { .. })));
+        client.unsubscribe(1);
+        let mut payloads = Vec::new();
+        client.flush(HANDSHAKE_TIMEOUT, |message| payloads.push(message.payload.to_vec())).unwrap();
+        drop(client);
+
+        assert_eq!(payloads, [large.as_bytes()]);
+        let lines = server.join().unwrap();
+        assert_eq!(lines[1..], ["PING", "SUB a 1", "PUB a b 4", "1234", "UNSUB 1", "PING", "PONG"]);
+    }
+
+    #[test]
+    fn a_refused_handshake_gives_the_reason() {
+        let (url, _server) = scripted_server(vec!["-ERR 'Authorization Violation'\r\n".into()]);
+        let error = Client::connect(&url, "test").unwrap_err();
+        assert!(error.to_string().starts_with("the server refused: Authorization Violation;"));
+    }
+}

@@ -1,0 +1,115 @@
+//! Why a client's call failed.
+
+use std::io;
+
+use super::parser::Malformed;
+
+/// Why a [`Client`](super::Client)'s call failed. No error holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing accepted the connection.
+    #[error("cannot connect to {url}: {cause}; start a server there, or name another")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The server, without credentials.
+        url: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The server was silent for too long.
+    #[error("the server did not answer in time; check that the URL names its client port")]
+    TimedOut,
+    /// The server does not speak the NATS protocol.
+    #[error("the server sent {0}; check that the URL names its client port")]
+    Malformed(Malformed),
+    /// The endpoint requires TLS, and the server has none.
+    #[error(
+        "the server does not offer TLS, so nothing was sent; give it a certificate, \
+         or use nats:// without TLS settings"
+    )]
+    TlsNotOffered,
+    /// A PEM file is unusable, or the handshake failed.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Tls {
+        /// The cause, and its cure.
+        reason: String,
+        /// What to change.
+        fault: TlsFault,
+    },
+    /// The credentials are missing or wrong.
+    #[error("the server refused: {0}; give a valid token, or user and password")]
+    Unauthorized(String),
+    /// The user's permissions forbid a subject. The connection stays open.
+    #[error("the server refused: {0}; use labels that this user is allowed, or another user")]
+    NotPermitted(String),
+    /// Any other `-ERR`. The client can go on if the server leaves the connection open.
+    #[error("the server refused: {0}")]
+    Refused(String),
+    /// The server ended the connection without a reason.
+    #[error("the server closed the connection; its log should say why")]
+    Closed,
+    /// A subject or a queue group cannot be sent. Nothing was queued.
+    #[error("\"{0}\" is empty, or has white space or a control byte; write such a byte as %XX")]
+    BadSubject(String),
+    /// Nothing was queued.
+    #[error("a payload of {bytes} bytes is over the server's max_payload of {max_bytes}")]
+    #[non_exhaustive]
+    PayloadTooLarge {
+        /// The payload's size.
+        bytes: usize,
+        /// The server's limit.
+        max_bytes: usize,
+    },
+    /// The socket failed.
+    #[error("the connection to the server failed")]
+    Io(#[source] io::Error),
+}
+
+/// The setting to blame for an [`Error::Tls`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsFault {
+    /// The authorities that the client trusts.
+    Authorities,
+    /// The host in the URL.
+    Host,
+    /// The client's certificate or key.
+    Identity,
+    /// None of the client's.
+    Other,
+}
+
+impl Error {
+    /// The error for an `-ERR` with this text.
+    pub(crate) fn refusal(reason: &[u8]) -> Self {
+        let reason = String::from_utf8_lossy(reason).replace(char::is_control, " ");
+        match reason.to_ascii_lowercase() {
+            text if text.starts_with("authorization violation") => Self::Unauthorized(reason),
+            text if text.starts_with("permissions violation") => Self::NotPermitted(reason),
+            _ => Self::Refused(reason),
+        }
+    }
+
+    /// Whether connecting again may help.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::TimedOut | Self::Closed | Self::Io(_) => true,
+            Self::Refused(reason) => ["stale connection", "slow consumer", "maximum connections"]
+                .iter()
+                .any(|passing| reason.to_ascii_lowercase().starts_with(passing)),
+            _ => false,
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        #[cfg(feature = "tls")]
+        if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            return super::tls::failure(cause);
+        }
+        if error.kind() == io::ErrorKind::WouldBlock { Self::TimedOut } else { Self::Io(error) }
+    }
+}

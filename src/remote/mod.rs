@@ -1,0 +1,44 @@
+//! A client of any server that speaks the NATS protocol.
+//!
+//! ```
+//! use std::time::Duration;
+//! use labelcast::remote::{Client, Endpoint};
+//! use labelcast::{Config, Engine};
+//!
+//! let engine = Engine::start(Config::new().listen("127.0.0.1:0".parse()?))?;
+//! let server = Endpoint::from(engine.client_address().unwrap());
+//!
+//! let mut client = Client::connect(&server, "example")?;
+//! client.subscribe(b"px.*", 1)?;
+//! client.publish(b"px.AAPL", None, b"187.25")?;
+//! let mut payloads = Vec::new();
+//! client.flush(Duration::from_secs(10), |message| payloads.push(message.payload.to_vec()))?;
+//! assert_eq!(payloads, [b"187.25"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Streams`] manages the streams of any server with the JetStream API, and a [`Durable`] reads one.
+
+mod client;
+mod endpoint;
+mod error;
+pub(crate) mod parser;
+mod streams;
+#[cfg(feature = "tls")]
+mod tls;
+mod transport;
+
+pub use client::{Client, Received};
+pub use endpoint::{Credentials, Endpoint, EndpointError};
+pub use error::{Error, TlsFault};
+pub use parser::{Malformed, Message};
+pub use streams::{
+    ConsumerInfo, Delivery, Durable, Keep, Start, Storage, StreamConfig, StreamError, StreamInfo,
+    StreamState, Streams,
+};
+pub use transport::Wait;
+
+/// Runs the manual's Rust blocks as doctests.
+#[cfg(all(doctest, feature = "streams"))]
+#[doc = include_str!("../../docs/stream-commands.md")]
+struct StreamManual;

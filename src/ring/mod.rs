@@ -1,0 +1,24 @@
+//! The rings between producing threads and clients, and the wake-ups that go with them.
+//!
+//! There is a single-producer, single-consumer ring for each pair of a [`Lane`] (a producing
+//! thread) and a [`Slot`] (a client). A ring is a chain of blocks from one pool. It holds frames
+//! as they will go on the wire, so a worker writes to its socket straight from the blocks. A
+//! drained ring gives its last block back, and then costs one cache line.
+
+mod fabric;
+mod pool;
+mod reader;
+mod ready;
+mod record;
+#[cfg(test)]
+mod tests;
+mod wake;
+mod writer;
+
+pub(crate) use fabric::{Fabric, Lane, Sizes, Slot};
+pub(crate) use reader::{Reader, Report};
+pub(crate) use ready::ReadySet;
+pub use record::LossCause;
+pub(crate) use record::Losses;
+pub(crate) use wake::{Desk, Doorbell};
+pub(crate) use writer::{Parcel, SHORT_FRAME_BYTES_MAX, Writer};

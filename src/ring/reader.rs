@@ -1,0 +1,423 @@
+//! The consuming ends of one client's rings.
+#![allow(unsafe_code)]
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::fabric::{Account, Fabric, Lane, Slot};
+use super::pool::Block;
+use super::record::{HEADER_BYTES, LossCause, Losses, Position, Record, Tail};
+use super::writer::parcel_blocks;
+use crate::sys::clock::{Stamp, Time};
+use crate::sys::memory::BLOCK_BYTES;
+
+/// What a ring carries besides messages.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Report<'a> {
+    /// A notice, as the producer wrote it.
+    Notice(&'a [u8]),
+    /// What found no room since the last report.
+    Lost(Losses),
+}
+
+/// What giving up a backlog cost.
+pub(crate) struct Shed {
+    /// All that the client has yet to be told of, from before as well.
+    pub(crate) losses: Losses,
+    /// The messages that were in the backlog.
+    pub(crate) messages: u64,
+}
+
+#[derive(Default)]
+struct Cursor {
+    at: Position,
+    /// The tail as it was when the round began.
+    until: Tail,
+    /// The ring's running totals, as far as they have been reported.
+    reported: Losses,
+}
+
+/// Reads in rounds. A round covers what was committed when it began, one lane after another, so
+/// frames never interleave, and whatever follows a round follows all that was then queued.
+pub(crate) struct Reader {
+    fabric: Arc<Fabric>,
+    slot: Slot,
+    cursors: Vec<Cursor>,
+    /// The lane that the round has reached.
+    lane: Lane,
+    /// The bytes of that lane's next record that are consumed already.
+    consumed: usize,
+    /// The last record consumed left a frame unfinished.
+    mid_frame: bool,
+    delivered: u64,
+    /// Messages that were consumed, and wait in memory of the client's own.
+    kept: u64,
+}
+
+impl Reader {
+    /// A slot must have one reader only.
+    pub(crate) fn new(fabric: Arc<Fabric>, slot: Slot) -> Self {
+        let cursors = Vec::new();
+        Self {
+            fabric,
+            slot,
+            cursors,
+            lane: 0,
+            consumed: 0,
+            mid_frame: false,
+            delivered: 0,
+            kept: 0,
+        }
+    }
+
+    /// The messages consumed since the last call.
+    pub(crate) fn take_delivered(&mut self) -> u64 {
+        std::mem::take(&mut self.delivered)
+    }
+
+    /// Asks to be told of the next commit. Begin a round afterwards, for the commits before it.
+    pub(crate) fn arm(&self) {
+        self.fabric.arm(self.slot);
+    }
+
+    /// Extends the reader's view to all that is committed. Call only between frames.
+    pub(crate) fn begin_round(&mut self) {
+        self.cursors.resize_with(self.fabric.lanes_open(), Cursor::default);
+        for (lane, cursor) in self.cursors.iter_mut().enumerate() {
+            let ring = self.fabric.ring(lane, self.slot);
+            // Acquire pairs with the Release in `Writer::commit`.
+            cursor.until = Tail(ring.tail.load(Acquire) & !Tail::WRITING);
+            if cursor.at == Position::VACANT && cursor.until.position() != Position::VACANT {
+                cursor.at.block = ring.first.load(Relaxed);
+            }
+        }
+        self.lane = 0;
+    }
+
+    /// Visits the round's next bytes of frames, up to its end or the next report.
+    pub(crate) fn peek<'a>(&'a self, mut visit: impl FnMut(&'a [u8]) -> ControlFlow<()>) {
+        let mut skip = self.consumed;
+        for cursor in &self.cursors[self.lane..] {
+            let mut at = cursor.at;
+            while at != cursor.until.position() {
+                let (record, body, next) = self.record_at(at);
+                let skip = std::mem::take(&mut skip);
+                let flow = match record {
+                    Record::Frames { .. } => visit(&body[skip..]),
+                    Record::Parcel { first, .. } => {
+                        self.peek_parcel(first, skip..parcel_bytes(body), &mut visit)
+                    }
+                    Record::Link { .. } => ControlFlow::Continue(()),
+                    Record::Losses | Record::Notice { .. } => return,
+                };
+                if flow.is_break() {
+                    return;
+                }
+                at = next;
+            }
+        }
+    }
+
+    /// Consumes the first `bytes` of what [`peek`](Self::peek) visited. `on_messages` is told
+    /// when each run of messages that this finishes was read, and how many it has.
+    pub(crate) fn consume(&mut self, bytes: usize, mut on_messages: impl FnMut(Stamp, u32)) {
+        let mut bytes = bytes + std::mem::take(&mut self.consumed);
+        while let Some(at) = self.seek() {
+            let (record, body, _) = self.record_at(at);
+            let Some((length, messages, whole, stamp)) = frames_in(record, body) else { break };
+            if bytes < length {
+                self.consumed = bytes;
+                break;
+            }
+            bytes -= length;
+            self.delivered += u64::from(messages);
+            self.mid_frame = !whole;
+            on_messages(stamp, messages);
+            self.pass_record();
+        }
+    }
+
+    /// Consumes the first piece that [`peek`](Self::peek) visits, appending it to `out`. Returns
+    /// its length.
+    pub(crate) fn copy_next(&mut self, out: &mut Vec<u8>) -> usize {
+        let before = out.len();
+        self.peek(|bytes| {
+            out.extend_from_slice(bytes);
+            ControlFlow::Break(())
+        });
+        self.consume(out.len() - before, |_, _| {});
+        out.len() - before
+    }
+
+    /// Appends whole frames to `out`, up to the next report, or until it has about `bytes`.
+    pub(crate) fn copy_frames(&mut self, out: &mut Vec<u8>, bytes: usize) {
+        while (out.len() < bytes || !self.is_between_frames()) && self.copy_next(out) > 0 {}
+    }
+
+    /// How far the client may lag.
+    pub(crate) fn bytes_max(&self) -> usize {
+        self.fabric.client_blocks as usize * BLOCK_BYTES
+    }
+
+    /// Says what has left the rings and still waits, so that the total buffer covers it.
+    pub(crate) fn set_kept(&mut self, bytes: usize, messages: u64) {
+        let blocks = bytes.div_ceil(BLOCK_BYTES) as u32;
+        let kept = &self.fabric.account(self.slot).kept;
+        let before = kept.load(Relaxed);
+        if blocks != before {
+            kept.store(blocks, Relaxed);
+            self.fabric.pool.count_elsewhere(blocks.wrapping_sub(before));
+        }
+        self.kept = messages;
+    }
+
+    /// Has the client looked at again soon.
+    pub(crate) fn nudge(&self) {
+        self.fabric.nudge(self.slot);
+    }
+
+    /// Hands over the next report, if one comes next. Otherwise breaks with whether the round is
+    /// over; if it is not, frames come next.
+    pub(crate) fn report(&mut self, mut report: impl FnMut(Report<'_>)) -> ControlFlow<bool> {
+        let Some(at) = self.seek() else {
+            self.end_round(&mut report);
+            return ControlFlow::Break(true);
+        };
+        match self.record_at(at) {
+            (Record::Notice { .. }, body, _) => report(Report::Notice(split_notice(body).1)),
+            (Record::Losses, body, _) => {
+                let totals = bytemuck::pod_read_unaligned(body);
+                self.report_totals(self.lane, totals, &mut report);
+            }
+            _ => return ControlFlow::Break(false),
+        }
+        self.pass_record();
+        ControlFlow::Continue(())
+    }
+
+    /// Whether the bytes consumed so far end with a whole record of whole frames.
+    pub(crate) fn is_between_frames(&self) -> bool {
+        self.consumed == 0 && !self.mid_frame
+    }
+
+    /// Whether any message has found no room, reported or not.
+    pub(crate) fn has_overflowed(&self) -> bool {
+        (0..self.fabric.lanes_open()).any(|lane| {
+            let seen = self.cursors.get(lane).map_or(0, |cursor| cursor.reported[LossCause::Slow]);
+            self.fabric.ring(lane, self.slot).losses[LossCause::Slow as usize].load(Relaxed) > seen
+        })
+    }
+
+    /// Whether [`Fabric::ask_to_shed`] has picked this client since the last call.
+    pub(crate) fn take_shed_request(&self) -> bool {
+        self.fabric.account(self.slot).take_request(Account::SHED)
+    }
+
+    /// Whether there has been a [`Fabric::probe`] since the last call.
+    pub(crate) fn take_probe(&self) -> bool {
+        self.fabric.account(self.slot).take_request(Account::PROBE)
+    }
+
+    pub(crate) fn draining_until(&self) -> Time {
+        Time(self.fabric.account(self.slot).draining_until.load(Relaxed))
+    }
+
+    /// Says until when the client counts as reading, so that publishers are paced for it.
+    pub(crate) fn set_draining_until(&self, time: Time) {
+        self.fabric.account(self.slot).draining_until.store(time.0, Relaxed);
+    }
+
+    /// Gives up the backlog, and returns what that lost. Frames that are partly consumed are not
+    /// lost: the rest of them is appended to `unfinished`.
+    pub(crate) fn shed(&mut self, unfinished: &mut Vec<u8>) -> Shed {
+        while !self.is_between_frames() {
+            self.copy_next(unfinished);
+        }
+        let mut lost = Losses::default();
+        let mut merge = |report: Report<'_>| {
+            if let Report::Lost(more) = report {
+                lost.merge(more);
+            }
+        };
+        let mut dropped = Losses::default();
+        self.begin_round();
+        while let Some(at) = self.seek() {
+            if let Some(messages) = self.pass_plain_blocks() {
+                dropped.add(LossCause::Slow, messages);
+                continue;
+            }
+            match self.record_at(at) {
+                (Record::Notice { cause }, body, _) => dropped.add(cause, split_notice(body).0),
+                (Record::Losses, body, _) => {
+                    let totals = bytemuck::pod_read_unaligned(body);
+                    self.report_totals(self.lane, totals, &mut merge);
+                }
+                (record, body, _) => {
+                    let messages = frames_in(record, body).map_or(0, |frames| frames.1);
+                    dropped.add(LossCause::Slow, messages.into());
+                }
+            }
+            self.pass_record();
+        }
+        self.end_round(&mut merge);
+        merge(Report::Lost(dropped));
+        self.take_shed_request();
+        Shed { losses: lost, messages: dropped[LossCause::Slow] }
+    }
+
+    /// Empties the rings for the slot's next client. No producer may still match this one.
+    /// Returns how many messages were left in them.
+    pub(crate) fn retire(mut self) -> u64 {
+        let shed = self.shed(&mut Vec::new());
+        for lane in 0..self.cursors.len() {
+            let ring = self.fabric.ring(lane, self.slot);
+            ring.losses.iter().for_each(|total| total.store(0, Relaxed));
+        }
+        let kept = self.kept;
+        self.set_kept(0, 0);
+        shed.messages + self.delivered + kept
+    }
+
+    /// Moves past links and finished lanes to the round's next record.
+    fn seek(&mut self) -> Option<Position> {
+        loop {
+            let cursor = self.cursors.get(self.lane)?;
+            let at = cursor.at;
+            if at == cursor.until.position() {
+                self.lane += 1;
+            } else if let (Record::Link { .. }, _, next) = self.record_at(at) {
+                self.cursors[self.lane].at = next;
+                self.free(at.block, at.block, 1, self.lane);
+            } else {
+                return Some(at);
+            }
+        }
+    }
+
+    /// Moves past the record that `seek` found.
+    fn pass_record(&mut self) {
+        let (record, body, next) = self.record_at(self.cursors[self.lane].at);
+        if let Record::Parcel { first, .. } = record {
+            let blocks = parcel_blocks(parcel_bytes(body));
+            self.fabric.account(self.slot).held.fetch_sub(blocks, Relaxed);
+            self.fabric.pool.release_chain(first, self.lane);
+        }
+        self.cursors[self.lane].at = next;
+    }
+
+    /// From the start of a full block, frees all that hold nothing but frames, without reading
+    /// them. Returns how many messages they held.
+    fn pass_plain_blocks(&mut self) -> Option<u64> {
+        let Cursor { at: first, until, .. } = self.cursors[self.lane];
+        let pool = &self.fabric.pool;
+        let (mut block, mut last, mut count, mut messages) = (first.block, None, 0, 0);
+        while first.offset == 0
+            && block != until.position().block
+            && let Some(more) = pool.messages_in(block)
+        {
+            (last, block) = (Some(block), pool.next(block));
+            (count, messages) = (count + 1, messages + u64::from(more));
+        }
+        self.free(first.block, last?, count, self.lane);
+        self.cursors[self.lane].at.block = block;
+        Some(messages)
+    }
+
+    /// Reports the losses that no record follows, and frees the blocks of rings that are empty.
+    fn end_round(&mut self, report: &mut impl FnMut(Report<'_>)) {
+        for lane in 0..self.cursors.len() {
+            let Cursor { at, until, .. } = self.cursors[lane];
+            if until.is_lossy() {
+                let ring = self.fabric.ring(lane, self.slot);
+                let totals = ring.losses();
+                // If the tail has changed, the totals may count losses that belong after newer
+                // records. The commit that changes it brings another round.
+                if ring.tail.load(Relaxed) == until.0 {
+                    self.report_totals(lane, totals, report);
+                }
+            }
+            let vacant = Tail::new(Position::VACANT, until.is_lossy());
+            let tail = &self.fabric.ring(lane, self.slot).tail;
+            // Fails if the writer has claimed the ring, or committed more, since the round began.
+            if at != Position::VACANT
+                && tail.compare_exchange(until.0, vacant.0, Release, Relaxed).is_ok()
+            {
+                self.free(at.block, at.block, 1, lane);
+                self.cursors[lane].at = Position::VACANT;
+                self.cursors[lane].until = vacant;
+            }
+        }
+    }
+
+    fn report_totals(&mut self, lane: Lane, totals: Losses, report: &mut impl FnMut(Report<'_>)) {
+        let reported = &mut self.cursors[lane].reported;
+        let mut new = Losses::default();
+        for cause in LossCause::ALL {
+            new[cause] = totals[cause].saturating_sub(reported[cause]);
+            reported[cause] += new[cause];
+        }
+        if new != Losses::default() {
+            report(Report::Lost(new));
+        }
+    }
+
+    fn free(&self, first: Block, last: Block, count: u32, lane: Lane) {
+        self.fabric.account(self.slot).held.fetch_sub(count, Relaxed);
+        self.fabric.pool.give_back(first, last, count, lane);
+    }
+
+    /// The record at a place between a cursor and its round's end, its body, and the next place.
+    #[inline]
+    fn record_at(&self, at: Position) -> (Record, &[u8], Position) {
+        let memory = &self.fabric.pool.memory;
+        let start = at.offset as usize + HEADER_BYTES;
+        // SAFETY: committed records never change, and their block is freed only by this reader,
+        // in methods that take `&mut self`.
+        let header = unsafe { memory.read(at.block, start - HEADER_BYTES..start) };
+        let (record, body_bytes) = Record::decode(header);
+        // SAFETY: as above.
+        let body = unsafe { memory.read(at.block, start..start + body_bytes) };
+        let next = match record {
+            Record::Link { next } => Position { block: next, offset: 0 },
+            _ => Position { block: at.block, offset: (start + body_bytes) as u32 },
+        };
+        (record, body, next)
+    }
+
+    fn peek_parcel<'a>(
+        &'a self,
+        mut block: Block,
+        range: std::ops::Range<usize>,
+        visit: &mut impl FnMut(&'a [u8]) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        for start in (0..range.end).step_by(BLOCK_BYTES) {
+            let within = range.start.saturating_sub(start)..BLOCK_BYTES.min(range.end - start);
+            if !within.is_empty() {
+                // SAFETY: a committed parcel never changes, and this ring still holds it.
+                visit(unsafe { self.fabric.pool.memory.read(block, within) })?;
+            }
+            block = self.fabric.pool.next(block);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// For a record of frames: its bytes, the messages that end in it, whether it ends a frame, and
+/// its stamp.
+fn frames_in(record: Record, body: &[u8]) -> Option<(usize, u32, bool, Stamp)> {
+    match record {
+        Record::Frames { messages, whole, stamp } => Some((body.len(), messages, whole, stamp)),
+        Record::Parcel { stamp, .. } => Some((parcel_bytes(body), 1, true, stamp)),
+        _ => None,
+    }
+}
+
+fn parcel_bytes(body: &[u8]) -> usize {
+    bytemuck::pod_read_unaligned::<u32>(body) as usize
+}
+
+fn split_notice(body: &[u8]) -> (u64, &[u8]) {
+    let (amount, text) = body.split_at(size_of::<u64>());
+    (bytemuck::pod_read_unaligned(amount), text)
+}

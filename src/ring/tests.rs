@@ -1,0 +1,194 @@
+//! Rings against a model, with a writer and readers stepped by hand.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::*;
+
+fn fabric(lanes: usize, slots: usize, client_bytes: usize, total_bytes: usize) -> Arc<Fabric> {
+    Arc::new(Fabric::new(Sizes { lanes, slots, client_bytes, total_bytes }, Vec::new()).unwrap())
+}
+
+/// A frame is a line: its lane, its number, and padding that depends on the number.
+fn frame(lane: usize, number: u64, padding: usize) -> (String, String) {
+    let letter = char::from(b'a' + (number % 26) as u8);
+    (format!("{lane} {number} {padding} "), format!("{}\n", letter.to_string().repeat(padding)))
+}
+
+/// Reads as a socket would take it, and writes each report into the stream as a line.
+struct Client {
+    reader: Reader,
+    stream: Vec<u8>,
+    is_in_round: bool,
+}
+
+impl Client {
+    /// Returns whether the round has ended.
+    fn read(&mut self, bytes_max: usize) -> bool {
+        if !std::mem::replace(&mut self.is_in_round, true) {
+            self.reader.begin_round();
+        }
+        let mut left = bytes_max;
+        self.reader.peek(|bytes| {
+            let taken = bytes.len().min(left);
+            self.stream.extend_from_slice(&bytes[..taken]);
+            left -= taken;
+            if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        self.reader.consume(bytes_max - left, |_, _| {});
+        let step = self.reader.report(|report| match report {
+            Report::Lost(losses) => note(&mut self.stream, losses),
+            Report::Notice(text) => self.stream.extend_from_slice(text),
+        });
+        self.is_in_round = step != ControlFlow::Break(true);
+        !self.is_in_round
+    }
+
+    fn shed(&mut self) {
+        let shed = self.reader.shed(&mut self.stream);
+        note(&mut self.stream, shed.losses);
+        self.is_in_round = false;
+    }
+
+    fn finish(&mut self) -> String {
+        (0..2).for_each(|_| while !self.read(usize::MAX) {});
+        String::from_utf8(std::mem::take(&mut self.stream)).unwrap()
+    }
+}
+
+fn note(stream: &mut Vec<u8>, losses: Losses) {
+    losses
+        .iter()
+        .for_each(|(cause, amount)| stream.extend(format!("{cause:?} {amount}\n").bytes()));
+}
+
+fn client(fabric: &Arc<Fabric>, slot: Slot) -> Client {
+    Client { reader: Reader::new(Arc::clone(fabric), slot), stream: Vec::new(), is_in_round: false }
+}
+
+#[test]
+fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
+    const SLOTS: usize = 3;
+    let mut lost_anywhere = 0;
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let lanes = random.usize(1..=2);
+        let fabric = fabric(lanes, SLOTS, 64 << 10, random.choice([160 << 10, 1 << 20]).unwrap());
+        let mut writers: Vec<_> =
+            (0..lanes).map(|lane| Writer::new(Arc::clone(&fabric), lane).unwrap()).collect();
+        let mut clients: Vec<_> = (0..SLOTS as Slot).map(|slot| client(&fabric, slot)).collect();
+        let (mut sent, mut gaps) = (vec![0; lanes], 0);
+        for _ in 0..1500 {
+            let lane = random.usize(..lanes);
+            let writer = &mut writers[lane];
+            match random.u8(..100) {
+                0..50 => {
+                    let size = random.choice([20, 20, 200, 1100, 9000]).unwrap();
+                    let (head, body) = frame(lane, sent[lane], random.usize(..size));
+                    sent[lane] += 1;
+                    let mut parcel =
+                        random.bool().then(|| writer.wrap(&[body.as_bytes()])).flatten();
+                    for slot in 0..SLOTS as Slot {
+                        match &mut parcel {
+                            Some(parcel) => writer.push_shared(slot, &[head.as_bytes()], parcel),
+                            None => writer.push(slot, &[head.as_bytes(), body.as_bytes()]),
+                        };
+                    }
+                    parcel.into_iter().for_each(|parcel| writer.unwrap(parcel));
+                }
+                50..53 => {
+                    (0..SLOTS as Slot)
+                        .for_each(|slot| writer.push_notice(slot, LossCause::Gap, 7, b"Gap 7\n"));
+                    gaps += 7;
+                }
+                53..70 => writer.commit(),
+                70 if random.u8(..4) == 0 => clients[random.usize(..SLOTS)].shed(),
+                // The last client reads far less than the first.
+                _ => {
+                    let slot = random.usize(..SLOTS);
+                    clients[slot].read(random.usize(1..60_000 >> (3 * slot)));
+                }
+            }
+        }
+        writers.iter_mut().for_each(Writer::commit);
+
+        for client in &mut clients {
+            let (mut next, mut delivered, mut lost, mut gaps_told) = (vec![0; lanes], 0, 0, 0);
+            for line in client.finish().split_inclusive('\n') {
+                let fields: Vec<_> = line.split_ascii_whitespace().collect();
+                let number: u64 = fields[1].parse().unwrap();
+                match fields[0] {
+                    "Slow" => lost += number,
+                    "Gap" => gaps_told += number,
+                    lane => {
+                        let lane: usize = lane.parse().unwrap();
+                        let (head, body) = frame(lane, number, fields[2].parse().unwrap());
+                        assert_eq!(line, head + &body, "seed {seed}");
+                        assert!(number >= next[lane], "seed {seed}");
+                        // With one lane, each report stands exactly where its messages would have.
+                        assert!(lanes > 1 || number == delivered + lost, "seed {seed}");
+                        next[lane] = number + 1;
+                        delivered += 1;
+                    }
+                }
+            }
+            assert_eq!((delivered + lost, gaps_told), (sent.iter().sum(), gaps), "seed {seed}");
+            assert_eq!(client.reader.take_delivered(), delivered, "seed {seed}");
+            lost_anywhere += lost;
+        }
+        assert_eq!(fabric.bytes_in_use(), 0, "seed {seed} leaks");
+    }
+    assert!(lost_anywhere > 1000);
+}
+
+#[test]
+fn stalled_clients_leave_room_for_one_that_keeps_up() {
+    const STALLED: Slot = 20;
+    let fabric = fabric(1, STALLED as usize + 1, 64 << 20, 1 << 20);
+    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
+    let mut healthy = client(&fabric, STALLED);
+    let line = [b"x".repeat(999), b"\n".to_vec()].concat();
+    for _ in 0..500 {
+        (0..=STALLED).for_each(|slot| _ = writer.push(slot, &[&line]));
+        writer.commit();
+        assert_eq!(healthy.finish().as_bytes(), line);
+    }
+    assert!(fabric.is_scarce());
+}
+
+#[test]
+fn only_the_furthest_behind_is_asked_to_shed() {
+    let fabric = fabric(1, 2, 64 << 20, 1 << 20);
+    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
+    for turn in (0..).take_while(|_| !fabric.is_scarce()) {
+        writer.push(u32::from(turn % 4 > 0), &[&[0; 1000]]);
+        writer.commit();
+    }
+    assert_eq!(fabric.ask_to_shed(0..2), [1]);
+    assert_eq!([0, 1].map(|slot| client(&fabric, slot).reader.take_shed_request()), [false, true]);
+}
+
+#[test]
+fn a_slot_begins_afresh_for_its_next_client() {
+    let fabric = fabric(1, 1, 16 << 10, 1 << 20);
+    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
+    let queued = (0..100).filter(|_| writer.push(0, &[&[0; 1000]])).count() as u64;
+    writer.commit();
+    assert_eq!(client(&fabric, 0).reader.retire(), queued);
+
+    let mut next = client(&fabric, 0);
+    assert!(!next.reader.has_overflowed());
+    writer.push(0, &[b"new\n"]);
+    writer.commit();
+    assert_eq!(next.finish(), "new\n");
+}
+
+#[test]
+fn a_ready_set_yields_each_member_once() {
+    let set = ReadySet::new(70_000).unwrap();
+    [69_999, 0, 64, 4096, 64].into_iter().for_each(|number| set.insert(number));
+    let mut drained = Vec::new();
+    set.drain(|number| drained.push(number));
+    assert_eq!(drained, [0, 64, 4096, 69_999]);
+    assert!(set.is_empty());
+}

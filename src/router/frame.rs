@@ -1,0 +1,215 @@
+//! The two forms in which rings carry a message: as NATS sends it, and for the library.
+//!
+//! Both end with the payload and CR LF, so rings of either kind can share a long payload.
+
+use super::link_frame::LinkForm;
+use super::message::Message;
+use super::target::ShortSid;
+use crate::ring::SHORT_FRAME_BYTES_MAX;
+use crate::sys::memory::copy_short;
+
+pub(super) const END: &[u8] = b"\r\n";
+
+/// Calls `use_parts` with the pieces of a `MSG` or `HMSG`. The last two are the payload and
+/// [`END`]. A client that has not asked for headers gets the payload alone.
+pub(super) fn with_nats_parts<R>(
+    message: &Message<'_>,
+    sid: &[u8],
+    takes_headers: bool,
+    use_parts: impl FnOnce(&[&[u8]]) -> R,
+) -> R {
+    let &Message { label, reply, payload, .. } = message;
+    let headers = if takes_headers { message.headers } else { b"" };
+    let (mut header_digits, mut total_digits) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let total = total_digits.format(headers.len() + payload.len()).as_bytes();
+    let (verb, header_size): (&[u8], &[u8]) = match headers.len() {
+        0 => (b"MSG ", b""),
+        size => (b"HMSG ", header_digits.format(size).as_bytes()),
+    };
+    let gap = |field: &[u8]| &b" "[..field.len().min(1)];
+    #[rustfmt::skip]
+    let parts = [
+        verb, label, b" ", sid, gap(reply), reply, gap(header_size), header_size, b" ", total, END,
+        headers, payload, END,
+    ];
+    use_parts(&parts)
+}
+
+/// Appends a `MSG` or `HMSG`.
+pub(crate) fn write_nats(
+    out: &mut Vec<u8>,
+    message: &Message<'_>,
+    sid: &[u8],
+    takes_headers: bool,
+) {
+    with_nats_parts(message, sid, takes_headers, |parts| {
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+    });
+}
+
+/// Calls `use_parts` with the pieces of a local frame: four lengths, four fields, and [`END`].
+pub(super) fn with_local_parts<R>(
+    message: &Message<'_>,
+    use_parts: impl FnOnce(&[&[u8]]) -> R,
+) -> R {
+    let &Message { label, reply, headers, payload } = message;
+    let lengths = [label, reply, headers, payload].map(|field| field.len() as u32);
+    use_parts(&[bytemuck::bytes_of(&lengths), label, reply, headers, payload, END])
+}
+
+/// Reads the local frame at the start of `bytes`, and returns its length too.
+pub(crate) fn read_local(bytes: &[u8]) -> (Message<'_>, usize) {
+    let (lengths, mut rest) = bytes.split_at(size_of::<[u32; 4]>());
+    let [label, reply, headers, payload] =
+        bytemuck::pod_read_unaligned::<[u32; 4]>(lengths).map(|length| {
+            let field;
+            (field, rest) = rest.split_at(length as usize);
+            field
+        });
+    (Message { label, reply, headers, payload }, bytes.len() - rest.len() + END.len())
+}
+
+/// For each size: a space, its digits and CR LF, with the length of that in the last byte.
+static SIZE_TEXTS: [u64; SHORT_FRAME_BYTES_MAX] = {
+    let (mut texts, mut size) = ([0; SHORT_FRAME_BYTES_MAX], 0);
+    while size < SHORT_FRAME_BYTES_MAX {
+        // Built backwards, so each byte pushes the later ones up the word.
+        let (mut text, mut len, mut rest) = (u16::from_le_bytes(*b"\r\n") as u64, 3, size as u64);
+        while rest > 0 || len == 3 {
+            (text, len, rest) = (text << 8 | (b'0' as u64 + rest % 10), len + 1, rest / 10);
+        }
+        texts[size] = len << 56 | text << 8 | b' ' as u64;
+        size += 1;
+    }
+    texts
+};
+
+/// A short `MSG` without a reply subject, worked out once for all its subscribers.
+pub(super) struct PlainFrame<'a> {
+    label: &'a [u8],
+    payload: &'a [u8],
+    /// A space, the payload's size, and CR LF.
+    size_text: u64,
+    size_text_len: usize,
+}
+
+impl<'a> PlainFrame<'a> {
+    /// Returns one if the message is of that kind, and is short with any sid.
+    #[inline]
+    pub(super) fn new(message: &Message<'a>) -> Option<Self> {
+        const OVERHEAD_MAX: usize = "MSG ".len() + 2 * size_of::<u64>() + END.len();
+        let &Message { label, reply, headers, payload } = message;
+        let is_short = label.len() + payload.len() + OVERHEAD_MAX <= SHORT_FRAME_BYTES_MAX;
+        let size_text = *SIZE_TEXTS.get(payload.len())?;
+        let size_text_len = (size_text >> 56) as usize;
+        (is_short && reply.len() + headers.len() == 0).then_some(Self {
+            label,
+            payload,
+            size_text,
+            size_text_len,
+        })
+    }
+
+    #[inline]
+    pub(super) fn len(&self, sid: ShortSid) -> usize {
+        let line = "MSG ".len() + self.label.len() + 1 + sid.len() + self.size_text_len;
+        line + self.payload.len() + END.len()
+    }
+
+    /// Stores the short fields as whole words, so `out` needs eight bytes to spare.
+    #[inline(always)]
+    pub(super) fn write(&self, sid: ShortSid, out: &mut [u8]) {
+        let mut at = 0;
+        let mut put = |bytes: &[u8], advance: usize| {
+            copy_short(bytes, &mut out[at..at + bytes.len()]);
+            at += advance;
+        };
+        put(b"MSG ", 4);
+        put(self.label, self.label.len());
+        put(&sid.after_space(), 1 + sid.len());
+        put(&self.size_text.to_le_bytes(), self.size_text_len);
+        put(self.payload, self.payload.len());
+        put(END, END.len());
+    }
+
+    #[inline]
+    pub(super) fn local_len(&self) -> usize {
+        size_of::<[u32; 4]>() + self.label.len() + self.payload.len() + END.len()
+    }
+
+    /// The same as a local frame.
+    #[inline]
+    pub(super) fn write_local(&self, out: &mut [u8]) {
+        let lengths = [self.label.len() as u32, 0, 0, self.payload.len() as u32];
+        let (head, out) = out.split_at_mut(size_of_val(&lengths));
+        let (label, out) = out.split_at_mut(self.label.len());
+        let (payload, out) = out.split_at_mut(self.payload.len());
+        head.copy_from_slice(bytemuck::bytes_of(&lengths));
+        copy_short(self.label, label);
+        copy_short(self.payload, payload);
+        out[..END.len()].copy_from_slice(END);
+    }
+
+    #[inline]
+    pub(super) fn link_len(&self, form: LinkForm) -> usize {
+        form.plain_verb().1 + self.label.len() + self.size_text_len + self.payload.len() + END.len()
+    }
+
+    /// The same for a link, whose frame has no sid.
+    #[inline]
+    pub(super) fn write_to_link(&self, form: LinkForm, out: &mut [u8]) {
+        let (mut at, (verb, verb_len)) = (0, form.plain_verb());
+        let mut put = |bytes: &[u8], advance: usize| {
+            out[at..at + bytes.len()].copy_from_slice(bytes);
+            at += advance;
+        };
+        put(verb, verb_len);
+        put(self.label, self.label.len());
+        put(&self.size_text.to_le_bytes(), self.size_text_len);
+        put(self.payload, self.payload.len());
+        put(END, END.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nats(message: &Message<'_>, sid: &[u8], takes_headers: bool) -> String {
+        let mut out = Vec::new();
+        write_nats(&mut out, message, sid, takes_headers);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn nats_frames_have_only_the_fields_in_use() {
+        let plain = Message::new("a.b", b"hi");
+        let full = plain.with_reply("r").with_headers(b"NATS/1.0\r\n\r\n");
+        assert_eq!(nats(&plain, b"7", true), "MSG a.b 7 2\r\nhi\r\n");
+        assert_eq!(nats(&full, b"7", true), "HMSG a.b 7 r 12 14\r\nNATS/1.0\r\n\r\nhi\r\n");
+        assert_eq!(nats(&full, b"7", false), "MSG a.b 7 r 2\r\nhi\r\n");
+    }
+
+    #[test]
+    fn the_fast_encoders_agree_with_the_general_ones() {
+        for (size, sid) in (0..=1010).zip(["1", "42", "1234567"].into_iter().cycle()) {
+            let payload: Vec<u8> = (b'a'..=b'w').cycle().take(size).collect();
+            let message = Message::new("a.b", &payload);
+            let frame = PlainFrame::new(&message).unwrap();
+            let short = ShortSid::new(sid.as_bytes()).unwrap();
+            let mut out = vec![0; frame.len(short) + 8];
+            frame.write(short, &mut out);
+            assert_eq!(&out[..frame.len(short)], nats(&message, sid.as_bytes(), true).as_bytes());
+            out.resize(frame.local_len(), 0);
+            frame.write_local(&mut out);
+            assert_eq!(out, with_local_parts(&message, |parts| parts.concat()));
+        }
+    }
+
+    #[test]
+    fn a_local_frame_reads_back() {
+        let message = Message::new("a.b", b"hi").with_reply("r").with_headers(b"NATS/1.0\r\n\r\n");
+        let bytes = with_local_parts(&message, |parts| parts.concat());
+        assert_eq!(read_local(&bytes), (message, bytes.len()));
+    }
+}

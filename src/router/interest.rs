@@ -1,0 +1,67 @@
+//! What the text of a subscription asks for.
+
+use super::registry::Refusal;
+use crate::label::{Pattern, PatternLimits, Step, has_wildcard, subject_steps};
+
+/// Subjects that begin so are addressed to the engine, and are never routed.
+pub(crate) const CONTROL_PREFIX: &[u8] = b"$LC.";
+pub(crate) const LOSS_SUBJECT: &str = "$LC.loss";
+pub(super) const CONFLATE_SUBJECT: &[u8] = b"$LC.loss.conflate";
+pub(crate) const MATCH_PREFIX: &[u8] = b"$LC.match.";
+
+#[inline]
+pub(crate) fn is_control(subject: &[u8]) -> bool {
+    subject.starts_with(CONTROL_PREFIX)
+}
+
+pub(super) enum Interest {
+    /// Labels that match any of these alternatives.
+    Labels(Vec<Vec<Step>>),
+    Losses,
+}
+
+impl Interest {
+    /// Reads the subject of a `SUB`, or the empty one of the library's subscriber.
+    pub(super) fn of_subject(subject: &[u8], limits: PatternLimits) -> Result<Self, Refusal> {
+        if let Some(pattern) = subject.strip_prefix(MATCH_PREFIX) {
+            let text = str::from_utf8(pattern).map_err(|_| Refusal::Subject)?;
+            return Ok(Self::of_pattern(&Pattern::parse_within(text, limits)?));
+        }
+        if subject.is_empty() || subject == LOSS_SUBJECT.as_bytes() || subject == CONFLATE_SUBJECT {
+            return Ok(Self::Losses);
+        }
+        let steps = subject_steps(subject).ok_or(Refusal::Subject)?;
+        // Two bytes of `*.` cost a whole node of the trie, where literal text costs its length.
+        if steps.iter().filter(|step| **step == Step::Any).count() > limits.segments {
+            return Err(Refusal::Wildcards(limits.segments));
+        }
+        Ok(Self::Labels(vec![steps]))
+    }
+
+    pub(super) fn of_pattern(pattern: &Pattern) -> Self {
+        match pattern.as_str() {
+            LOSS_SUBJECT => Self::Losses,
+            _ => Self::Labels(pattern.alternatives().to_vec()),
+        }
+    }
+
+    /// Reads again a pattern that is kept as text.
+    pub(super) fn of_accepted_pattern(text: &str, limits: PatternLimits) -> Self {
+        Self::of_pattern(&Pattern::parse_within(text, limits).expect("it was accepted before"))
+    }
+
+    /// Whether one label can match in several ways.
+    pub(super) fn can_repeat(&self) -> bool {
+        matches!(self, Self::Labels(all) if all.len() > 1 || all.iter().any(|steps| steps.contains(&Step::Skip)))
+    }
+}
+
+/// Whether the subject of a `SUB` takes the subject of a reply, going by its own text alone.
+pub(super) fn covers(subscribed: &[u8], reply: &[u8]) -> bool {
+    if let Some(pattern) = subscribed.strip_prefix(MATCH_PREFIX) {
+        let pattern = str::from_utf8(pattern).ok().and_then(|text| Pattern::parse(text).ok());
+        return pattern.is_some_and(|pattern| pattern.matches(&String::from_utf8_lossy(reply)));
+    }
+    // Only a literal subscription has tagged patterns, which could have matched in its stead.
+    subscribed == reply || has_wildcard(subscribed)
+}

@@ -1,0 +1,104 @@
+//! Loss notices, and their JSON.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ring::LossCause;
+
+/// A notice that borrows its text, so that a receiver can write one without allocating.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LossNotice<'a> {
+    pub(crate) cause: LossCause,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) feed: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mount: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) session: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) messages: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) datagrams: Option<u64>,
+}
+
+impl LossNotice<'_> {
+    /// A notice with no more than a cause and an amount, which is all that survives merging.
+    pub(crate) fn new(cause: LossCause, amount: u64) -> Self {
+        let (messages, datagrams) = match cause {
+            LossCause::Slow | LossCause::Gap | LossCause::Conflated => (Some(amount), None),
+            LossCause::Overrun => (None, Some(amount)),
+            LossCause::Reset | LossCause::Outage => (None, None),
+        };
+        Self { cause, feed: None, mount: None, session: None, first: None, messages, datagrams }
+    }
+
+    pub(crate) fn amount(&self) -> u64 {
+        self.messages.or(self.datagrams).unwrap_or(1)
+    }
+
+    pub(crate) fn write_json(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(out, self).expect("strings and numbers always serialise");
+    }
+}
+
+/// How a client hears of loss, which is also its policy.
+#[derive(Debug, Default)]
+pub(crate) struct Listeners {
+    /// The sids that get notices. With none, a loss closes the connection.
+    pub(crate) sids: Vec<Box<[u8]>>,
+    pub(crate) conflates: bool,
+}
+
+/// Something that a subscriber did not get. It displays as the JSON that NATS clients are sent.
+///
+/// Notices that waited for a subscriber with a full buffer are merged by cause, and then have no
+/// feed, mount, session or first number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss(pub(crate) LossNotice<'static>);
+
+impl Loss {
+    /// Why it was lost.
+    pub fn cause(&self) -> LossCause {
+        self.0.cause
+    }
+
+    /// How many messages were lost, where that is known.
+    pub fn messages(&self) -> Option<u64> {
+        self.0.messages
+    }
+
+    /// How many datagrams the kernel dropped, for [`LossCause::Overrun`].
+    pub fn datagrams(&self) -> Option<u64> {
+        self.0.datagrams
+    }
+
+    /// The name of the feed.
+    pub fn feed(&self) -> Option<&str> {
+        self.0.feed.as_deref()
+    }
+
+    /// The prefix of the mount.
+    pub fn mount(&self) -> Option<&str> {
+        self.0.mount.as_deref()
+    }
+
+    /// The feed's session.
+    pub fn session(&self) -> Option<&str> {
+        self.0.session.as_deref()
+    }
+
+    /// The sequence number of the first message of a [`LossCause::Gap`].
+    pub fn first(&self) -> Option<u64> {
+        self.0.first
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(&self.0).map_err(|_| fmt::Error)?)
+    }
+}

@@ -1,0 +1,83 @@
+//! A borrowed message.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// A label and a payload, and perhaps a reply subject and headers.
+///
+/// ```
+/// use labelcast::Message;
+///
+/// let message = Message::new("md.AAPL.trade", b"187.25").with_reply("inbox.1");
+/// assert_eq!(message.label(), "md.AAPL.trade");
+/// assert_eq!(message.reply().as_deref(), Some("inbox.1"));
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Message<'a> {
+    pub(crate) label: &'a [u8],
+    /// Empty without one.
+    pub(crate) reply: &'a [u8],
+    /// Empty without any.
+    pub(crate) headers: &'a [u8],
+    pub(crate) payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// A message without a reply subject or headers. It is checked when it is published.
+    pub fn new(label: &'a str, payload: &'a [u8]) -> Self {
+        Self::plain(label.as_bytes(), payload)
+    }
+
+    #[inline]
+    pub(crate) fn plain(label: &'a [u8], payload: &'a [u8]) -> Self {
+        Self { label, reply: b"", headers: b"", payload }
+    }
+
+    /// Adds the subject on which the sender wants an answer.
+    #[must_use]
+    pub fn with_reply(self, reply: &'a str) -> Self {
+        Self { reply: reply.as_bytes(), ..self }
+    }
+
+    /// Adds a NATS header block, such as `b"NATS/1.0\r\nKey: value\r\n\r\n"`.
+    #[must_use]
+    pub fn with_headers(self, headers: &'a [u8]) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// The label. It is borrowed, unless a NATS client published one that is not UTF-8.
+    pub fn label(&self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.label)
+    }
+
+    /// The label exactly as it was published.
+    pub fn label_bytes(&self) -> &'a [u8] {
+        self.label
+    }
+
+    /// The subject on which the sender wants an answer.
+    pub fn reply(&self) -> Option<Cow<'a, str>> {
+        (!self.reply.is_empty()).then(|| String::from_utf8_lossy(self.reply))
+    }
+
+    /// The NATS header block, unparsed.
+    pub fn headers(&self) -> Option<&'a [u8]> {
+        (!self.headers.is_empty()).then_some(self.headers)
+    }
+
+    /// The body.
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+}
+
+impl fmt::Debug for Message<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("label", &self.label())
+            .field("reply", &self.reply())
+            .field("headers", &format_args!("\"{}\"", self.headers.escape_ascii()))
+            .field("payload", &format_args!("\"{}\"", self.payload.escape_ascii()))
+            .finish()
+    }
+}

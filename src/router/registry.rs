@@ -1,0 +1,461 @@
+//! Who subscribes to what. The control thread owns it, and is the trie's only writer.
+
+mod links;
+mod tags;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub(crate) use self::links::Wanted;
+use super::groups::Groups;
+use super::interest::{CONFLATE_SUBJECT, Interest, LOSS_SUBJECT, MATCH_PREFIX};
+use super::journal::{InterestChange, Journal};
+use super::loss::Listeners;
+use super::remains::Remains;
+use super::routes::{Retired, Routes};
+use super::rules::{Checker, Permissions, RulesBySlot};
+use super::subscription::{Subscribe, Subscription};
+use super::target::{Address, Format, TargetId, TargetPool};
+use super::trie::{Builder, Garbage, MatcherFull, Walk};
+use super::watches::{Watch, Watches};
+use crate::label::{Pattern, PatternError, PatternLimits, ShortBytes};
+use crate::ring::Slot;
+
+/// Each of a client's listeners gets its own copy of every notice, and a worker writes them.
+const LISTENERS_MAX: usize = 1024;
+/// How many patterns of ended subscriptions are removed between other work, at least.
+const TURN_REMOVALS: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) pattern: PatternLimits,
+    /// Subscriptions and tagged patterns together.
+    pub(crate) patterns_per_client: usize,
+    pub(crate) globs_per_anchor: usize,
+}
+
+/// Why a change was not made.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the subject has an empty token, or tokens after '>'; remove them")]
+    Subject,
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    #[error("one client may have {0} patterns; remove some, or raise max_patterns")]
+    Patterns(usize),
+    #[error("a subject may have {0} wildcards; use fewer, or raise max_label_segments")]
+    Wildcards(usize),
+    #[error("the engine has no room for another subscription; raise max_subscriptions")]
+    Subscriptions,
+    #[error("one client may listen for loss on {LISTENERS_MAX} subscriptions; use fewer")]
+    Listeners,
+    #[error("this user may receive nothing that matches; ask for other labels")]
+    NotPermitted,
+    #[error(transparent)]
+    Trie(#[from] MatcherFull),
+}
+
+impl Refusal {
+    pub(crate) fn is_over_limit(&self) -> bool {
+        match self {
+            Self::Subject | Self::NotPermitted => false,
+            Self::Pattern(error) => error.is_over_limit(),
+            _ => true,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Client {
+    subscriptions: HashMap<ShortBytes, Subscription, ahash::RandomState>,
+    /// Subscriptions and tagged patterns.
+    patterns: usize,
+    /// The sids that get loss notices, each with its number of reasons to.
+    listeners: BTreeMap<Box<[u8]>, u32>,
+    permissions: Permissions,
+}
+
+impl Client {
+    fn listeners(&self) -> Listeners {
+        let mut subscriptions =
+            self.listeners.keys().filter_map(|sid| self.subscriptions.get(&**sid));
+        let conflates =
+            subscriptions.any(|subscription| *subscription.subject == *CONFLATE_SUBJECT);
+        Listeners { sids: self.listeners.keys().cloned().collect(), conflates }
+    }
+}
+
+pub(crate) struct Registry {
+    routes: Arc<Routes>,
+    limits: Limits,
+    builder: Builder,
+    walk: Walk,
+    checker: Checker,
+    rules: RulesBySlot,
+    remains: Remains,
+    /// Patterns added since the last [`tidy`](Self::tidy), which removes at least as many.
+    attached: usize,
+    targets: TargetPool,
+    clients: HashMap<Slot, Client, ahash::RandomState>,
+    groups: Groups,
+    watches: Watches,
+    journal: Journal,
+    listeners: Arc<[Slot]>,
+    /// Clients whose listeners have changed since the last publication.
+    listeners_changed: BTreeSet<Slot>,
+    dropped_targets: Vec<TargetId>,
+    retired: Retired<(Garbage, Vec<TargetId>)>,
+    patterns: usize,
+    changed: bool,
+}
+
+impl Registry {
+    pub(crate) fn new(routes: Arc<Routes>, limits: Limits) -> Self {
+        let mut builder = Builder::new();
+        builder.globs_per_anchor_max = limits.globs_per_anchor;
+        Self {
+            routes,
+            limits,
+            builder,
+            checker: Checker::default(),
+            rules: RulesBySlot::default(),
+            remains: Remains::default(),
+            attached: 0,
+            walk: Walk::default(),
+            targets: TargetPool::default(),
+            clients: HashMap::default(),
+            groups: Groups::default(),
+            watches: Watches::default(),
+            journal: Journal::default(),
+            listeners: Arc::new([]),
+            listeners_changed: BTreeSet::new(),
+            dropped_targets: Vec::new(),
+            retired: Retired::new(),
+            patterns: 0,
+            changed: false,
+        }
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Subscriptions and tagged patterns, of all clients.
+    pub(crate) fn patterns(&self) -> usize {
+        self.patterns
+    }
+
+    pub(crate) fn patterns_of(&self, slot: Slot) -> usize {
+        self.clients.get(&slot).map_or(0, |client| client.patterns)
+    }
+
+    pub(crate) fn trie_bytes(&self) -> usize {
+        self.builder.bytes()
+    }
+
+    /// From now on, records every pattern that begins or ends.
+    pub(crate) fn keep_journal(&mut self) {
+        self.journal.open();
+    }
+
+    /// A beginning for every pattern of the subscriptions that have not ended.
+    pub(crate) fn present_interest(&self) -> Vec<InterestChange> {
+        let mut journal = Journal::default();
+        journal.open();
+        for subscription in self.clients.values().flat_map(|client| client.subscriptions.values()) {
+            let address = self.routes.targets.get(subscription.target).address();
+            let own = Interest::of_subject(&subscription.subject, self.limits.pattern);
+            let own = own.expect("it was accepted before");
+            journal.record(true, || own, subscription.queue_group(), address);
+            let tagged = subscription.extras.iter().flat_map(|it| it.tags.values().flatten());
+            tagged.for_each(|text| journal.record(true, || self.reparse(text), None, address));
+        }
+        journal.take()
+    }
+
+    /// What has begun and ended since the last call. What a `set` adds comes before what it removes.
+    pub(crate) fn take_journal(&mut self) -> Vec<InterestChange> {
+        self.journal.take()
+    }
+
+    /// The rules for receiving hold for the client's present subscriptions too.
+    pub(crate) fn set_permissions(&mut self, slot: Slot, permissions: Permissions) {
+        let client = self.clients.entry(slot).or_default();
+        let (was_guarded, is_guarded) =
+            (client.permissions.subscribe.is_some(), permissions.subscribe.is_some());
+        if is_guarded && !was_guarded {
+            let targets = client.subscriptions.values().map(|subscription| subscription.target);
+            targets.for_each(|id| self.routes.targets.get(id).add_flags(Address::GUARDED));
+        }
+        if is_guarded || was_guarded {
+            self.rules.set(slot, permissions.subscribe.clone());
+            self.changed = true;
+        }
+        client.permissions = permissions;
+    }
+
+    pub(crate) fn may_publish(&mut self, slot: Slot, subject: &[u8]) -> bool {
+        let rules = self.clients.get(&slot).and_then(|client| client.permissions.publish.as_ref());
+        rules.is_none_or(|rules| self.checker.permits(rules, subject))
+    }
+
+    /// Whether the client may receive anything that a pattern matches.
+    pub(crate) fn may_use(&mut self, slot: Slot, pattern: &Pattern) -> bool {
+        self.rules.get(slot).is_none_or(|rules| rules.may_permit_some(pattern.alternatives()))
+    }
+
+    /// A sid that is in use is no error: the first subscription stands.
+    pub(crate) fn subscribe(&mut self, slot: Slot, request: &Subscribe) -> Result<(), Refusal> {
+        let &Subscribe { ref sid, ref subject, ref queue_group, format, echo } = request;
+        if self.live(slot, sid).is_some() {
+            return Ok(());
+        }
+        let interest = Interest::of_subject(subject, self.limits.pattern)?;
+        // As in NATS, a plain subject must itself be permitted, wildcards and all.
+        let is_permitted = self.rules.get(slot).is_none_or(|rules| match &interest {
+            Interest::Losses => self.checker.permits(rules, LOSS_SUBJECT.as_bytes()),
+            Interest::Labels(steps) if subject.starts_with(MATCH_PREFIX) => {
+                rules.may_permit_some(steps)
+            }
+            Interest::Labels(_) => self.checker.permits(rules, subject),
+        });
+        // A link's interest is taken as it comes, and only its messages are checked.
+        let is_link = matches!(format, Format::Link { .. });
+        if !is_permitted && !is_link {
+            return Err(Refusal::NotPermitted);
+        }
+        self.check_room(slot, 1, 0)?;
+        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
+        let flags = flag(format == Format::Local, Address::LOCAL)
+            | flag(format == Format::Recorder, Address::LOCAL | Address::HEADERS)
+            | flag(format == Format::Nats { headers: true }, Address::HEADERS)
+            | flag(is_link, Address::LINK)
+            | flag(format == Format::Link { headers: true }, Address::HEADERS)
+            | flag(!echo, Address::NO_ECHO)
+            | flag(self.rules.get(slot).is_some(), Address::GUARDED)
+            | flag(interest.can_repeat(), Address::ONCE)
+            | flag(queue_group.is_some(), Address::GROUPED);
+        let group = match queue_group {
+            Some(name) => {
+                let pool = (&mut self.targets, &self.routes.targets);
+                self.groups.join(name, !is_link, pool).ok_or(Refusal::Subscriptions)?
+            }
+            None => 0,
+        };
+        let target = self.targets.create(&self.routes.targets, (slot, flags), group, sid);
+        let attached = target.ok_or(Refusal::Subscriptions).and_then(|target| {
+            self.attach(slot, sid, target, &interest)
+                .inspect_err(|_| self.targets.recycle(&self.routes.targets, target))?;
+            Ok(target)
+        });
+        let target = attached.inspect_err(|_| self.leave_group(queue_group.as_deref(), is_link))?;
+        let mut subscription = Subscription { target, subject: subject.clone(), extras: None };
+        if queue_group.is_some() {
+            subscription.extras().queue_group.clone_from(queue_group);
+        }
+        self.client(slot).subscriptions.insert(sid.clone(), subscription);
+        self.watches.touch(subject);
+        let address = self.routes.targets.get(target).address();
+        self.journal.record(true, || interest, queue_group.as_deref(), address);
+        Ok(())
+    }
+
+    /// Ends a subscription once it has had `after` messages in all. An unknown sid is no error.
+    pub(crate) fn unsubscribe(&mut self, slot: Slot, sid: &[u8], after: u64) {
+        let Some(subscription) = self.live(slot, sid) else { return };
+        if after == 0 {
+            return self.end(slot, sid);
+        }
+        let limit = after.min(1 << 62) as i64;
+        let before = std::mem::replace(&mut subscription.extras().limit, limit);
+        let id = subscription.target;
+        self.routes.targets.get(id).move_limit(limit - before);
+        // The wait for this generation is what lets every producer see the limit.
+        self.changed = true;
+        self.live(slot, sid);
+    }
+
+    /// Ends all of a client's subscriptions. Its slot is free once the next generation is in force.
+    pub(crate) fn depart(&mut self, slot: Slot) {
+        self.set_permissions(slot, Permissions::default());
+        let client = self.clients.remove(&slot).unwrap_or_default();
+        self.patterns -= client.patterns;
+        self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
+        client.subscriptions.into_values().for_each(|subscription| self.bury(subscription));
+    }
+
+    pub(crate) fn has_remains(&self) -> bool {
+        !self.remains.is_empty()
+    }
+
+    /// Ends spent subscriptions, and takes some patterns of ended ones out of the trie.
+    pub(crate) fn tidy(&mut self) {
+        self.end_spent();
+        for _ in 0..TURN_REMOVALS + 2 * std::mem::take(&mut self.attached) {
+            if self.remains.is_empty() {
+                return;
+            }
+            self.changed = true;
+            let journal = (&mut self.journal, &self.routes.targets);
+            let emptied = self.remains.remove_one(&mut self.builder, self.limits.pattern, journal);
+            self.dropped_targets.extend(emptied);
+        }
+    }
+
+    /// Ends the subscriptions that have had their last message.
+    fn end_spent(&mut self) {
+        let (routes, mut sid) = (Arc::clone(&self.routes), Vec::new());
+        routes.spent.drain(|id| {
+            // The number may be stale, but then its target is not spent, or has no subscription.
+            if routes.targets.get(id).is_spent() {
+                routes.targets.copy_sid(id, &mut sid);
+                self.live(routes.targets.get(id).address().slot(), &sid);
+            }
+        });
+    }
+
+    /// Publishes the changes made so far, and returns the generation that has them. First it
+    /// tells `on_listeners` of each client whose loss listeners have changed.
+    pub(crate) fn publish(&mut self, mut on_listeners: impl FnMut(Slot, Listeners)) -> u64 {
+        if std::mem::take(&mut self.changed) {
+            let changed = std::mem::take(&mut self.listeners_changed);
+            if !changed.is_empty() {
+                let unchanged = self.listeners.iter().filter(|slot| !changed.contains(slot));
+                let mut listeners: Vec<Slot> = unchanged.copied().collect();
+                for slot in changed {
+                    let own = self.clients.get(&slot).map(Client::listeners).unwrap_or_default();
+                    listeners.extend((!own.sids.is_empty()).then_some(slot));
+                    on_listeners(slot, own);
+                }
+                self.listeners = listeners.into();
+            }
+            let dropped = (self.builder.seal(), std::mem::take(&mut self.dropped_targets));
+            let listeners = Arc::clone(&self.listeners);
+            self.retired.replace(
+                &self.routes,
+                self.builder.trie(),
+                listeners,
+                self.rules.clone(),
+                dropped,
+            );
+        }
+        self.retired.published(&self.routes)
+    }
+
+    pub(crate) fn watch(&mut self, watch: Arc<Watch>) {
+        self.watches.add(watch);
+    }
+
+    pub(crate) fn unwatch(&mut self, watch: &Arc<Watch>) {
+        self.watches.remove(watch);
+    }
+
+    /// Brings the watches up to date with what has been published. Returns whether any changed.
+    pub(crate) fn update_watches(&mut self) -> bool {
+        let (mut has_news, mut ids, mut sid) = (false, Vec::new(), Vec::new());
+        for (subject, watch) in self.watches.take_stale() {
+            let (trie, targets) = (self.builder.trie(), &self.routes.targets);
+            self.walk.run(&trie, &[&*subject], |subject| subject);
+            self.walk.collect(&trie, 0, &mut ids);
+            has_news |= watch.set_bound(ids.iter().any(|&id| {
+                targets.copy_sid(id, &mut sid);
+                let client = self.clients.get(&targets.get(id).address().slot());
+                client.and_then(|client| client.subscriptions.get(&sid[..])).is_some_and(|found| {
+                    found.subject == subject && found.queue_group() == watch.queue_group.as_deref()
+                })
+            }));
+        }
+        has_news
+    }
+
+    /// Reuses what no producer can see any more, and returns the generation that is in force.
+    pub(crate) fn reclaim(&mut self) -> u64 {
+        while let Some((garbage, targets)) = self.retired.pop_unused() {
+            self.builder.recycle(garbage);
+            targets.into_iter().for_each(|id| self.targets.recycle(&self.routes.targets, id));
+        }
+        self.retired.in_force(&self.routes)
+    }
+
+    fn client(&mut self, slot: Slot) -> &mut Client {
+        self.clients.entry(slot).or_default()
+    }
+
+    /// Finds a subscription, unless it has had its last message. Then it ends it.
+    fn live(&mut self, slot: Slot, sid: &[u8]) -> Option<&mut Subscription> {
+        let target = self.clients.get(&slot)?.subscriptions.get(sid)?.target;
+        if self.routes.targets.get(target).is_spent() {
+            self.end(slot, sid);
+        }
+        self.clients.get_mut(&slot)?.subscriptions.get_mut(sid)
+    }
+
+    fn check_room(&mut self, slot: Slot, added: usize, removed: usize) -> Result<(), Refusal> {
+        let limit = self.limits.patterns_per_client;
+        let fits = self.client(slot).patterns + added - removed <= limit;
+        fits.then_some(()).ok_or(Refusal::Patterns(limit))
+    }
+
+    fn end(&mut self, slot: Slot, sid: &[u8]) {
+        let client = self.clients.entry(slot).or_default();
+        let Some(subscription) = client.subscriptions.remove(sid) else { return };
+        let patterns = 1 + subscription.extras.as_ref().map_or(0, |extras| extras.tagged_patterns);
+        client.patterns -= patterns;
+        self.patterns -= patterns;
+        self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
+        self.bury(subscription);
+    }
+
+    fn bury(&mut self, subscription: Subscription) {
+        let target = self.routes.targets.get(subscription.target);
+        target.add_flags(Address::DEAD);
+        self.leave_group(subscription.queue_group(), target.address().has(Address::LINK));
+        self.watches.touch(&subscription.subject);
+        self.remains.push(subscription);
+        self.changed = true;
+    }
+
+    fn leave_group(&mut self, name: Option<&[u8]>, is_link: bool) {
+        let Some(name) = name else { return };
+        self.dropped_targets.extend(self.groups.leave(name, !is_link, &self.routes.targets));
+        self.changed = true;
+    }
+
+    fn attach(
+        &mut self,
+        slot: Slot,
+        sid: &[u8],
+        target: TargetId,
+        interest: &Interest,
+    ) -> Result<(), Refusal> {
+        let listeners = &self.client(slot).listeners;
+        let is_crowded = listeners.len() >= LISTENERS_MAX && !listeners.contains_key(sid);
+        match interest {
+            Interest::Losses if is_crowded => return Err(Refusal::Listeners),
+            Interest::Labels(_) if self.builder.is_full() => return Err(MatcherFull::Memory.into()),
+            _ => {}
+        }
+        self.try_attach(slot, sid, target, interest)
+    }
+
+    fn try_attach(
+        &mut self,
+        slot: Slot,
+        sid: &[u8],
+        target: TargetId,
+        interest: &Interest,
+    ) -> Result<(), Refusal> {
+        self.changed = true;
+        match interest {
+            Interest::Labels(alternatives) => self.builder.insert(alternatives, target)?,
+            Interest::Losses => {
+                *self.client(slot).listeners.entry(sid.into()).or_default() += 1;
+                self.listeners_changed.insert(slot);
+            }
+        }
+        self.client(slot).patterns += 1;
+        self.attached += 1;
+        self.patterns += 1;
+        Ok(())
+    }
+}

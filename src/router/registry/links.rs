@@ -1,0 +1,52 @@
+//! What the far ends of links want. Each entry is a subscription of its link's slot.
+
+use super::{Refusal, Registry};
+use crate::ring::Slot;
+use crate::router::link_frame::LinkForm;
+use crate::router::reach::Place;
+use crate::router::subscription::{Subscribe, Subscription};
+use crate::router::target::Format;
+
+/// One entry of a link's interest.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    /// Tells it from the link's others. Only the low 56 bits count.
+    pub(crate) id: u64,
+    pub(crate) subject: &'a [u8],
+    /// Empty without one.
+    pub(crate) queue_group: &'a [u8],
+    pub(crate) place: Place,
+    /// The members that it stands for. 0 ends it.
+    pub(crate) weight: u32,
+}
+
+impl Registry {
+    /// Adds an entry, changes its weight, or ends it.
+    pub(crate) fn hold_for_link(
+        &mut self,
+        slot: Slot,
+        (form, headers): (LinkForm, bool),
+        Wanted { id, subject, queue_group, place, weight }: Wanted<'_>,
+    ) -> Result<(), Refusal> {
+        // Short enough to take no spare target.
+        let sid = &id.to_le_bytes()[..7];
+        if weight == 0 {
+            self.end(slot, sid);
+            return Ok(());
+        }
+        if self.live(slot, sid).is_none() {
+            let request = Subscribe {
+                sid: sid.into(),
+                subject: subject.into(),
+                queue_group: (!queue_group.is_empty()).then(|| queue_group.into()),
+                format: Format::Link { headers },
+                echo: true,
+            };
+            self.subscribe(slot, &request)?;
+        }
+        let Some(&mut Subscription { target, .. }) = self.live(slot, sid) else { return Ok(()) };
+        // No producer sees a new target before the next publication.
+        self.routes.targets.get(target).set_link(place, form, weight);
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What the control thread publishes and the producers read.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::{ArcSwap, Guard};
+
+use super::generation::Generation;
+use super::rules::RulesBySlot;
+use super::target::Targets;
+use super::trie::{Builder, Trie};
+use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
+
+/// One generation of who wants what.
+pub(super) struct Snapshot {
+    pub(super) trie: Trie,
+    /// The clients that listen for loss notices.
+    pub(super) listeners: Arc<[Slot]>,
+    pub(super) rules: RulesBySlot,
+}
+
+/// A producer's hold on a snapshot.
+pub(super) struct Held {
+    snapshot: Guard<Arc<Snapshot>>,
+    /// The generation before the load. A load that races with a swap may hold the older snapshot
+    /// for a moment and return the newer, and the control thread may have seen that hold.
+    since: u64,
+}
+
+impl Deref for Held {
+    type Target = Snapshot;
+
+    #[inline]
+    fn deref(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+pub(crate) struct Routes {
+    pub(crate) fabric: Arc<Fabric>,
+    /// Wakes the control thread.
+    pub(crate) control: Doorbell,
+    /// Set when a producer has announced a loss, for the control thread to log.
+    pub(crate) has_announced: AtomicBool,
+    pub(super) targets: Targets,
+    /// Targets that have had their last message.
+    pub(super) spent: ReadySet,
+    current: ArcSwap<Snapshot>,
+    generation: Generation,
+}
+
+impl Routes {
+    pub(crate) fn new(fabric: Arc<Fabric>, control: Doorbell, targets: usize) -> io::Result<Self> {
+        let trie = Builder::new().trie();
+        Ok(Self {
+            fabric,
+            control,
+            has_announced: AtomicBool::new(false),
+            targets: Targets::new(targets)?,
+            spent: ReadySet::new(targets)?,
+            current: ArcSwap::from_pointee(Snapshot {
+                trie,
+                listeners: Arc::new([]),
+                rules: RulesBySlot::default(),
+            }),
+            generation: Generation::default(),
+        })
+    }
+
+    /// A producer holds a snapshot for one batch, and gives it to [`leave`](Self::leave).
+    #[inline]
+    pub(super) fn enter(&self) -> Held {
+        let since = self.generation.get();
+        Held { snapshot: self.current.load(), since }
+    }
+
+    /// Whether the control thread may be waiting for a producer to leave.
+    pub(super) fn is_replaced(&self, held: &Held) -> bool {
+        self.generation.get() != held.since
+    }
+
+    /// This never frees the snapshot: [`Retired`] holds on to it for longer.
+    #[inline]
+    pub(super) fn leave(&self, Held { snapshot, since }: Held) {
+        drop(snapshot);
+        if self.generation.has_passed(since) {
+            self.control.ring();
+        }
+    }
+}
+
+/// Replaced snapshots, each with what may be reused once no producer holds it or an older one.
+pub(super) struct Retired<T>(VecDeque<(Arc<Snapshot>, T)>);
+
+impl<T> Retired<T> {
+    pub(super) fn new() -> Self {
+        Self(VecDeque::new())
+    }
+
+    /// Publishes the next generation.
+    pub(super) fn replace(
+        &mut self,
+        routes: &Routes,
+        trie: Trie,
+        listeners: Arc<[Slot]>,
+        rules: RulesBySlot,
+        dropped: T,
+    ) {
+        let generation = routes.generation.get() + 1;
+        // The swap turns every producer's guard into a counted reference.
+        let old = routes.current.swap(Arc::new(Snapshot { trie, listeners, rules }));
+        routes.generation.set(generation);
+        self.0.push_back((old, dropped));
+    }
+
+    /// Frees the oldest snapshot if every producer has left it.
+    pub(super) fn pop_unused(&mut self) -> Option<T> {
+        self.0.pop_front_if(|(snapshot, _)| Arc::get_mut(snapshot).is_some()).map(|old| old.1)
+    }
+
+    /// The number of the newest generation.
+    pub(super) fn published(&self, routes: &Routes) -> u64 {
+        routes.generation.get()
+    }
+
+    /// The newest generation that no producer is behind.
+    pub(super) fn in_force(&self, routes: &Routes) -> u64 {
+        self.published(routes) - self.0.len() as u64
+    }
+}

@@ -1,0 +1,87 @@
+//! One subscription as the control thread keeps it, and the changes that can be made to it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::target::{Format, TargetId};
+use crate::label::{Pattern, ShortBytes};
+
+/// A request for a new subscription.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Subscribe {
+    pub(crate) sid: ShortBytes,
+    /// Empty for the library's subscriber, which wants nothing at first but loss notices.
+    pub(crate) subject: Box<[u8]>,
+    pub(crate) queue_group: Option<Box<[u8]>>,
+    pub(crate) format: Format,
+    pub(crate) echo: bool,
+}
+
+/// A change to the patterns of one tag.
+#[derive(Debug)]
+pub(crate) enum Edit {
+    Add(Vec<Pattern>),
+    Remove(Vec<Pattern>),
+    Set(Vec<Pattern>),
+}
+
+/// A tag's patterns, as text. They are parsed again to be removed, which costs less than keeping
+/// them compiled.
+pub(super) type Texts = BTreeSet<Box<str>>;
+
+pub(super) struct Subscription {
+    pub(super) target: TargetId,
+    pub(super) subject: Box<[u8]>,
+    pub(super) extras: Option<Box<Extras>>,
+}
+
+/// What few subscriptions have.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) queue_group: Option<Box<[u8]>>,
+    /// The number of messages after which it ends, or 0.
+    pub(super) limit: i64,
+    pub(super) tags: HashMap<Box<[u8]>, Texts>,
+    /// In all the tags.
+    pub(super) tagged_patterns: usize,
+}
+
+impl Subscription {
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(super) fn texts(&self, tag: &[u8]) -> Option<&Texts> {
+        self.extras.as_ref()?.tags.get(tag)
+    }
+
+    pub(super) fn queue_group(&self) -> Option<&[u8]> {
+        self.extras.as_ref()?.queue_group.as_deref()
+    }
+
+    pub(super) fn has_tags(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.tags.is_empty())
+    }
+}
+
+impl Edit {
+    /// What must be added to `present`, and what must be removed from it, without repeats.
+    pub(super) fn difference(self, present: Option<&Texts>) -> (Vec<Pattern>, Vec<Box<str>>) {
+        let has = |pattern: &Pattern| present.is_some_and(|texts| texts.contains(pattern.as_str()));
+        let distinct = |patterns: Vec<Pattern>| patterns.into_iter().collect::<BTreeSet<_>>();
+        let absent = |wanted: BTreeSet<Pattern>| wanted.into_iter().filter(|p| !has(p)).collect();
+        match self {
+            Self::Add(patterns) => (absent(distinct(patterns)), Vec::new()),
+            Self::Remove(patterns) => {
+                let found = distinct(patterns).into_iter().filter(has);
+                (Vec::new(), found.map(|pattern| pattern.as_str().into()).collect())
+            }
+            Self::Set(patterns) => {
+                let wanted = distinct(patterns);
+                let unwanted =
+                    present.into_iter().flatten().filter(|text| !wanted.contains(&***text));
+                let unwanted = unwanted.cloned().collect();
+                (absent(wanted), unwanted)
+            }
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! What a producer needs to know of a subscription, in half a cache line.
+//!
+//! The trie's values are numbers of targets. A target is filled in before a trie that names it is
+//! published, and is reused only when no producer holds such a trie.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::ring::{Lane, Slot};
+use crate::sys::memory::{Slab, Zeroable, prefetch};
+use crate::sys::sync::{AtomicI64, AtomicU32, AtomicU64};
+
+pub(super) type TargetId = u32;
+
+/// How a client wants its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Nats {
+        headers: bool,
+    },
+    Local,
+    /// As `Local`, for a stream. A publish that finds no room is answered with an error.
+    Recorder,
+    /// For the far end of a route or a leaf link.
+    Link {
+        headers: bool,
+    },
+}
+
+/// A slot in the low 22 bits, and flags above.
+#[derive(Clone, Copy)]
+pub(super) struct Address(u32);
+
+impl Address {
+    const SLOT: u32 = (1 << 22) - 1;
+    /// Its client has rules, which each label must pass.
+    pub(super) const GUARDED: u32 = 1 << 22;
+    /// Has ended, and is on its way out of the trie.
+    pub(super) const DEAD: u32 = 1 << 23;
+    pub(super) const HEADERS: u32 = 1 << 24;
+    pub(super) const LOCAL: u32 = 1 << 25;
+    const LONG_SID: u32 = 1 << 26;
+    /// Takes nothing that its own client publishes.
+    pub(super) const NO_ECHO: u32 = 1 << 27;
+    /// May match a label in several ways, and still wants it once.
+    pub(super) const ONCE: u32 = 1 << 28;
+    /// Is a member of a queue group.
+    pub(super) const GROUPED: u32 = 1 << 29;
+    /// Ends after a number of messages.
+    const LIMITED: u32 = 1 << 30;
+    /// Stands for what the far end of a link wants.
+    pub(super) const LINK: u32 = 1 << 31;
+    /// A match alone does not decide whether it gets a message.
+    pub(super) const CONDITIONAL: u32 =
+        Self::DEAD | Self::NO_ECHO | Self::GUARDED | Self::ONCE | Self::GROUPED | Self::LINK;
+
+    #[inline]
+    pub(super) fn slot(self) -> Slot {
+        self.0 & Self::SLOT
+    }
+
+    #[inline]
+    pub(super) fn has(self, any_of: u32) -> bool {
+        self.0 & any_of != 0
+    }
+
+    /// Local frames always have headers, so that flag is free to mark a recorder.
+    pub(super) fn is_recorder(self) -> bool {
+        self.has(Self::LOCAL) && self.has(Self::HEADERS)
+    }
+
+    /// Whether the target takes a `MSG` and has a short sid.
+    #[inline]
+    pub(super) fn is_plain(self) -> bool {
+        !self.has(Self::LOCAL | Self::LONG_SID)
+    }
+}
+
+/// A sid of up to seven bytes, after a byte that holds its length.
+#[derive(Clone, Copy)]
+pub(super) struct ShortSid(u64);
+
+impl ShortSid {
+    pub(super) fn new(sid: &[u8]) -> Option<Self> {
+        let mut bytes = [sid.len() as u8; 8];
+        bytes.get_mut(1..=sid.len())?.copy_from_slice(sid);
+        Some(Self(u64::from_le_bytes(bytes)))
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        (self.0 & 7) as usize
+    }
+
+    #[inline]
+    pub(super) fn after_space(self) -> [u8; 8] {
+        (self.0 & !0xff | u64::from(b' ')).to_le_bytes()
+    }
+}
+
+/// Whether a target may have a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Claim {
+    Granted,
+    /// Granted, and it is the subscription's last.
+    Last,
+    Spent,
+}
+
+#[derive(Zeroable)]
+#[repr(align(32))]
+pub(super) struct Target {
+    address: AtomicU32,
+    /// The queue group's number.
+    group: AtomicU32,
+    /// A [`ShortSid`]; or a long one's length, and above it the first of the spare targets that
+    /// hold its bytes.
+    sid: AtomicU64,
+    /// `UNSUB` may count from the `SUB`, so every delivery is counted. To spare them a locked
+    /// instruction, the first lane to deliver puts its mark in the top bits and counts here.
+    owner_count: AtomicU64,
+    /// Other lanes' deliveries, and all of them once there is a limit; less that limit.
+    shared_count: AtomicI64,
+}
+
+impl Target {
+    const OWNER_SHIFT: u32 = 52;
+
+    #[inline]
+    pub(super) fn address(&self) -> Address {
+        Address(self.address.load(Relaxed))
+    }
+
+    pub(super) fn group(&self) -> u32 {
+        self.group.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn short_sid(&self) -> ShortSid {
+        ShortSid(self.sid.load(Relaxed))
+    }
+
+    pub(super) fn add_flags(&self, flags: u32) {
+        self.address.fetch_or(flags, Relaxed);
+    }
+
+    /// A target whose deliveries are not counted keeps two other words in place of the counts.
+    pub(super) fn set_notes(&self, [first, second]: [u64; 2]) {
+        self.owner_count.store(first, Relaxed);
+        self.shared_count.store(second.cast_signed(), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn notes(&self) -> [u64; 2] {
+        [self.owner_count.load(Relaxed), self.shared_count.load(Relaxed).cast_unsigned()]
+    }
+
+    /// Counts a delivery, on behalf of a lane.
+    #[inline]
+    pub(super) fn claim(&self, address: Address, lane: Lane) -> Claim {
+        if self.claim_as_owner(address, lane) {
+            return Claim::Granted;
+        }
+        if self.owner_count.load(Relaxed) == 0 {
+            let mark = lane as u64 + 1;
+            // Whoever wins counts there from its next delivery on.
+            _ = self.owner_count.compare_exchange(0, mark << Self::OWNER_SHIFT, Relaxed, Relaxed);
+        }
+        self.claim_shared()
+    }
+
+    /// Counts a delivery if there is no limit and the count is this lane's, and says whether.
+    #[inline]
+    pub(super) fn claim_as_owner(&self, address: Address, lane: Lane) -> bool {
+        let count = self.owner_count.load(Relaxed);
+        let may = count >> Self::OWNER_SHIFT == lane as u64 + 1 && !address.has(Address::LIMITED);
+        if may {
+            self.owner_count.store(count + 1, Relaxed);
+        }
+        may
+    }
+
+    /// Counts a delivery, from any thread.
+    pub(super) fn claim_shared(&self) -> Claim {
+        // Pairs with `move_limit`: a count that lacks its limit would look spent.
+        let limited = Address(self.address.load(Acquire)).has(Address::LIMITED);
+        match self.shared_count.fetch_add(1, Relaxed) + self.owner_deliveries() {
+            -1 if limited => Claim::Last,
+            0.. if limited => Claim::Spent,
+            _ => Claim::Granted,
+        }
+    }
+
+    /// Changes the limit by this much. It is 0 before the first call.
+    pub(super) fn move_limit(&self, change: i64) {
+        self.shared_count.fetch_sub(change, Relaxed);
+        self.address.fetch_or(Address::LIMITED, Release);
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.address().has(Address::LIMITED)
+            && self.shared_count.load(Relaxed) + self.owner_deliveries() >= 0
+    }
+
+    fn owner_deliveries(&self) -> i64 {
+        (self.owner_count.load(Relaxed) & ((1 << Self::OWNER_SHIFT) - 1)) as i64
+    }
+
+    fn set(&self, address: u32, group: u32, sid: u64) {
+        self.address.store(address, Relaxed);
+        self.group.store(group, Relaxed);
+        self.sid.store(sid, Relaxed);
+        self.owner_count.store(0, Relaxed);
+        self.shared_count.store(0, Relaxed);
+    }
+
+    /// A spare target holds 16 bytes of a long sid, and the next spare's number as its group.
+    fn set_spare(&self, bytes: &[u8], next: TargetId) {
+        let mut padded = [0; SPARE_BYTES];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        let [first, second]: [u64; 2] = bytemuck::cast(padded);
+        self.set(0, next, first);
+        self.owner_count.store(second, Relaxed);
+    }
+
+    fn spare_bytes(&self) -> [u8; SPARE_BYTES] {
+        bytemuck::cast([self.sid.load(Relaxed), self.owner_count.load(Relaxed)])
+    }
+}
+
+const SPARE_BYTES: usize = 16;
+
+/// Every target. Their places never change, because producers count in them.
+pub(super) struct Targets(Slab<Target>);
+
+impl Targets {
+    pub(super) fn new(capacity: usize) -> io::Result<Self> {
+        Slab::zeroed(capacity).map(Slab::with_huge_pages).map(Self)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: TargetId) -> &Target {
+        &self.0[id as usize]
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, id: TargetId) {
+        prefetch(&self.0, id as usize);
+    }
+
+    /// Replaces the contents of `sid` with the target's.
+    pub(super) fn copy_sid(&self, id: TargetId, sid: &mut Vec<u8>) {
+        let target = self.get(id);
+        sid.clear();
+        if target.address().has(Address::LONG_SID) {
+            self.spares(id).for_each(|spare| sid.extend(self.get(spare).spare_bytes()));
+            sid.truncate(target.sid.load(Relaxed) as u32 as usize);
+        } else {
+            let short = target.short_sid();
+            sid.extend_from_slice(&short.after_space()[1..=short.len()]);
+        }
+    }
+
+    fn spares(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
+        let target = self.get(id);
+        let word =
+            if target.address().has(Address::LONG_SID) { target.sid.load(Relaxed) } else { 0 };
+        std::iter::successors(Some((word >> 32) as TargetId), |&spare| {
+            Some(self.get(spare).group())
+        })
+        .take((word as u32 as usize).div_ceil(SPARE_BYTES))
+    }
+}
+
+/// Hands out targets. The control thread owns it.
+#[derive(Default)]
+pub(super) struct TargetPool {
+    free: Vec<TargetId>,
+    used: TargetId,
+}
+
+impl TargetPool {
+    pub(super) fn create(
+        &mut self,
+        targets: &Targets,
+        (slot, mut flags): (Slot, u32),
+        group: u32,
+        sid: &[u8],
+    ) -> Option<TargetId> {
+        let short = ShortSid::new(sid);
+        let spares = if short.is_some() { 0 } else { sid.len().div_ceil(SPARE_BYTES) };
+        if self.free.len() + targets.0.len() - self.used as usize <= spares {
+            return None;
+        }
+        let word = short.map(|short| short.0).unwrap_or_else(|| {
+            flags |= Address::LONG_SID;
+            let first = sid.chunks(SPARE_BYTES).rfold(0, |next, bytes| {
+                let spare = self.take();
+                targets.get(spare).set_spare(bytes, next);
+                spare
+            });
+            u64::from(first) << 32 | sid.len() as u64
+        });
+        let id = self.take();
+        targets.get(id).set(slot | flags, group, word);
+        Some(id)
+    }
+
+    /// No producer may still hold a trie that names the target.
+    pub(super) fn recycle(&mut self, targets: &Targets, id: TargetId) {
+        self.free.extend(targets.spares(id).chain([id]));
+        targets.get(id).set(0, 0, 0);
+    }
+
+    fn take(&mut self) -> TargetId {
+        self.free.pop().unwrap_or_else(|| {
+            self.used += 1;
+            self.used - 1
+        })
+    }
+}

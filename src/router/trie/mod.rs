@@ -1,0 +1,34 @@
+//! A persistent trie from patterns to sets of numbers.
+//!
+//! Versions share all that they have in common, so publishing a change costs microseconds at any
+//! size, and there is no delta to consult or merge. A run of literal segments is a single node.
+
+mod arena;
+mod builder;
+mod node;
+mod queue;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+mod walk;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub(super) use arena::Garbage;
+pub(super) use builder::Builder;
+pub(crate) use builder::GLOBS_PER_ANCHOR;
+pub use builder::MatcherFull;
+pub(super) use table::PAGE_VALUES_MAX;
+pub(crate) use walk::LABELS_MAX;
+pub(super) use walk::Walk;
+
+use crate::sys::memory::Slab;
+
+/// One version of the trie.
+pub(crate) struct Trie {
+    words: Arc<Slab<AtomicU64>>,
+    root: arena::Cell,
+    seed: text::Seed,
+}

@@ -1,0 +1,354 @@
+//! Matches a batch of labels against a trie.
+//!
+//! Cache misses and mispredicted branches are the cost of matching. The labels advance together, a
+//! node at a time: each step prefetches what the label needs next, the other labels' steps hide
+//! the wait, and neighbours mostly take the same branches.
+
+use std::collections::HashMap;
+use std::iter::successors;
+use std::ops::Range;
+
+use super::Trie;
+use super::arena::{Cell, Words};
+use super::node::{Field, Node};
+use super::queue::Queue;
+use super::table::{Bucket, Table};
+use super::text::{Labels, Seed, Text};
+use crate::label::{LABEL_BYTES_CEILING, glob_matches};
+use crate::sys::memory::prefetch;
+
+/// The most labels in one walk.
+pub(crate) const LABELS_MAX: usize = 64;
+/// Room for a feed's longest labels, each with a dot after it.
+const BATCH_BYTES: usize = LABELS_MAX * (LABEL_BYTES_CEILING + 1);
+
+/// A label, and where its next segment begins in the text: at its end when there is none.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    label: u32,
+    at: u32,
+}
+
+impl Place {
+    fn moved_to(self, at: u32) -> Self {
+        Self { at, ..self }
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        // It changes nothing, and spares the arrays their bounds checks.
+        self.label as usize % LABELS_MAX
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Probe {
+    table: Table,
+    place: Place,
+    hash: u32,
+    bucket: Cell,
+}
+
+/// The values of one matching pattern. A label's hits form a list.
+#[derive(Clone, Copy, Default)]
+struct Hit {
+    values: Table,
+    previous: u32,
+}
+
+const NO_HIT: u32 = u32::MAX;
+
+/// What a walk reads.
+#[derive(Clone, Copy)]
+struct Scene<'a> {
+    words: &'a Words,
+    text: Text<'a>,
+    seed: &'a Seed,
+}
+
+/// The working memory of walks, and the result of the last one. It grows only when a batch
+/// meets more of the trie than any before it, or has longer labels than a feed can.
+pub(crate) struct Walk {
+    labels: Labels,
+    state: State,
+}
+
+struct State {
+    visits: Queue<(Cell, Place)>,
+    probes: Queue<Probe>,
+    hits: Queue<Hit>,
+    last_hits: [u32; LABELS_MAX],
+    /// One past the dot that follows each label.
+    ends: [u32; LABELS_MAX],
+    /// For each label and node after `**`: the earliest place from which it has been entered.
+    /// Entering each place once is what keeps several `**` from being exponential.
+    skipped_from: HashMap<(u32, Cell), u32, ahash::RandomState>,
+    globs: Vec<u32>,
+    glob_text: Vec<u8>,
+}
+
+impl Default for Walk {
+    fn default() -> Self {
+        let state = State {
+            visits: Queue::with_capacity(LABELS_MAX * 64),
+            probes: Queue::with_capacity(LABELS_MAX * 16),
+            hits: Queue::with_capacity(LABELS_MAX * 16),
+            last_hits: [NO_HIT; LABELS_MAX],
+            ends: [0; LABELS_MAX],
+            skipped_from: HashMap::with_capacity_and_hasher(LABELS_MAX * 4, Default::default()),
+            globs: Vec::with_capacity(1024),
+            glob_text: Vec::with_capacity(1024),
+        };
+        Self { labels: Labels::with_capacity(BATCH_BYTES), state }
+    }
+}
+
+impl Walk {
+    /// Matches up to [`LABELS_MAX`] labels. An empty segment is taken for any other.
+    pub(crate) fn run<'a, T>(
+        &mut self,
+        trie: &Trie,
+        items: &'a [T],
+        label_of: impl Fn(&'a T) -> &'a [u8],
+    ) {
+        let text = self.labels.fill(items.iter().map(label_of), &mut self.state.ends);
+        let scene = Scene { words: &trie.words, text, seed: &trie.seed };
+        self.state.run(scene, trie.root, items.len());
+    }
+
+    /// Whether it has held more text than any feed can give it. Its queues grow with the text.
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.labels.capacity() > BATCH_BYTES
+    }
+
+    /// Starts loading what collecting the labels' values will read. A value that stands alone
+    /// needs no loading, and goes to `on_lone`.
+    #[inline]
+    pub(crate) fn prefetch_values(&self, trie: &Trie, mut on_lone: impl FnMut(u32)) {
+        for hit in self.state.hits.as_slice() {
+            match hit.values.only() {
+                Some(value) => on_lone(value),
+                None => hit.values.prefetch(&trie.words),
+            }
+        }
+    }
+
+    /// A label's value, if it has exactly one.
+    #[inline]
+    pub(crate) fn sole_value(&self, label: usize) -> Option<u32> {
+        let hit = self.state.hits.as_slice().get(self.state.last_hits[label] as usize)?;
+        hit.values.only().filter(|_| hit.previous == NO_HIT)
+    }
+
+    #[inline]
+    pub(crate) fn matched(&self, label: usize) -> bool {
+        self.state.last_hits[label] != NO_HIT
+    }
+
+    /// Replaces the contents of `values` with a label's. A value repeats if it matched in several
+    /// ways, which only one with `**` or with several patterns can.
+    #[inline]
+    pub(crate) fn collect(&self, trie: &Trie, label: usize, values: &mut Vec<u32>) {
+        values.clear();
+        let mut index = self.state.last_hits[label];
+        while let Some(hit) = self.state.hits.as_slice().get(index as usize) {
+            hit.values.collect(&trie.words, values);
+            index = hit.previous;
+        }
+    }
+
+    /// Appends some of a label's values, in bounded time: about `count`, or those that are cheap.
+    #[inline]
+    pub(crate) fn sample(&self, trie: &Trie, label: usize, count: usize, values: &mut Vec<u32>) {
+        let hit_at = |index: u32| self.state.hits.as_slice().get(index as usize);
+        let hits = successors(hit_at(self.state.last_hits[label]), |hit| hit_at(hit.previous));
+        for hit in hits.take(count) {
+            if values.len() < count && !hit.values.is_directory() {
+                hit.values.collect(&trie.words, values);
+            }
+        }
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn run(&mut self, scene: Scene<'_>, root: Cell, labels: usize) {
+        self.visits.clear();
+        self.hits.clear();
+        self.skipped_from.clear();
+        let first = Node::read(scene.words, root).sole_literal().unwrap_or(root);
+        let mut at = 0;
+        for label in 0..labels {
+            self.last_hits[label] = NO_HIT;
+            self.descend(scene, first, Place { label: label as u32, at });
+            at = self.ends[label];
+        }
+        let mut next = 0;
+        while next < self.visits.len() || self.probes.len() > 0 {
+            if self.probes.len() > 0 {
+                self.probe(&scene);
+            }
+            let round = next..self.visits.len();
+            next = round.end;
+            for index in round {
+                let (cell, place) = self.visits.get(index);
+                self.descend(scene, cell, place);
+            }
+        }
+    }
+
+    /// Visits a node, and those below it that take no look-up to reach. They were mostly made
+    /// together, and so share its lines.
+    #[inline(always)]
+    fn descend(&mut self, scene: Scene<'_>, cell: Cell, place: Place) {
+        let mut next = Some((cell, place));
+        while let Some((cell, place)) = next {
+            next = self.visit(scene, cell, place);
+        }
+    }
+
+    /// Queues the branches that the label takes from a node, but for one, which it may return.
+    #[inline(always)]
+    fn visit(&mut self, scene: Scene<'_>, cell: Cell, mut place: Place) -> Option<(Cell, Place)> {
+        let Scene { words, text, .. } = scene;
+        let (node, end) = (Node::read(words, cell), self.ends[place.index()]);
+        if node.key_len() > 0 {
+            let dot = place.at as usize + node.key_len();
+            if dot >= end as usize || text.0[dot] != b'.' || !node.key_is_at(words, text, place.at)
+            {
+                return None;
+            }
+            place.at = dot as u32 + 1;
+        }
+        if place.at == end {
+            self.hit(node.table(Field::HERE), place);
+            return None;
+        }
+        self.hit(node.table(Field::REST), place);
+        if let Some(junction) = node.table(Field::JUNCTION).only() {
+            self.visit_junction(&scene, junction, place);
+        }
+        let (any, literals) = (node.table(Field::ANY).only(), node.table(Field::LITERALS));
+        match literals.only() {
+            Some(child) if any.is_none() => return Some((child, place)),
+            Some(child) => self.enqueue(words, true, child, place),
+            None if literals.is_empty() => {}
+            None => self.probes.push(Probe { table: literals, place, hash: 0, bucket: 0 }),
+        }
+        Some((any?, place.moved_to(text.next_segment(place.at))))
+    }
+
+    #[inline(never)]
+    fn probe(&mut self, &Scene { words, text, seed }: &Scene<'_>) {
+        for probe in self.probes.as_mut_slice() {
+            probe.hash = seed.segment(text, probe.place.at);
+            probe.bucket = probe.table.home(words, probe.hash);
+            prefetch(words, probe.bucket as usize);
+        }
+        for index in 0..self.probes.len() {
+            let Probe { place, hash, bucket, .. } = self.probes.get(index);
+            match Bucket::at(words, bucket).guess(hash) {
+                Some((child, is_found)) => self.enqueue(words, is_found, child, place),
+                None => self.search(words, index),
+            }
+        }
+        self.probes.clear();
+    }
+
+    #[cold]
+    fn search(&mut self, words: &Words, probe: usize) {
+        let Probe { table, place, hash, .. } = self.probes.get(probe);
+        table.candidates(words, hash, |child| self.enqueue(words, true, child, place));
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, words: &Words, is_wanted: bool, cell: Cell, place: Place) {
+        let line = std::hint::select_unpredictable(is_wanted, cell, 0) as usize;
+        // A node with a short key spans two lines at most.
+        prefetch(words, line);
+        prefetch(words, line + 4);
+        self.visits.push_if(is_wanted, (cell, place));
+    }
+
+    #[inline(always)]
+    fn hit(&mut self, values: Table, place: Place) {
+        if !values.is_empty() {
+            let last = &mut self.last_hits[place.index()];
+            let previous = std::mem::replace(last, self.hits.len() as u32);
+            self.hits.push(Hit { values, previous });
+        }
+    }
+
+    #[inline(never)]
+    fn visit_junction(&mut self, scene: &Scene<'_>, junction: Cell, place: Place) {
+        let Scene { words, text, .. } = *scene;
+        let junction = Node::read(words, junction);
+        if let Some(child) = junction.table(Field::SKIP).only() {
+            // An empty last segment is not skipped to.
+            let end = self.ends[place.index()] - 1;
+            let entered = self.skipped_from.entry((place.label, child)).or_insert(end);
+            let (mut at, until) = (place.at, *entered);
+            *entered = at.min(until);
+            while at < until {
+                self.enqueue(words, true, child, place.moved_to(at));
+                at = text.next_segment(at);
+            }
+        }
+        let (start, end) = (place.at, text.next_segment(place.at) - 1);
+        // The empty prefix has no bit of its own in the node.
+        let prefix_lengths = u64::from(junction.get(Field::PREFIX_LENGTHS)) << 1 | 1;
+        for length in lengths(prefix_lengths, end - start) {
+            self.try_globs(
+                scene,
+                junction.table(Field::PREFIXES),
+                start..start + length,
+                place,
+                end,
+            );
+        }
+        for length in lengths(u64::from(junction.get(Field::SUFFIX_LENGTHS)) << 1, end - start) {
+            self.try_globs(scene, junction.table(Field::SUFFIXES), end - length..end, place, end);
+        }
+    }
+
+    /// Tries the globs that are filed under a part of the segment from `place` to `end`.
+    fn try_globs(
+        &mut self,
+        scene: &Scene<'_>,
+        anchors: Table,
+        part: Range<u32>,
+        place: Place,
+        end: u32,
+    ) {
+        if anchors.is_empty() {
+            return;
+        }
+        let Scene { words, text, seed } = *scene;
+        let key = &text.0[part.start as usize..part.end as usize];
+        self.globs.clear();
+        anchors.candidates(words, seed.whole(key), |anchor| {
+            let anchor = Node::read(words, anchor);
+            if anchor.key_len() == key.len() && anchor.key_is_at(words, text, part.start) {
+                anchor.table(Field::GLOBS).collect(words, &mut self.globs);
+            }
+        });
+        for index in 0..self.globs.len() {
+            let glob = Node::read(words, self.globs[index]);
+            glob.copy_key(words, &mut self.glob_text);
+            if glob_matches(&self.glob_text, &text.0[place.at as usize..end as usize])
+                && let Some(child) = glob.table(Field::ANY).only()
+            {
+                self.enqueue(words, true, child, place.moved_to(end + 1));
+            }
+        }
+    }
+}
+
+/// The set bits of `mask`, up to the segment's length.
+fn lengths(mut mask: u64, segment_len: u32) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let length = mask.trailing_zeros();
+        mask &= mask.checked_sub(1)?;
+        (length <= segment_len).then_some(length)
+    })
+}

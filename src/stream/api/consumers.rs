@@ -1,0 +1,211 @@
+//! Requests about consumers, and what clients send to them.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Answer, INFOS_PER_PAGE, Listing, NAMES_PER_PAGE, Request};
+use crate::router::Message;
+use crate::stream::config::Retention;
+use crate::stream::consumer::{Ack, Config, Consumer};
+use crate::stream::error::{Error, Result};
+use crate::stream::headers::Status;
+use crate::stream::held::Form;
+use crate::stream::json::Object;
+use crate::stream::recording::Stream;
+use crate::stream::service::Streams;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    #[default]
+    #[serde(rename = "")]
+    Either,
+    Create,
+    Update,
+}
+
+pub(super) fn create(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let (config, action) = read_config(request)?;
+    install(all, config, action, request)
+}
+
+pub(super) fn create_durable(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let (config, action) = read_config(request)?;
+    if config.durable_name.is_empty() {
+        let text = "consumer expected to be durable but a durable name was not set";
+        return Err(Error::fixed(400, 10018, text));
+    }
+    install(all, config, action, request)
+}
+
+/// Permissions see only the subject, so the body must agree with whatever that names.
+fn read_config(request: &Request<'_>) -> Result<(Config, Action)> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Body {
+        stream_name: String,
+        config: Option<Map<String, Value>>,
+        action: Action,
+    }
+
+    let refuse = |err_code, text| Err(Error::fixed(400, err_code, text));
+    let body: Body = Object::parse(request.body)?.read()?;
+    if body.stream_name != request.stream {
+        return Err(Error::NAME_MISMATCH);
+    }
+    if body.config.is_none() {
+        return refuse(10078, "consumer config required");
+    }
+    let mut config = Config::read(Object::new(body.config))?;
+    let (name, filter) = request.rest.split_once('.').unwrap_or((request.rest, ""));
+    if name.is_empty() && !config.durable_name.is_empty() {
+        return refuse(10020, "a durable consumer needs its name in the request's subject");
+    }
+    if !name.is_empty() {
+        if [&config.durable_name, &config.name].iter().any(|it| !it.is_empty() && *it != name) {
+            return refuse(10017, "consumer name in subject does not match the name in request");
+        }
+        config.name = name.to_owned();
+    }
+    if !filter.is_empty() && filter != config.filter_subject {
+        return match config.filter_subjects.is_empty() {
+            true => refuse(10131, "the filter in the request's subject differs from its config's"),
+            false => refuse(10137, "filter_subjects cannot go with a filter in the subject"),
+        };
+    }
+    if config.name.is_empty() {
+        config.name = (0..12).map(|_| fastrand::alphanumeric()).collect();
+    }
+    Ok((config, body.action))
+}
+
+fn install(
+    all: &mut Streams,
+    config: Config,
+    action: Action,
+    request: &mut Request<'_>,
+) -> Result<Answer> {
+    let is_server_full = all.consumer_count() >= all.settings.max_consumers;
+    let stream = all.stream(request.stream)?;
+    config.check(&stream.config)?;
+    if stream.config.retention == Retention::WorkQueue {
+        let others = stream.consumers.values().map(|other| &other.config);
+        config.check_for_work_queue(others.filter(|other| other.name != config.name))?;
+    }
+    let is_full = is_server_full || stream.consumers.len() as i64 == stream.config.max_consumers;
+    let Stream { log, consumers, has_news, .. } = stream;
+    let consumer = match consumers.get_mut(&config.name) {
+        Some(consumer) if consumer.config == config => consumer,
+        Some(_) if action == Action::Create => {
+            return Err(Error::fixed(400, 10148, "consumer already exists"));
+        }
+        Some(consumer) => {
+            consumer.update(config, log, request.now, request.host)?;
+            consumer
+        }
+        None if action == Action::Update => {
+            return Err(Error::fixed(400, 10149, "consumer does not exist"));
+        }
+        None if is_full => {
+            let text = "maximum consumers limit reached; delete one, or raise max_consumers";
+            return Err(Error::fixed(400, 10026, text));
+        }
+        None => {
+            let consumer = Consumer::create(config, log, request.now, request.host)?;
+            *has_news = true;
+            consumers.entry(consumer.config.name.clone()).or_insert(consumer)
+        }
+    };
+    let info = consumer.info(log, request.now, request.host)?;
+    Ok(if consumer.config.mem_storage { Answer::Now(info) } else { Answer::OnceSafe(info) })
+}
+
+pub(super) fn info(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let Stream { log, consumers, .. } = all.stream(request.stream)?;
+    let consumer = consumers.get_mut(request.rest).ok_or(Error::NO_CONSUMER)?;
+    consumer.info(log, request.now, request.host).map(Answer::Now)
+}
+
+pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let Stream { log, consumers, has_news, .. } = all.stream(request.stream)?;
+    let mut consumer = consumers.remove(request.rest).ok_or(Error::NO_CONSUMER)?;
+    *has_news = true;
+    consumer.delete(log, request.host)?;
+    let body = json!({"success": true});
+    Ok(if consumer.config.mem_storage { Answer::Now(body) } else { Answer::OnceSafe(body) })
+}
+
+pub(super) fn names(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let listing = Listing::parse(request.body)?;
+    let names = all.stream(request.stream)?.consumers.keys();
+    listing.page("consumers", NAMES_PER_PAGE, names, |name| Ok(json!(name))).map(Answer::Now)
+}
+
+pub(super) fn list(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let listing = Listing::parse(request.body)?;
+    let Stream { log, consumers, .. } = all.stream(request.stream)?;
+    let describe = |consumer: &mut Consumer| consumer.info(log, request.now, request.host);
+    listing.page("consumers", INFOS_PER_PAGE, consumers.values_mut(), describe).map(Answer::Now)
+}
+
+pub(super) fn pull(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let Request { reply, body, now, .. } = *request;
+    if let Some(Stream { log, consumers, .. }) = all.streams.get_mut(request.stream)
+        && let Some(consumer) = consumers.get_mut(request.rest)
+    {
+        consumer.pull(reply, body, log, now.time, request.host);
+    } else {
+        Status::no_responders().send(reply, request.host);
+    }
+    Ok(Answer::Given)
+}
+
+/// The rest of the subject is the consumer, the times delivered, the stream's sequence, and more.
+pub(super) fn acknowledge(all: &mut Streams, request: &mut Request<'_>) {
+    let Request { reply, now, .. } = *request;
+    let mut tokens = request.rest.split('.');
+    let (name, seq) = (tokens.next(), tokens.nth(1).and_then(|seq| seq.parse().ok()));
+    let found = all.streams.get_mut(request.stream).zip(name.zip(seq));
+    let Some((stream, (name, seq))) = found else { return refuse_ack(request) };
+    let Some(consumer) = stream.consumers.get_mut(name) else { return refuse_ack(request) };
+    let Some(ack) = Ack::parse(request.body) else { return };
+    let is_finished = consumer.acknowledge(seq, ack, now.time);
+    let is_removed = is_finished
+        && stream.config.retention == Retention::WorkQueue
+        && stream.log.remove(seq).unwrap_or_else(|error| {
+            let stream = request.stream;
+            tracing::error!(
+                stream,
+                seq,
+                "an acknowledged message stays in its work queue: {error}"
+            );
+            false
+        });
+    match ack {
+        _ if reply.is_empty() => {}
+        Ack::Next(body) => consumer.pull(reply, body, &mut stream.log, now.time, request.host),
+        _ if consumer.save_progress(&mut stream.log).is_ok() => {
+            stream.held.push(stream.log.mark(), Form::Receipt, &Message::plain(reply, b""), b"");
+        }
+        _ => {}
+    }
+    if is_removed {
+        stream.absorb_removals();
+    }
+}
+
+fn refuse_ack(request: &mut Request<'_>) {
+    if !request.reply.is_empty() {
+        Status::no_responders().send(request.reply, request.host);
+    }
+}
+
+/// A client's answer to a request for flow control.
+pub(super) fn resume(all: &mut Streams, request: &Request<'_>) {
+    if let Some((name, id)) = request.rest.split_once('.')
+        && let Some(stream) = all.streams.get_mut(request.stream)
+        && let Some(consumer) = stream.consumers.get_mut(name)
+    {
+        consumer.resume(id);
+    }
+}

@@ -1,0 +1,195 @@
+//! Requests that read and remove a stream's messages.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Answer, Request, typed};
+use crate::nats::time::{parse_timestamp, timestamp};
+use crate::router::Message;
+use crate::stream::error::{Error, Result};
+use crate::stream::headers::{self, Status};
+use crate::stream::held::Form;
+use crate::stream::json::{Object, excerpt};
+use crate::stream::recording::Stream;
+use crate::stream::service::Streams;
+use crate::stream::store::{self, Filter, Purge};
+use crate::stream::subject;
+
+/// Which message is wanted.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Selector {
+    seq: u64,
+    last_by_subj: String,
+    next_by_subj: String,
+    start_time: Option<String>,
+}
+
+impl Selector {
+    fn parse(body: &[u8]) -> Result<Self> {
+        let object = Object::parse(body)?;
+        let unsupported = ["batch", "max_bytes", "multi_last", "no_hdr", "up_to_seq", "up_to_time"];
+        object.refuse(&unsupported, Error::bad_request)?;
+        object.read()
+    }
+
+    fn find<'a>(&self, log: &'a mut store::Stream) -> Result<store::Message<'a>> {
+        let seq = match (self.seq, &*self.last_by_subj, &*self.next_by_subj, &self.start_time) {
+            (1.., "", "", None) => Some(self.seq),
+            (0, last, "", None) if !last.is_empty() => log.last_seq(&filter(last)?)?,
+            (from, "", next, None) if !next.is_empty() => log.next_seq(&filter(next)?, from)?,
+            (0, "", next, Some(time)) => {
+                let time = parse_timestamp(time)
+                    .ok_or_else(|| Error::bad_request("start_time must be in RFC 3339"))?;
+                let from = log.seq_at_time(time)?;
+                log.next_seq(&filter(next)?, from)?
+            }
+            _ => {
+                return Err(Error::bad_request(
+                    "give last_by_subj alone, or next_by_subj, or one of seq and start_time",
+                ));
+            }
+        };
+        log.get(seq.ok_or(Error::NO_MESSAGE)?)?.ok_or(Error::NO_MESSAGE)
+    }
+}
+
+/// An empty subject selects everything.
+pub(super) fn filter(subject: &str) -> Result<Filter> {
+    match subject.is_empty() || subject::is_valid(subject) {
+        true => Ok(Filter::new([subject])),
+        false => Err(Error::bad_request(format!("invalid subject {:?}", excerpt(subject)))),
+    }
+}
+
+pub(super) fn get(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let selector = Selector::parse(request.body)?;
+    let stream = all.stream(request.stream)?;
+    let stored = selector.find(&mut stream.log)?;
+    let mut message = json!({
+        "subject": String::from_utf8_lossy(stored.subject),
+        "seq": stored.seq,
+        "time": timestamp(stored.time),
+    });
+    for (key, bytes) in [("hdrs", stored.headers), ("data", stored.payload)] {
+        if !bytes.is_empty() {
+            message[key] = STANDARD.encode(bytes).into();
+        }
+    }
+    let (seq, about) = (stored.seq, stored.subject.to_vec());
+    let body = typed("stream_msg_get", json!({"message": message}));
+    reveal(stream, seq, &about, Form::Json, &Message::plain(request.reply, &body), request);
+    Ok(Answer::Given)
+}
+
+pub(super) fn get_directly(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let status = match all.streams.get_mut(request.stream).filter(|it| it.config.allow_direct) {
+        None => Status::no_responders(),
+        Some(_) if request.rest.is_empty() && request.body.is_empty() => {
+            Status::new("408 Empty Request")
+        }
+        Some(stream) => match send_directly(stream, request) {
+            Ok(()) => return Ok(Answer::Given),
+            Err(Error { code: 404, .. }) => Status::new("404 Message Not Found"),
+            Err(Error { code: 400, description, .. }) => {
+                Status::new(format_args!("408 Bad Request - {description}"))
+            }
+            Err(error) => Status::new(format_args!("500 {}", error.description)),
+        },
+    };
+    status.send(request.reply, request.host);
+    Ok(Answer::Given)
+}
+
+fn send_directly(stream: &mut Stream, request: &mut Request<'_>) -> Result<()> {
+    let selector = match (request.rest, request.body) {
+        ("", body) => Selector::parse(body)?,
+        (subject, b"") => Selector { last_by_subj: subject.to_owned(), ..Selector::default() },
+        _ => return Err(Error::bad_request("a request that names its subject takes no body")),
+    };
+    let stored = selector.find(&mut stream.log)?;
+    let (seq, about, payload) = (stored.seq, stored.subject.to_vec(), stored.payload.to_vec());
+    let (seq_text, time_text, mut block) = (seq.to_string(), timestamp(stored.time), Vec::new());
+    let added = [
+        ("Nats-Stream", request.stream.as_bytes()),
+        ("Nats-Subject", &about),
+        ("Nats-Sequence", seq_text.as_bytes()),
+        ("Nats-Time-Stamp", time_text.as_bytes()),
+    ];
+    headers::extend(&mut block, stored.headers, &added);
+    let answer = Message::plain(request.reply, &payload).with_headers(&block);
+    reveal(stream, seq, &about, Form::Direct, &answer, request);
+    Ok(())
+}
+
+/// Sends an answer that holds the message `seq`, once that is on disk.
+fn reveal(
+    stream: &mut Stream,
+    seq: u64,
+    about: &[u8],
+    form: Form,
+    answer: &Message<'_>,
+    request: &mut Request<'_>,
+) {
+    /// Each answer that waits for the disk is a copy of its message.
+    const HELD_BYTES_MAX: usize = 64 << 20;
+    const BEHIND: Error = Error::fixed(503, 10077, "the message is not on disk yet; ask again");
+    match seq <= stream.log.safe_seq() {
+        true => form.send(answer, about, request.host),
+        false if stream.held.bytes() >= HELD_BYTES_MAX => {
+            form.send_error(answer.label, &BEHIND, request.host);
+        }
+        false => stream.held.push(stream.log.mark(), form, answer, about),
+    }
+}
+
+pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    let seq = Selector::parse(request.body)?.seq;
+    let stream = all.stream(request.stream)?;
+    if stream.config.deny_delete {
+        return Err(Error::fixed(500, 10057, "message delete not permitted"));
+    }
+    if seq > stream.log.totals().last_seq {
+        return Err(Error::fixed(500, 10057, "the sequence is past the stream's end"));
+    }
+    if !stream.log.remove(seq)? {
+        return Err(Error::new(400, 10043, format!("sequence {seq} not found")));
+    }
+    after_removal(stream);
+    Ok(Answer::OnceSafe(json!({"success": true})))
+}
+
+pub(super) fn purge(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Body {
+        filter: String,
+        seq: u64,
+        keep: u64,
+    }
+
+    let body: Body = Object::parse(request.body)?.read()?;
+    let extent = match (body.seq, body.keep) {
+        (0, 0) => Purge::All,
+        (seq, 0) => Purge::Below(seq),
+        (0, keep) => Purge::Keep(keep),
+        _ => return Err(Error::bad_request("give seq or keep, not both")),
+    };
+    let stream = all.stream(request.stream)?;
+    if stream.config.deny_purge {
+        return Err(Error::fixed(500, 10110, "stream purge not permitted"));
+    }
+    let purged = stream.log.purge(&filter(&body.filter)?, extent)?;
+    after_removal(stream);
+    Ok(Answer::OnceSafe(json!({"success": true, "purged": purged})))
+}
+
+fn after_removal(stream: &mut Stream) {
+    stream.absorb_removals();
+    if stream.is_failing {
+        // This may have made room on a full disk. If not, the next commit says so.
+        _ = stream.log.sync();
+    }
+}

@@ -1,0 +1,177 @@
+//! A stream's info. A page of its subjects, or the list of its gaps, takes many turns to gather.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::messages::filter;
+use super::{Answer, Request, TOO_LONG, typed};
+use crate::router::Message;
+use crate::stream::Host;
+use crate::stream::consumer::Turn;
+use crate::stream::error::{Error, Result};
+use crate::stream::held::Form;
+use crate::stream::json::Object;
+use crate::stream::recording::Stream;
+use crate::stream::service::Streams;
+use crate::stream::store::{self, Cursor, Filter};
+
+const SUBJECTS_PER_PAGE: usize = 100_000;
+const GAPS_MAX: u64 = 1_000_000;
+/// The subjects or messages looked at in one turn.
+const STEP: usize = 2048;
+/// For each stream.
+const WAITING_MAX: usize = 1024;
+
+pub(in crate::stream) struct Survey {
+    reply: Box<[u8]>,
+    page: Option<Page>,
+    gaps: Option<Gaps>,
+}
+
+struct Page {
+    filter: Filter,
+    offset: usize,
+    /// The last subject looked at.
+    after: Option<Box<[u8]>>,
+    is_done: bool,
+    total: usize,
+    /// The members of `subjects` so far, each followed by a comma.
+    json: Vec<u8>,
+}
+
+struct Gaps {
+    cursor: Cursor,
+    /// The sequence after the last that was accounted for.
+    expected: u64,
+    last_seq: u64,
+    found: Vec<u64>,
+}
+
+pub(super) fn info(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Body {
+        subjects_filter: String,
+        offset: usize,
+        deleted_details: bool,
+    }
+
+    let Body { subjects_filter, offset, deleted_details } = Object::parse(request.body)?.read()?;
+    let stream = all.stream(request.stream)?;
+    let wants_gaps = deleted_details && stream.deleted() > 0;
+    if subjects_filter.is_empty() && !wants_gaps {
+        let mut info = stream.info(request.now);
+        ["total", "offset", "limit"].into_iter().for_each(|key| info[key] = 0.into());
+        return Ok(Answer::Now(info));
+    }
+    if wants_gaps && stream.deleted() > GAPS_MAX {
+        let text = format!("over {GAPS_MAX} messages are deleted; leave out deleted_details");
+        return Err(Error::bad_request(text));
+    }
+    if stream.surveys.len() >= WAITING_MAX {
+        return Err(Error::fixed(503, 10023, "too many requests wait for subjects; ask again"));
+    }
+    let (filter, json) = (filter(&subjects_filter)?, Vec::new());
+    let page = Page { filter, offset, after: None, is_done: false, total: 0, json };
+    let store::Totals { first_seq, last_seq, .. } = stream.log.totals();
+    let cursor = Cursor::at(first_seq);
+    stream.surveys.push_back(Survey {
+        reply: request.reply.into(),
+        page: (!subjects_filter.is_empty()).then_some(page),
+        gaps: wants_gaps.then_some(Gaps { cursor, expected: first_seq, last_seq, found: vec![] }),
+    });
+    Ok(Answer::Given)
+}
+
+impl Page {
+    /// Returns whether it is done.
+    fn advance(&mut self, log: &store::Stream) -> bool {
+        if !self.is_done {
+            let wanted = self.offset..self.offset.saturating_add(SUBJECTS_PER_PAGE);
+            self.after = log.subjects(&self.filter, self.after.as_deref(), STEP, |name, count| {
+                if wanted.contains(&self.total) {
+                    _ = serde_json::to_writer(&mut self.json, &String::from_utf8_lossy(name));
+                    let mut digits = itoa::Buffer::new();
+                    for part in [":", digits.format(count), ","] {
+                        self.json.extend_from_slice(part.as_bytes());
+                    }
+                }
+                self.total += 1;
+            });
+            self.is_done = self.after.is_none();
+        }
+        self.is_done
+    }
+}
+
+impl Gaps {
+    /// Returns whether it is done.
+    fn advance(&mut self, log: &mut store::Stream) -> Result<bool> {
+        let all = Filter::default();
+        for _ in 0..STEP {
+            let seq = log.read(&mut self.cursor, &all, self.last_seq)?.map(|message| message.seq);
+            let is_done = seq.is_none() && self.cursor.next_seq() > self.last_seq;
+            let Some(seq) = seq.or(is_done.then_some(self.last_seq + 1)) else { break };
+            // What has gone from the front since the survey began is no gap.
+            self.found.extend(self.expected.max(log.totals().first_seq)..seq);
+            self.expected = seq + 1;
+            if is_done {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Survey {
+    fn advance(&mut self, log: &mut store::Stream, bytes_max: usize) -> Result<bool> {
+        if let Some(page) = &mut self.page {
+            let is_done = page.advance(log);
+            if page.json.len() > bytes_max {
+                return Err(TOO_LONG);
+            } else if !is_done {
+                return Ok(false);
+            }
+        }
+        self.gaps.as_mut().map_or(Ok(true), |gaps| gaps.advance(log))
+    }
+
+    fn answer(&self, mut info: serde_json::Value) -> Vec<u8> {
+        let page = self.page.as_ref().filter(|page| page.total > 0);
+        let paging = page.map_or([0; 3], |page| [page.total, page.offset, SUBJECTS_PER_PAGE]);
+        for (key, value) in ["total", "offset", "limit"].into_iter().zip(paging) {
+            info[key] = value.into();
+        }
+        if let Some(gaps) = &self.gaps {
+            info["state"]["deleted"] = json!(gaps.found);
+        }
+        let Some([members @ .., _comma]) = page.map(|page| &page.json[..]) else {
+            return typed("stream_info", info);
+        };
+        // The subjects are text already, so they are spliced in.
+        let state = info.as_object_mut().and_then(|info| info.remove("state")).unwrap_or_default();
+        let (state, rest) = (state.to_string(), typed("stream_info", info));
+        let head = br#"{"state":{"subjects":{"#;
+        [head, members, b"},", &state.as_bytes()[1..], b",", &rest[1..]].concat()
+    }
+}
+
+impl Stream {
+    /// Takes the oldest survey one step on.
+    pub(in crate::stream) fn run_survey(&mut self, turn: &mut Turn<'_>) {
+        let Some(mut survey) = self.surveys.pop_front() else { return };
+        let body = match survey.advance(&mut self.log, turn.max_answer_bytes) {
+            Ok(false) => return self.surveys.push_front(survey),
+            Ok(true) => survey.answer(self.info(turn.now)),
+            Err(error) => typed("stream_info", json!({"error": error})),
+        };
+        match body.len() > turn.max_answer_bytes {
+            true => Form::Json.send_error(&survey.reply, &TOO_LONG, turn.host),
+            false => turn.host.send(&Message::plain(&survey.reply, &body)),
+        }
+    }
+
+    pub(in crate::stream) fn fail_surveys(&mut self, error: &Error, host: &mut dyn Host) {
+        self.surveys.drain(..).for_each(|survey| Form::Json.send_error(&survey.reply, error, host));
+    }
+}

@@ -1,0 +1,163 @@
+//! A consumer's settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::nats::time::parse_timestamp;
+use crate::stream::error::{Error, Result};
+use crate::stream::json::{Object, is_default};
+use crate::stream::subject;
+use crate::stream::time::span;
+
+pub(super) const SECOND: i64 = 1_000_000_000;
+/// What "no limit" on unacknowledged messages comes to.
+pub(super) const ACK_PENDING_MAX: i64 = 1 << 20;
+
+const UNSUPPORTED: &[&str] = &[
+    "direct",
+    "pause_until",
+    "priority_groups",
+    "priority_policy",
+    "priority_timeout",
+    "rate_limit_bps",
+    "sample_freq",
+];
+
+/// Durations are nanoseconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::stream) struct Config {
+    #[serde(skip_serializing_if = "is_default")]
+    pub(in crate::stream) durable_name: String,
+    pub(in crate::stream) name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) description: String,
+    pub(super) deliver_policy: DeliverPolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) opt_start_seq: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) opt_start_time: String,
+    pub(super) ack_policy: AckPolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) ack_wait: i64,
+    pub(super) max_deliver: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) backoff: Vec<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(in crate::stream) filter_subject: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(in crate::stream) filter_subjects: Vec<String>,
+    pub(super) replay_policy: ReplayPolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) max_waiting: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) max_ack_pending: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) idle_heartbeat: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) flow_control: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) headers_only: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) max_batch: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) max_expires: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) max_bytes: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) deliver_subject: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) deliver_group: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) inactive_threshold: i64,
+    pub(super) num_replicas: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(in crate::stream) mem_storage: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum DeliverPolicy {
+    #[default]
+    All,
+    Last,
+    New,
+    ByStartSequence,
+    ByStartTime,
+    LastPerSubject,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum AckPolicy {
+    #[default]
+    None,
+    All,
+    Explicit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ReplayPolicy {
+    #[default]
+    Instant,
+    Original,
+}
+
+impl Config {
+    /// Reads it, and fills in the defaults.
+    pub(in crate::stream) fn read(object: Object) -> Result<Self> {
+        object.refuse(UNSUPPORTED, Error::bad_consumer)?;
+        let mut config: Self = object.read()?;
+        config.ack_wait = config.backoff.first().copied().unwrap_or(config.ack_wait);
+        let (has_acks, is_pull) = (config.ack_policy != AckPolicy::None, !config.is_push());
+        let defaults = [
+            (&mut config.max_deliver, true, -1),
+            (&mut config.max_waiting, is_pull, 512),
+            (&mut config.ack_wait, has_acks, 30 * SECOND),
+            (&mut config.max_ack_pending, has_acks, 1000),
+            (&mut config.inactive_threshold, config.durable_name.is_empty(), 5 * SECOND),
+        ];
+        for (setting, applies, default) in defaults {
+            if applies && *setting == 0 {
+                *setting = default;
+            }
+        }
+        Ok(config)
+    }
+
+    pub(super) fn is_push(&self) -> bool {
+        !self.deliver_subject.is_empty()
+    }
+
+    /// None at all selects everything.
+    pub(super) fn filters(&self) -> &[String] {
+        match self.filter_subject.is_empty() {
+            true => &self.filter_subjects,
+            false => std::slice::from_ref(&self.filter_subject),
+        }
+    }
+
+    pub(super) fn start_time(&self) -> Option<u64> {
+        parse_timestamp(&self.opt_start_time)
+    }
+
+    pub(super) fn ack_pending_max(&self) -> usize {
+        (if self.max_ack_pending > 0 { self.max_ack_pending } else { ACK_PENDING_MAX }) as usize
+    }
+
+    /// How long a message that has been delivered this often may go unacknowledged.
+    pub(super) fn patience(&self, deliveries: u64) -> Duration {
+        let step = self.backoff.get(deliveries as usize - 1).or(self.backoff.last());
+        span(*step.unwrap_or(&self.ack_wait)).unwrap_or_default()
+    }
+
+    /// Whether a stream with these subjects would record what this delivers.
+    pub(in crate::stream) fn feeds(&self, subjects: &[String]) -> bool {
+        self.is_push() && subjects.iter().any(|it| subject::overlap(it, &self.deliver_subject))
+    }
+}

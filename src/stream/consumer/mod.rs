@@ -1,0 +1,274 @@
+//! A consumer: a place in a stream, the messages that await acknowledgement, and who gets them.
+
+mod ack;
+mod config;
+mod deliver;
+mod ledger;
+mod pull;
+mod push;
+mod rules;
+mod saved;
+mod source;
+mod turn;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub(super) use self::ack::Ack;
+pub(super) use self::config::Config;
+use self::deliver::{Pause, Wrapping};
+use self::ledger::Ledger;
+use self::pull::{Pull, Pulls};
+use self::push::Push;
+use self::source::Source;
+pub(super) use self::turn::Turn;
+use super::error::{Error, Result};
+use super::headers::Status;
+use super::time::{AT_ONCE, Now};
+use super::{Host, store};
+use crate::nats::time::timestamp;
+use crate::sys::clock::Time;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Sequences {
+    consumer_seq: u64,
+    stream_seq: u64,
+}
+
+enum Outlet {
+    Pull(Pulls),
+    Push(Push),
+}
+
+impl Outlet {
+    fn is_wanted(&self) -> bool {
+        match self {
+            Self::Pull(pulls) => pulls.len() > 0,
+            Self::Push(push) => push.is_bound,
+        }
+    }
+}
+
+pub(super) struct Consumer {
+    pub(super) config: Config,
+    created: u64,
+    source: Source,
+    ledger: Ledger,
+    /// Of the last delivery, and of the last that was not a repeat.
+    delivered: Sequences,
+    outlet: Outlet,
+    wrapping: Wrapping,
+    pause: Pause,
+    /// When it next has work, unless something happens before.
+    due: Time,
+    last_used: Time,
+    /// When a replay at the original pace began, and the time of its first message.
+    replay_start: Option<(Time, u64)>,
+    /// Never, while all its progress is saved.
+    save_at: Time,
+    needs_snapshot: bool,
+    /// It has logged that a message which needs an acknowledgement was withheld.
+    has_warned: bool,
+}
+
+impl Consumer {
+    pub(super) fn create(
+        config: Config,
+        log: &mut store::Stream,
+        now: Now,
+        host: &mut dyn Host,
+    ) -> Result<Self> {
+        let (stream_seq, horizon) = Source::start(&config, log)?;
+        let delivered = Sequences { consumer_seq: 0, stream_seq };
+        let mut this = Self::new(log.name(), config, delivered, horizon, now);
+        this.bind(host).map_err(Error::bad_consumer)?;
+        this.source.count(log, stream_seq)?;
+        this.save_snapshot(log)?;
+        Ok(this)
+    }
+
+    fn new(stream: &str, config: Config, delivered: Sequences, horizon: u64, now: Now) -> Self {
+        Self {
+            created: now.wall,
+            source: Source::new(&config, delivered.stream_seq, horizon),
+            ledger: Ledger::default(),
+            delivered,
+            outlet: match config.is_push() {
+                true => Outlet::Push(Push::new(stream, &config.name)),
+                false => Outlet::Pull(Pulls::default()),
+            },
+            wrapping: Wrapping::new(stream, &config.name),
+            pause: Pause::Unwanted,
+            due: AT_ONCE,
+            last_used: now.time,
+            replay_start: None,
+            save_at: Time::NEVER,
+            needs_snapshot: true,
+            has_warned: false,
+            config,
+        }
+    }
+
+    /// Has a push consumer watch for subscribers to its subject.
+    pub(super) fn bind(&mut self, host: &mut dyn Host) -> std::result::Result<(), String> {
+        if let Outlet::Push(push) = &mut self.outlet {
+            let group = Some(&*self.config.deliver_group).filter(|group| !group.is_empty());
+            push.presence = host.watch(&self.config.deliver_subject, group)?;
+            push.is_bound = false;
+        }
+        Ok(())
+    }
+
+    pub(super) fn update(
+        &mut self,
+        config: Config,
+        log: &mut store::Stream,
+        now: Now,
+        host: &mut dyn Host,
+    ) -> Result<()> {
+        self.config.check_update(&config)?;
+        let is_moved = config.deliver_subject != self.config.deliver_subject
+            || config.deliver_group != self.config.deliver_group;
+        if is_moved && matches!(&self.outlet, Outlet::Push(push) if (push.presence)()) {
+            let text = "consumer name already in use, and its deliver subject has a subscriber";
+            return Err(Error::fixed(400, 10013, text));
+        }
+        let old = std::mem::replace(&mut self.config, config);
+        if let Err(error) = self.save_snapshot(log) {
+            self.config = old;
+            return Err(error.into());
+        }
+        if self.config.filters() != old.filters() {
+            self.source = Source::new(&self.config, self.delivered.stream_seq, self.source.horizon);
+        }
+        (self.last_used, self.due) = (now.time, AT_ONCE);
+        if is_moved { self.bind(host).map_err(Error::bad_consumer) } else { Ok(()) }
+    }
+
+    pub(super) fn on_append(&mut self, seq: u64, subject: &[u8]) {
+        if self.source.on_append(seq, subject) && self.pause == Pause::Dry {
+            self.due = AT_ONCE;
+        }
+    }
+
+    pub(super) fn on_removal(&mut self, seq: u64, subject: &[u8]) {
+        self.source.on_removal(seq, subject);
+        if self.ledger.settle(seq) {
+            self.note_progress(AT_ONCE);
+            self.due = AT_ONCE;
+        }
+    }
+
+    /// Others than those below `first_seq` are found to be gone when they are to be repeated.
+    pub(super) fn on_many_removals(&mut self, first_seq: u64) {
+        self.source.forget();
+        if self.ledger.settle_below(first_seq) {
+            self.note_progress(AT_ONCE);
+        }
+        self.due = AT_ONCE;
+    }
+
+    pub(super) fn pull(
+        &mut self,
+        inbox: &[u8],
+        body: &[u8],
+        log: &mut store::Stream,
+        now: Time,
+        host: &mut dyn Host,
+    ) {
+        (self.last_used, self.due) = (now, AT_ONCE);
+        if let Err(line) = self.admit(inbox, body, log, now, host) {
+            Status::new(line).send(inbox, host);
+        }
+    }
+
+    fn admit(
+        &mut self,
+        inbox: &[u8],
+        body: &[u8],
+        log: &mut store::Stream,
+        now: Time,
+        host: &mut dyn Host,
+    ) -> std::result::Result<(), String> {
+        self.expire(now);
+        let Outlet::Pull(pulls) = &mut self.outlet else {
+            return Err("409 Consumer is push based".to_owned());
+        };
+        let pull = Pull::parse(inbox, body, &self.config, now)?;
+        let counted = self.source.count(log, self.delivered.stream_seq);
+        counted.map_err(|error| format!("500 {}", Error::from(error).description))?;
+        let available = self.source.pending() + self.ledger.overdue() as u64;
+        Ok(pulls.admit(pull, available, &self.config, host)?)
+    }
+
+    pub(super) fn resume(&mut self, flow_control_id: &str) {
+        if let Outlet::Push(push) = &mut self.outlet {
+            push.resume(flow_control_id);
+            self.due = AT_ONCE;
+        }
+    }
+
+    fn expire(&mut self, now: Time) {
+        if self.ledger.expire(now, self.config.max_deliver.try_into().unwrap_or(u64::MAX)) {
+            self.note_progress(now);
+        }
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        log: &mut store::Stream,
+        host: &mut dyn Host,
+    ) -> store::Result<()> {
+        self.dismiss(host);
+        if self.config.mem_storage { Ok(()) } else { log.forget(&self.config.name) }
+    }
+
+    /// Tells those who wait that it is gone.
+    pub(super) fn dismiss(&mut self, host: &mut dyn Host) {
+        if let Outlet::Pull(pulls) = &mut self.outlet {
+            pulls.end_all("409 Consumer Deleted", host);
+        }
+    }
+
+    pub(super) fn stop(&mut self, log: &mut store::Stream, host: &mut dyn Host) {
+        // The sync that follows reports a disk that fails.
+        _ = self.save_progress(log);
+        if let Outlet::Pull(pulls) = &mut self.outlet {
+            pulls.end_all("409 Server Shutdown", host);
+        }
+    }
+
+    pub(super) fn info(
+        &mut self,
+        log: &mut store::Stream,
+        now: Now,
+        host: &mut dyn Host,
+    ) -> Result<Value> {
+        self.source.count(log, self.delivered.stream_seq)?;
+        let ack_floor = self.ledger.oldest().map_or(self.delivered, |[stream, consumer, _]| {
+            Sequences { consumer_seq: consumer - 1, stream_seq: stream - 1 }
+        });
+        let mut info = json!({
+            "stream_name": log.name(),
+            "name": self.config.name,
+            "created": timestamp(self.created),
+            "config": self.config,
+            "delivered": self.delivered,
+            "ack_floor": ack_floor,
+            "num_ack_pending": self.ledger.len(),
+            "num_redelivered": self.ledger.redelivered(),
+            "num_waiting": 0,
+            "num_pending": self.source.pending(),
+            "ts": timestamp(now.wall),
+        });
+        match &mut self.outlet {
+            Outlet::Pull(pulls) => {
+                pulls.drop_abandoned(host);
+                info["num_waiting"] = pulls.len().into();
+            }
+            Outlet::Push(push) if (push.presence)() => info["push_bound"] = true.into(),
+            Outlet::Push(_) => {}
+        }
+        Ok(info)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a consumer keeps in its stream's log: a snapshot, and a journal of its progress since.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Line;
+use super::{Config, Consumer, Sequences};
+use crate::stream::json::encode;
+use crate::stream::recording::{SAVED_VERSION, read_saved};
+use crate::stream::store::{self, Saved};
+use crate::stream::time::Now;
+use crate::sys::clock::Time;
+
+/// How long progress goes unsaved, unless a client asks for a receipt. A crash may repeat that much.
+const SAVE_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot<'a> {
+    version: u32,
+    created: u64,
+    config: Cow<'a, Config>,
+    horizon: u64,
+    progress: Progress,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    delivered: Sequences,
+    pending: Vec<Line>,
+}
+
+impl Progress {
+    /// Sequences start at 1, and what is counted up must have room to grow.
+    fn is_possible(&self) -> bool {
+        const COUNT_MAX: u64 = u64::MAX / 2;
+        let is_line =
+            |line: &Line| line[2] == 0 || line.iter().all(|it| (1..COUNT_MAX).contains(it));
+        self.delivered.consumer_seq < COUNT_MAX && self.pending.iter().all(is_line)
+    }
+}
+
+impl Consumer {
+    pub(in crate::stream) fn recover(
+        stream: &str,
+        saved: &Saved,
+        now: Now,
+    ) -> Result<Self, String> {
+        let Snapshot { created, config, horizon, progress, .. } = read_saved(&saved.snapshot)?;
+        let (mut delivered, mut pending) = (progress.delivered, BTreeMap::new());
+        let journal = saved.journal.iter().map(|entry| serde_json::from_slice(entry));
+        for progress in [Ok(progress)].into_iter().chain(journal) {
+            let progress: Progress =
+                progress.map_err(|error| format!("its progress cannot be read: {error}"))?;
+            if !progress.is_possible() {
+                return Err("its progress has a count that no consumer can reach".to_owned());
+            }
+            delivered = progress.delivered;
+            pending.extend(progress.pending.into_iter().map(|line| (line[0], line)));
+        }
+        let mut this = Self::new(stream, config.into_owned(), delivered, horizon, now);
+        this.created = created;
+        for line @ [_, _, deliveries] in pending.into_values().filter(|line| line[2] > 0) {
+            this.ledger.add(line, now.time + this.config.patience(deliveries));
+        }
+        Ok(this)
+    }
+
+    pub(super) fn note_progress(&mut self, now: Time) {
+        if self.save_at == Time::NEVER && !self.config.mem_storage {
+            self.save_at = now + SAVE_DELAY;
+        }
+    }
+
+    pub(in crate::stream) fn save_progress(
+        &mut self,
+        log: &mut store::Stream,
+    ) -> store::Result<()> {
+        if self.save_at == Time::NEVER {
+            return Ok(());
+        }
+        if !self.needs_snapshot {
+            let entry = encode(&self.take_progress(false));
+            // An entry that fails leaves a hole in the journal, which only a snapshot mends.
+            self.needs_snapshot = true;
+            self.needs_snapshot = log.journal(&self.config.name, &entry)?;
+        }
+        if self.needs_snapshot {
+            self.save_snapshot(log)?;
+        }
+        self.save_at = Time::NEVER;
+        Ok(())
+    }
+
+    pub(super) fn save_snapshot(&mut self, log: &mut store::Stream) -> store::Result<()> {
+        if !self.config.mem_storage {
+            let (progress, config) = (self.take_progress(true), Cow::Borrowed(&self.config));
+            let (version, created, horizon) = (SAVED_VERSION, self.created, self.source.horizon);
+            let snapshot = encode(&Snapshot { version, created, config, horizon, progress });
+            let outcome = log.save(&self.config.name, &snapshot);
+            self.needs_snapshot = outcome.is_err();
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn take_progress(&mut self, wants_all: bool) -> Progress {
+        let pending = self.ledger.take_lines(wants_all, self.delivered.stream_seq);
+        Progress { delivered: self.delivered, pending }
+    }
+}

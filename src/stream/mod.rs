@@ -1,0 +1,51 @@
+//! Recorded streams: their files, their consumers, and the JetStream API.
+//!
+//! [`Streams`] takes messages and the time, and acts through a [`Host`]. It has no socket or clock.
+
+mod api;
+mod config;
+mod consumer;
+mod error;
+mod headers;
+mod held;
+mod ids;
+mod json;
+mod publish;
+mod recording;
+mod service;
+pub(crate) mod store;
+mod subject;
+mod time;
+
+pub(crate) use api::{SUBJECTS, stream_asked_of};
+pub(crate) use recording::Summary;
+pub(crate) use service::{Settings, Streams};
+pub(crate) use time::Now;
+
+use crate::router::Message;
+
+/// Says whether anyone subscribes to a push consumer's subject at present.
+pub(crate) type Presence = Box<dyn Fn() -> bool + Send>;
+
+/// What streams need of the engine. An error is a text for the client.
+pub(crate) trait Host {
+    fn send(&mut self, message: &Message<'_>);
+
+    /// Sends an answer that reveals a message stored under `label`, to those who may receive that
+    /// label. Returns whether there were any.
+    fn send_about(&mut self, answer: &Message<'_>, label: &[u8]) -> bool;
+
+    /// How many more bytes a subscriber of `inbox` should be sent for now. `None` without one.
+    fn room(&mut self, inbox: &[u8]) -> Option<usize>;
+
+    /// Whether no subscriber of `inbox` may receive a message stored under `label`. The inbox's
+    /// [`room`](Self::room) must have been asked in the same turn.
+    fn withholds(&mut self, inbox: &[u8], label: &[u8]) -> bool;
+
+    /// From now on, passes what carries these subjects to [`Streams::record`].
+    fn record(&mut self, stream: &str, subjects: &[String]) -> Result<(), String>;
+
+    fn stop_recording(&mut self, stream: &str);
+
+    fn watch(&mut self, subject: &str, queue_group: Option<&str>) -> Result<Presence, String>;
+}

@@ -1,0 +1,178 @@
+//! What becomes of a message that carries one of a stream's subjects.
+
+use serde_json::json;
+
+use super::error::{Error, Result};
+use super::held::Form;
+use super::ids::ID;
+use super::json::{encode, excerpt};
+use super::recording::Stream;
+use super::store::{self, Filter, Purge};
+use super::{headers, subject};
+use crate::label::has_wildcard;
+use crate::router::Message;
+
+/// What a publish's headers ask for. Each is empty if it is absent.
+#[derive(Default)]
+struct Terms<'a> {
+    id: &'a [u8],
+    stream: &'a [u8],
+    last_seq: &'a [u8],
+    last_subject_seq: &'a [u8],
+    last_id: &'a [u8],
+    rollup: &'a [u8],
+}
+
+impl<'a> Terms<'a> {
+    const UNSUPPORTED: [&'static str; 5] = [
+        "Nats-Batch-Id",
+        "Nats-Expected-Last-Subject-Sequence-Subject",
+        "Nats-Incr",
+        "Nats-Schedule",
+        "Nats-TTL",
+    ];
+
+    fn read(block: &'a [u8]) -> Result<Self> {
+        let mut terms = Self::default();
+        for (name, value) in headers::fields(block) {
+            let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+            if let Some(name) = Self::UNSUPPORTED.into_iter().find(|name| is(name)) {
+                let text = format!("labelcast does not support the header {name}; leave it out");
+                return Err(Error::bad_request(text));
+            }
+            let known = [
+                (ID, &mut terms.id),
+                ("Nats-Expected-Stream", &mut terms.stream),
+                ("Nats-Expected-Last-Sequence", &mut terms.last_seq),
+                ("Nats-Expected-Last-Subject-Sequence", &mut terms.last_subject_seq),
+                ("Nats-Expected-Last-Msg-Id", &mut terms.last_id),
+                ("Nats-Rollup", &mut terms.rollup),
+            ];
+            if let Some((_, term)) = known.into_iter().find(|(name, _)| is(name))
+                && term.is_empty()
+            {
+                *term = value;
+            }
+        }
+        Ok(terms)
+    }
+}
+
+enum Stored {
+    Now(u64),
+    Before(u64),
+}
+
+impl Stream {
+    /// Stores a message if it may be stored, and queues the answer. `room` is what is left of the
+    /// store's limit on bytes.
+    pub(super) fn record(&mut self, message: &Message<'_>, wall: u64, room: &mut u64) {
+        let outcome = self.store(message, wall, room);
+        if self.config.no_ack || !subject::is_answerable(message.reply) {
+            if let Err(error) = outcome {
+                self.miss(1, error.description);
+            }
+            return;
+        }
+        self.ack.truncate(self.ack_prefix_bytes);
+        let refusal;
+        let answer = match outcome {
+            Ok(Stored::Now(seq) | Stored::Before(seq)) => {
+                self.ack.extend_from_slice(itoa::Buffer::new().format(seq).as_bytes());
+                if matches!(outcome, Ok(Stored::Before(_))) {
+                    self.ack.extend_from_slice(br#","duplicate":true"#);
+                }
+                self.ack.push(b'}');
+                &self.ack
+            }
+            Err(error) => {
+                self.refused += 1;
+                refusal = encode(&json!({"error": error, "stream": self.config.name, "seq": 0}));
+                &refusal
+            }
+        };
+        self.held.push(self.log.mark(), Form::Json, &Message::plain(message.reply, answer), b"");
+    }
+
+    fn store(&mut self, message: &Message<'_>, wall: u64, room: &mut u64) -> Result<Stored> {
+        let &Message { label, headers, payload, .. } = message;
+        let (mut id, mut rollup) = (&b""[..], None);
+        if !headers.is_empty() {
+            let terms = Terms::read(headers)?;
+            if !terms.stream.is_empty() && terms.stream != self.config.name.as_bytes() {
+                return Err(Error::fixed(400, 10060, "expected stream does not match"));
+            }
+            if let Some(seq) = self.ids.find(terms.id) {
+                return Ok(Stored::Before(seq));
+            }
+            self.check_expectations(&terms, label)?;
+            (id, rollup) = (terms.id, self.rollup(terms.rollup, label)?);
+        }
+        let size = headers.len() + payload.len();
+        if usize::try_from(self.config.max_msg_size).is_ok_and(|limit| size > limit) {
+            return Err(Error::fixed(400, 10054, "message size exceeds maximum allowed"));
+        }
+        let left = room.checked_sub((label.len() + size) as u64).ok_or(Error::fixed(
+            503,
+            10023,
+            "the store is full; remove messages, or raise max_file_store or max_memory_store",
+        ))?;
+        let seq = self.log.append(label, headers, payload, wall).map_err(|it| self.refusal(&it))?;
+        (*room, self.is_refusing) = (left, false);
+        self.ids.note(id, seq, wall, &self.config);
+        self.consumers.values_mut().for_each(|consumer| consumer.on_append(seq, label));
+        if let Some(filter) = rollup {
+            self.log.purge(&filter, Purge::Below(seq))?;
+        }
+        Ok(Stored::Now(seq))
+    }
+
+    /// Logs the first of a run of messages that the disk refuses.
+    #[cold]
+    fn refusal(&mut self, error: &store::Error) -> Error {
+        let told = Error::unlogged(error);
+        if told == Error::STORE_FAILED && !std::mem::replace(&mut self.is_refusing, true) {
+            tracing::error!(stream = self.config.name, "a stream cannot record: {error}");
+        }
+        told
+    }
+
+    fn check_expectations(&mut self, terms: &Terms<'_>, label: &[u8]) -> Result<()> {
+        let expect = |text: &[u8], last: u64| {
+            let is_met = str::from_utf8(text).is_ok_and(|text| text.parse() == Ok(last));
+            let unmet = || Error::new(400, 10071, format!("wrong last sequence: {last}"));
+            if is_met { Ok(()) } else { Err(unmet()) }
+        };
+        if !terms.last_subject_seq.is_empty() {
+            expect(terms.last_subject_seq, self.log.last_seq(&only(label)?)?.unwrap_or(0))?;
+        }
+        if !terms.last_seq.is_empty() {
+            expect(terms.last_seq, self.log.totals().last_seq)?;
+        }
+        if !terms.last_id.is_empty() && terms.last_id != self.ids.last() {
+            let last = String::from_utf8_lossy(self.ids.last());
+            return Err(Error::new(400, 10070, format!("wrong last msg ID: {}", excerpt(&last))));
+        }
+        Ok(())
+    }
+
+    /// Which earlier messages a publish replaces.
+    fn rollup(&self, scope: &[u8], label: &[u8]) -> Result<Option<Filter>> {
+        let refuse = |text| Err(Error::fixed(500, 10111, text));
+        match &*scope.to_ascii_lowercase() {
+            b"" => Ok(None),
+            _ if !self.config.allow_rollup_hdrs => refuse("rollup not permitted"),
+            b"sub" => only(label).map(Some),
+            b"all" => Ok(Some(Filter::default())),
+            _ => refuse("rollup value invalid; use sub or all"),
+        }
+    }
+}
+
+/// A published `*` is an ordinary token, which no filter can select alone.
+fn only(label: &[u8]) -> Result<Filter> {
+    match has_wildcard(label) {
+        true => Err(Error::bad_request("this header needs a subject without wildcards")),
+        false => Ok(Filter::new([label])),
+    }
+}

@@ -1,0 +1,163 @@
+//! Every stream of a server.
+
+use std::collections::BTreeMap;
+
+use super::Host;
+use super::config::Storage;
+use super::consumer::Turn;
+use super::recording::{Stream, Summary};
+use super::store::{self, Store};
+use super::subject;
+use super::time::Now;
+use crate::router::Message;
+use crate::sys::clock::Time;
+
+/// What one turn delivers, in all and for one consumer.
+const TURN_BYTES: usize = 2 << 20;
+const SHARE_BYTES_MAX: usize = 256 << 10;
+/// With this much waiting for a sync, a stream takes no more, and its ring bears the backlog.
+const HELD_BYTES_MAX: usize = 8 << 20;
+
+pub(crate) struct Settings {
+    pub(crate) max_streams: usize,
+    pub(crate) max_consumers: usize,
+    pub(crate) max_memory_bytes: u64,
+    pub(crate) max_file_bytes: Option<u64>,
+    /// The longest answer that can reach a client.
+    pub(crate) max_answer_bytes: usize,
+}
+
+pub(crate) struct Streams {
+    pub(super) settings: Settings,
+    pub(super) streams: BTreeMap<String, Stream>,
+    pub(super) store: Store,
+    pub(super) requests: u64,
+    pub(super) failed_requests: u64,
+    /// How many consumers used up their share of the last turn.
+    busy_consumers: usize,
+}
+
+impl Streams {
+    pub(crate) fn recover(
+        store: Store,
+        logs: Vec<store::Stream>,
+        settings: Settings,
+        now: Now,
+    ) -> Result<Self, String> {
+        let mut streams = BTreeMap::new();
+        for log in logs {
+            let name = log.name().to_owned();
+            let stream = Stream::recover(log, now).map_err(|cause| in_stream(&name, &cause))?;
+            streams.insert(name, stream);
+        }
+        Ok(Self { settings, streams, store, requests: 0, failed_requests: 0, busy_consumers: 0 })
+    }
+
+    /// Puts the recovered streams' subjects in force, and looks for their consumers' subscribers.
+    pub(crate) fn resume(&mut self, host: &mut dyn Host) -> Result<(), String> {
+        self.streams.iter_mut().try_for_each(|(name, stream)| {
+            let recording = host.record(name, &stream.config.subjects);
+            recording
+                .and_then(|()| stream.consumers.values_mut().try_for_each(|it| it.bind(host)))
+                .map_err(|cause| in_stream(name, &cause))
+        })
+    }
+
+    /// Whether a stream is too far ahead of its disk to be given more.
+    pub(crate) fn is_congested(&self, name: &str) -> bool {
+        self.streams.get(name).is_some_and(|stream| stream.held.bytes() >= HELD_BYTES_MAX)
+    }
+
+    /// Takes messages that carry a stream's subjects, and the number that were lost on their way.
+    pub(crate) fn record<'a>(
+        &mut self,
+        name: &str,
+        messages: impl Iterator<Item = Message<'a>>,
+        lost: u64,
+        now: Now,
+    ) {
+        let mut room = match self.streams.get(name).map(|stream| &stream.config) {
+            Some(config) if config.limits().max_bytes.is_none() => self.room(config.storage),
+            _ => u64::MAX,
+        };
+        let Some(stream) = self.streams.get_mut(name) else { return };
+        stream.ids.expire(&stream.config, now.wall);
+        // A subject that begins with a wildcard matches the API's too.
+        for message in messages.filter(|message| !subject::is_reserved(message.label)) {
+            stream.record(&message, now.wall, &mut room);
+        }
+        stream.absorb_removals();
+        if lost > 0 {
+            stream.miss(lost, "it fell behind by more than client_buffer or total_buffer".into());
+        }
+    }
+
+    /// Commits, answers and delivers, a bounded amount for each stream and consumer. Returns when
+    /// it must next be called. So it must after any other call, a sync's end, or a change of
+    /// [`Presence`](super::Presence).
+    pub(crate) fn run_once(&mut self, now: Now, host: &mut dyn Host) -> Time {
+        let mut turn = Turn {
+            now,
+            host,
+            share_bytes: (TURN_BYTES / self.busy_consumers.max(1)).min(SHARE_BYTES_MAX),
+            max_answer_bytes: self.settings.max_answer_bytes,
+            busy_consumers: 0,
+            is_failing: false,
+        };
+        let next = self.streams.values_mut().map(|stream| stream.run_once(&mut turn)).min();
+        self.busy_consumers = turn.busy_consumers;
+        next.unwrap_or(Time::NEVER)
+    }
+
+    /// Visits the streams that may have changed since the last call.
+    pub(crate) fn take_news(&mut self, mut visit: impl FnMut(&str, Summary)) {
+        for (name, stream) in &mut self.streams {
+            if std::mem::take(&mut stream.has_news) {
+                visit(name, stream.summary());
+            }
+        }
+    }
+
+    /// Waits for a stream's disk, and sends the answers that waited for it.
+    pub(crate) fn sync(&mut self, name: &str, host: &mut dyn Host) {
+        if let Some(stream) = self.streams.get_mut(name) {
+            stream.sync(host);
+        }
+    }
+
+    /// Syncs everything, and answers all who wait.
+    pub(crate) fn stop(&mut self, now: Now, host: &mut dyn Host) {
+        self.streams.values_mut().for_each(|stream| stream.stop(now, host));
+    }
+
+    /// Tidies the files after a [`stop`](Self::stop), so that the next start is quick.
+    pub(crate) fn close(mut self) {
+        for (name, stream) in &mut self.streams {
+            if let Err(error) = stream.log.close() {
+                tracing::error!(stream = name, "a stream was not closed cleanly: {error}");
+            }
+        }
+    }
+
+    /// What is left of the limit on all streams of one kind.
+    pub(super) fn room(&self, storage: Storage) -> u64 {
+        let limit = match storage {
+            Storage::File => self.settings.max_file_bytes,
+            Storage::Memory => Some(self.settings.max_memory_bytes),
+        };
+        limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.sum(storage, Stream::claim)))
+    }
+
+    pub(super) fn sum(&self, storage: Storage, measure: impl Fn(&Stream) -> u64) -> u64 {
+        let of_kind = self.streams.values().filter(|stream| stream.config.storage == storage);
+        of_kind.map(measure).fold(0, u64::saturating_add)
+    }
+
+    pub(super) fn consumer_count(&self) -> usize {
+        self.streams.values().map(|stream| stream.consumers.len()).sum()
+    }
+}
+
+fn in_stream(name: &str, cause: &str) -> String {
+    format!("stream {name:?}: {cause}")
+}

@@ -1,0 +1,46 @@
+//! Streams on disk and in memory.
+//!
+//! A stream is one log that holds its messages, its removals, its metadata and its consumers'
+//! states, so one sync covers them all and a crash leaves a prefix of what was done. Every change
+//! shows in reads at once and is buffered. [`Stream::commit`] writes the buffer and has other
+//! threads sync it; a change may be answered once its [`Mark`] is safe.
+//!
+//! A checkpoint sums the log up to some point, and recovery replays the rest. A file is deleted
+//! only when a checkpoint that does without it is durable.
+//!
+//! Times are nanoseconds since 1970. `docs/store-format.md` describes the files.
+
+mod checkpoint;
+mod chores;
+mod commit;
+mod compact;
+mod directory;
+mod error;
+mod files;
+mod filter;
+mod frame;
+mod log;
+mod purge;
+mod query;
+mod record;
+mod recover;
+mod remove;
+mod saved;
+mod search;
+mod segment;
+mod stream;
+mod subjects;
+mod tasks;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod tests;
+mod values;
+mod volume;
+mod watermark;
+
+pub(crate) use directory::Store;
+pub(crate) use error::{Error, Result};
+pub(crate) use filter::Filter;
+pub(crate) use saved::Saved;
+pub(crate) use search::Cursor;
+pub(crate) use stream::Stream;
+pub(crate) use values::{Limits, Mark, Message, Purge, Storage, Totals};

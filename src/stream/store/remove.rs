@@ -1,0 +1,262 @@
+//! Removal of messages: one by one, and by limits.
+
+use super::record::Record;
+use super::subjects::{Entry, SubjectId};
+use super::{Cursor, Filter, Result, Storage, Stream};
+
+/// More removals than this are reported only as too many.
+const REMOVALS_MAX: usize = 1 << 16;
+/// How long expiry rests after meeting messages that cannot be read.
+const EXPIRY_PAUSE_NS: u64 = 10_000_000_000;
+
+/// The stream's first message.
+pub(super) struct Front {
+    /// `None` if there is none, or it could not be read.
+    message: Option<(SubjectId, Entry)>,
+    pub(super) time: u64,
+    cursor: Cursor,
+}
+
+impl Default for Front {
+    fn default() -> Self {
+        Self { message: None, time: 0, cursor: Cursor::at(0) }
+    }
+}
+
+impl Front {
+    pub(super) fn forget(&mut self) {
+        self.message = None;
+    }
+
+    pub(super) fn set(&mut self, id: SubjectId, entry: Entry, time: u64) {
+        (self.message, self.time) = (Some((id, entry)), time);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Removals {
+    /// Each sequence, and the length of its subject.
+    entries: Vec<(u64, usize)>,
+    subjects: Vec<u8>,
+    pub(super) overflowed: bool,
+}
+
+impl Removals {
+    fn push(&mut self, seq: u64, subject: &[u8]) {
+        self.overflowed |= self.entries.len() == REMOVALS_MAX;
+        if !self.overflowed {
+            self.entries.push((seq, subject.len()));
+            self.subjects.extend_from_slice(subject);
+        }
+    }
+}
+
+impl Stream {
+    /// Visits the sequence and subject of each message removed since the last call, for whatever
+    /// reason. Returns false, having visited none, if they were too many: count afresh then.
+    pub(crate) fn take_removals(&mut self, mut visit: impl FnMut(u64, &[u8])) -> bool {
+        if self.removals.overflowed {
+            self.removals = Removals::default();
+            return false;
+        }
+        let mut rest = &self.removals.subjects[..];
+        for (seq, length) in self.removals.entries.drain(..) {
+            visit(seq, &rest[..length]);
+            rest = &rest[length..];
+        }
+        self.removals.subjects.clear();
+        true
+    }
+
+    /// Removes one message, and says whether it was there.
+    pub(crate) fn remove(&mut self, seq: u64) -> Result<bool> {
+        let Some(found) = self.log.find(&mut Cursor::at(seq), Filter::ALL, seq)? else {
+            return Ok(false);
+        };
+        let (id, entry) = self.identify(found)?;
+        self.record_removal(id, entry)?;
+        self.discard(id, entry)?;
+        self.end_synced_change();
+        Ok(true)
+    }
+
+    /// Removes what is older than `max_age`.
+    pub(crate) fn expire(&mut self, now: u64) -> Result<()> {
+        let Some(age) = self.limits.max_age_ns() else { return Ok(()) };
+        if self.next_expiry().is_none_or(|expiry| now < expiry) {
+            return Ok(());
+        }
+        let removed = self.remove_older((now - age).saturating_add(1));
+        if removed.is_err() {
+            self.expiry_retry_time = now.saturating_add(EXPIRY_PAUSE_NS);
+        }
+        self.record_floor();
+        self.end_change();
+        removed
+    }
+
+    fn remove_older(&mut self, time: u64) -> Result<()> {
+        self.remove_below(self.seq_before_time(time))?;
+        while self.messages > 0 {
+            let (id, entry) = self.first()?;
+            if self.front.time >= time {
+                break;
+            }
+            self.discard_oldest(id, entry)?;
+        }
+        Ok(())
+    }
+
+    /// When `expire` next has work.
+    pub(crate) fn next_expiry(&self) -> Option<u64> {
+        let age = self.limits.max_age_ns().filter(|_| self.messages > 0)?;
+        Some(self.front.time.checked_add(age)?.max(self.expiry_retry_time))
+    }
+
+    /// Removes whatever any limit but the age excludes.
+    pub(super) fn apply_limits(&mut self) -> Result<()> {
+        self.is_over_limits = true;
+        if let Some(max) = self.limits.max_per_subject {
+            let over =
+                self.subjects.matching(Filter::ALL).filter(|id| self.subjects[*id].count > max);
+            for id in over.collect::<Vec<_>>() {
+                while self.subjects[id].count > max {
+                    let oldest = self.oldest_of(id)?;
+                    self.evict(id, oldest)?;
+                    self.end_change();
+                }
+            }
+        }
+        self.trim_front()?;
+        self.is_over_limits = false;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn trim_front(&mut self) -> Result<()> {
+        while self.limits.max_messages.is_some_and(|max| self.messages > max)
+            || self.limits.max_bytes.is_some_and(|max| self.bytes > max)
+        {
+            let (id, entry) = self.first()?;
+            self.discard_oldest(id, entry)?;
+            self.record_floor();
+        }
+        Ok(())
+    }
+
+    /// Removes a subject's oldest message.
+    pub(super) fn evict(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
+        self.record_removal(id, entry)?;
+        self.discard_oldest(id, entry)
+    }
+
+    fn record_removal(&mut self, id: SubjectId, entry @ Entry { seq, size }: Entry) -> Result<()> {
+        if self.storage == Storage::File {
+            // A record that cannot be replayed would stop the next start.
+            self.segment_counting(id, entry)?;
+            self.log.push(&Record::Remove { seq, size, subject: &self.subjects[id].name });
+        }
+        Ok(())
+    }
+
+    fn record_floor(&mut self) {
+        if self.storage == Storage::File {
+            self.log.push_floor();
+        }
+    }
+
+    pub(super) fn discard_oldest(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
+        let subject = &mut self.subjects[id];
+        subject.unseen_seq = subject.unseen_seq.max(entry.seq + 1);
+        self.discard(id, entry)
+    }
+
+    /// The index of a message's segment, if every count has room for that message.
+    #[inline]
+    fn segment_counting(&self, id: SubjectId, Entry { seq, size }: Entry) -> Result<usize> {
+        let index = self.log.segment_of(seq);
+        let (segment, subject) = (&self.log.segments[index], &self.subjects[id]);
+        let is_counted = (self.log.first_seq..segment.end_seq).contains(&seq)
+            && (segment.live > 0 && segment.live_bytes >= size.into())
+            && subject.count > 0
+            && (subject.active_count > 0 || index < self.log.sealed().len());
+        if is_counted { Ok(index) } else { Err(self.contradiction()) }
+    }
+
+    /// Accounts for the removal of a message.
+    pub(super) fn discard(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
+        let (index, Entry { seq, size }) = (self.segment_counting(id, entry)?, entry);
+        self.removals.push(seq, &self.subjects[id].name);
+        self.subjects.remove(id, seq, index + 1 == self.log.segments.len());
+        self.messages -= 1;
+        self.bytes -= u64::from(size);
+        self.chores.removed_bytes += u64::from(size);
+        let segment = &mut self.log.segments[index];
+        segment.live -= 1;
+        segment.live_bytes -= u64::from(size);
+        if seq == self.log.first_seq {
+            self.log.first_seq += 1;
+            self.front.forget();
+            self.find_first();
+        } else {
+            segment.dead.insert(seq);
+        }
+        Ok(())
+    }
+
+    /// Moves `first_seq` on to the first message. If that cannot be read, whoever needs it next is
+    /// told.
+    pub(super) fn find_first(&mut self) {
+        if self.messages == 0 {
+            self.log.first_seq = self.log.last_seq() + 1;
+        } else {
+            let _ = self.first();
+        }
+    }
+
+    /// The first message of a stream that has one.
+    pub(super) fn first(&mut self) -> Result<(SubjectId, Entry)> {
+        if let Some(first) = self.front.message {
+            return Ok(first);
+        }
+        let mut cursor = self.front.cursor;
+        let found = self.log.find(&mut cursor, Filter::ALL, u64::MAX)?;
+        let found = found.ok_or_else(|| self.contradiction())?;
+        let (id, entry) = self.identify(found)?;
+        self.front =
+            Front { message: Some((id, entry)), time: self.log.message(found).time, cursor };
+        self.log.first_seq = entry.seq;
+        Ok((id, entry))
+    }
+
+    /// A subject's first message.
+    #[inline]
+    pub(super) fn oldest_of(&mut self, id: SubjectId) -> Result<Entry> {
+        if self.subjects[id].first().is_none() {
+            self.look_ahead(id)?;
+        }
+        self.subjects[id].first().ok_or_else(|| self.contradiction())
+    }
+
+    /// Finds a subject's oldest messages. It finds other subjects' on the way, so that they need
+    /// not read the same blocks again.
+    fn look_ahead(&mut self, id: SubjectId) -> Result<()> {
+        let lookahead = self.log.tuning.lookahead;
+        let start = self.subjects[id].unseen_seq.max(self.log.first_seq);
+        let mut cursor = Cursor::at(start);
+        while self.subjects[id].oldest.len() < lookahead && !self.subjects[id].is_all_known() {
+            let found = match self.log.find(&mut cursor, Filter::ALL, u64::MAX) {
+                Ok(Some(found)) => found,
+                Err(error) if self.subjects[id].oldest.is_empty() => return Err(error),
+                _ => break,
+            };
+            let (other, entry) = self.identify(found)?;
+            let other = &mut self.subjects[other];
+            let is_next = (start..=entry.seq).contains(&other.unseen_seq.max(self.log.first_seq));
+            if is_next && other.oldest.len() < lookahead {
+                other.remember(entry);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! Tests of the store, on a simulated disk unless they say otherwise. Fuzzing shares that disk.
+#![cfg_attr(not(test), allow(dead_code))]
+
+#[cfg(test)]
+mod contradictions;
+#[cfg(test)]
+mod costs;
+#[cfg(test)]
+mod damage;
+#[cfg(test)]
+mod directory;
+mod forgery;
+#[cfg(test)]
+mod model;
+mod rig;
+mod simulated;
+#[cfg(test)]
+mod simulation;
+
+pub(crate) use forgery::{Disk, Edit};

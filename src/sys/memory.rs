@@ -1,0 +1,171 @@
+//! Memory that is reserved at start and costs nothing until it is touched.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::{self, NonNull};
+
+pub(crate) use bytemuck::Zeroable;
+
+/// A fixed number of zeroed values, in pages that the kernel supplies on first use.
+pub(crate) struct Slab<T> {
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: a slab owns its values, as a boxed slice does.
+unsafe impl<T: Send> Send for Slab<T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Slab<T> {}
+
+impl<T: Zeroable> Slab<T> {
+    pub(crate) fn zeroed(len: usize) -> io::Result<Self> {
+        const { assert!(align_of::<T>() <= 4096 && !std::mem::needs_drop::<T>()) };
+        let bytes = len.checked_mul(size_of::<T>()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
+        match NonNull::new(start.cast()) {
+            Some(typed) if start != libc::MAP_FAILED => Ok(Self { start: typed, len }),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl<T> Slab<T> {
+    /// Asks for huge pages, which spare random reads their TLB misses. The kernel may decline.
+    pub(crate) fn with_huge_pages(self) -> Self {
+        self.advise_huge_pages(self.len);
+        self
+    }
+
+    fn advise_huge_pages(&self, values: usize) {
+        let bytes = values.min(self.len) * size_of::<T>();
+        // SAFETY: the range is in our own mapping, and this advice leaves its contents alone.
+        unsafe { libc::madvise(self.start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
+
+    fn bytes(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+}
+
+impl<T> Deref for Slab<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping holds `len` values, and zero is a valid `T`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Slab<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`; `&mut self` excludes other access.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Slab<T> {
+    fn drop(&mut self) {
+        // SAFETY: the range is our own mapping, and every borrow of it has ended.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes()) };
+    }
+}
+
+/// A page and a cache line, so that the starts of blocks fall in different cache sets.
+pub(crate) const BLOCK_BYTES: usize = 4096 + 64;
+
+/// Blocks of bytes that threads hand to each other. The callers say who may touch what.
+pub(crate) struct Blocks(Slab<[u8; BLOCK_BYTES]>);
+
+impl Blocks {
+    pub(crate) fn reserve(count: usize) -> io::Result<Self> {
+        Slab::zeroed(count).map(Self)
+    }
+
+    /// Has the kernel supply the first blocks now, in huge pages if it will.
+    pub(crate) fn prefault(&mut self, count: usize) {
+        self.0.advise_huge_pages(count);
+        let count = count.min(self.0.len);
+        // A read would only map the kernel's page of zeros.
+        for page in self.0[..count].as_flattened_mut().chunks_mut(4096) {
+            page[0] = std::hint::black_box(0);
+        }
+    }
+
+    /// # Safety
+    /// Nobody may write to the range while the slice lives.
+    #[inline]
+    pub(crate) unsafe fn read(&self, block: u32, range: Range<usize>) -> &[u8] {
+        // SAFETY: the range is in bounds, and the caller excludes writers.
+        unsafe { &*self.locate(block, range) }
+    }
+
+    /// # Safety
+    /// Nobody else may touch the range while the slice lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref)]
+    pub(crate) unsafe fn write(&self, block: u32, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: the range is in bounds, and the caller excludes other access.
+        unsafe { &mut *self.locate(block, range) }
+    }
+
+    /// Starts loading a line into the cache. Any place is harmless.
+    #[inline]
+    pub(crate) fn prefetch(&self, block: u32, offset: usize) {
+        prefetch_address(
+            self.0.start.as_ptr().wrapping_add(block as usize).wrapping_byte_add(offset),
+        );
+    }
+
+    #[inline]
+    fn locate(&self, block: u32, range: Range<usize>) -> *mut [u8] {
+        let block = block as usize;
+        assert!(block < self.0.len && range.start <= range.end && range.end <= BLOCK_BYTES);
+        let start = self.0.start.as_ptr().wrapping_add(block).cast::<u8>();
+        ptr::slice_from_raw_parts_mut(start.wrapping_add(range.start), range.end - range.start)
+    }
+}
+
+/// For the lengths that most labels and payloads have, two overlapping moves beat a call.
+#[inline(always)]
+pub(crate) fn copy_short(from: &[u8], to: &mut [u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        9..16 => ends::<8>(from, to),
+        16..=32 => ends::<16>(from, to),
+        33..=64 => ends::<32>(from, to),
+        _ => to.copy_from_slice(from),
+    }
+}
+
+/// Starts loading `values[index]` into the cache. Any index is harmless.
+#[inline]
+pub(crate) fn prefetch<T>(values: &[T], index: usize) {
+    prefetch_address(values.as_ptr().wrapping_add(index));
+}
+
+#[inline]
+fn prefetch_address<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}

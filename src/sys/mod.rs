@@ -1,0 +1,13 @@
+//! Sockets and system calls.
+
+pub(crate) mod clock;
+pub(crate) mod descriptors;
+mod interface;
+pub(crate) mod memory;
+pub(crate) mod netlink;
+pub(crate) mod sync;
+pub(crate) mod tcp;
+pub(crate) mod udp;
+mod udp_batch;
+mod udp_options;
+pub(crate) mod vector;

@@ -1,0 +1,58 @@
+//! Installs the Python and JavaScript libraries, once, and gives the command for each script.
+
+use std::fs;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::client::Library;
+use crate::common::{crate_root, report_shortfall, tool};
+
+static PYTHON: LazyLock<Result<(), String>> = LazyLock::new(|| install("python"));
+static JAVASCRIPT: LazyLock<Result<(), String>> = LazyLock::new(|| {
+    install("javascript")?;
+    // Node looks for modules beside a script.
+    for script in ["puppet.js", "streams.js"] {
+        let [from, to] = ["tests/clients", JAVASCRIPT_HOME].map(|at| crate_root().join(at));
+        fs::copy(from.join(script), to.join(script)).unwrap();
+    }
+    Ok(())
+});
+
+const JAVASCRIPT_HOME: &str = "target/clients/javascript";
+
+impl Library {
+    /// If it is not, the test is reported as skipped, and must return.
+    pub fn is_available(self) -> bool {
+        let (interpreter, installation) = match self {
+            Self::Rust => return true,
+            Self::Python => ("python3", &PYTHON),
+            Self::JavaScript => ("node", &JAVASCRIPT),
+        };
+        let report = |cause: &&String| report_shortfall(&format!("skipped, since {cause}"));
+        tool(interpreter).is_some() && installation.as_ref().inspect_err(report).is_ok()
+    }
+
+    /// `None` for the library that runs in this process.
+    pub fn script(self, name: &str) -> Option<Command> {
+        let (program, script) = match self {
+            Self::Rust => return None,
+            Self::Python => (
+                crate_root().join("target/clients/python/bin/python"),
+                format!("tests/clients/{name}.py"),
+            ),
+            Self::JavaScript => ("node".into(), format!("{JAVASCRIPT_HOME}/{name}.js")),
+        };
+        let mut command = Command::new(program);
+        command.arg(crate_root().join(script));
+        Some(command)
+    }
+}
+
+fn install(language: &str) -> Result<(), String> {
+    let cause = match Command::new(crate_root().join("examples/install")).arg(language).output() {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(format!("`examples/install {language}` failed: {cause}"))
+}

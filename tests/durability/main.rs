@@ -1,0 +1,13 @@
+//! What a store keeps through kills, full disks and damage, seen through `labelcast serve`.
+#![cfg(feature = "cli")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod client;
+mod damage;
+mod directory;
+mod fixture;
+mod full_disk;
+mod kills;
+mod mix_ups;

@@ -1,0 +1,19 @@
+//! Routes and leaf links, between real processes of labelcast and of two nats-servers.
+#![cfg(feature = "cli")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod client;
+mod node;
+mod peer;
+
+mod faults;
+mod messages;
+mod operations;
+mod origins;
+mod partition;
+mod patterns;
+mod queues;
+mod security;
+mod streams;

@@ -1,0 +1,231 @@
+//! The engine's own atomics, under every interleaving that loom can reach with a few preemptions.
+//!
+//! The modules under test are the real source files, compiled against models of `src/sys`.
+#![allow(unsafe_code, dead_code)]
+
+#[path = "../../src/router/generation.rs"]
+mod generation;
+mod ring;
+mod sys;
+#[path = "../../src/router/target.rs"]
+mod target;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use loom::thread;
+use ring::{Desk, Doorbell, Fabric, LossCause, Reader, Report, Sizes, Writer};
+use sys::memory::BLOCK_BYTES;
+use target::{Claim, TargetPool, Targets};
+
+const FRAME_BYTES: usize = 32;
+
+fn model(test: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(2);
+    builder.check(move || {
+        // Made here, so that making it orders nothing between the threads.
+        let _ = &*sys::sync::KERNEL;
+        test();
+    });
+}
+
+fn fabric(lanes: usize, slots: usize, client_blocks: usize, desks: Vec<Desk>) -> Arc<Fabric> {
+    let (client_bytes, total_bytes) = (client_blocks * BLOCK_BYTES, 8 * BLOCK_BYTES);
+    Arc::new(Fabric::new(Sizes { lanes, slots, client_bytes, total_bytes }, desks).unwrap())
+}
+
+/// Commits each batch of numbered frames, on a thread of its own.
+fn produce(
+    fabric: &Arc<Fabric>,
+    lane: usize,
+    slot: u32,
+    batches: &'static [&[u8]],
+) -> thread::JoinHandle<()> {
+    let mut writer = Writer::new(Arc::clone(fabric), lane).unwrap();
+    thread::spawn(move || {
+        for batch in batches {
+            batch.iter().for_each(|&number| _ = writer.push(slot, &[&[number; FRAME_BYTES]]));
+            writer.commit();
+        }
+    })
+}
+
+/// Reads one round. A frame gives its number, and a lost message gives `None`.
+fn read_round(reader: &mut Reader, seen: &mut Vec<Option<u8>>) {
+    reader.begin_round();
+    loop {
+        let mut bytes = Vec::new();
+        while reader.copy_next(&mut bytes) > 0 {}
+        for frame in bytes.chunks(FRAME_BYTES) {
+            assert_eq!(frame, [frame[0]; FRAME_BYTES]);
+            seen.push(Some(frame[0]));
+        }
+        let step = reader.report(|report| match report {
+            Report::Lost(losses) => seen.extend((0..losses[LossCause::Slow]).map(|_| None)),
+            Report::Notice(_) => unreachable!(),
+        });
+        if step == ControlFlow::Break(true) {
+            return;
+        }
+    }
+}
+
+/// Sleeps whenever it has nothing, so it ends only if no wake-up is lost.
+fn consume(fabric: &Arc<Fabric>, count: usize) -> (Reader, Vec<Option<u8>>) {
+    let (mut reader, mut seen) = (Reader::new(Arc::clone(fabric), 0), Vec::new());
+    loop {
+        reader.arm();
+        read_round(&mut reader, &mut seen);
+        if seen.len() >= count {
+            return (reader, seen);
+        }
+        fabric.sleep(0, Duration::MAX);
+    }
+}
+
+#[test]
+fn frames_arrive_in_order_while_the_reader_frees_blocks_and_sleeps() {
+    model(|| {
+        let fabric = fabric(1, 1, 8, Vec::new());
+        let producer = produce(&fabric, 0, 0, &[&[1], &[2, 3], &[4]]);
+        let (_, seen) = consume(&fabric, 4);
+        producer.join().unwrap();
+        assert_eq!(seen, [1, 2, 3, 4].map(Some));
+        assert_eq!(fabric.bytes_in_use(), 0);
+    });
+}
+
+#[test]
+fn a_loss_is_reported_in_its_place_without_more_traffic() {
+    model(|| {
+        // Two frames fill the one block that the client may hold.
+        let fabric = fabric(1, 1, 1, Vec::new());
+        let producer = produce(&fabric, 0, 0, &[&[0, 1, 2], &[3, 4, 5]]);
+        let (mut reader, mut seen) = consume(&fabric, 6);
+        producer.join().unwrap();
+        read_round(&mut reader, &mut seen);
+        assert_eq!(seen[..3], [Some(0), Some(1), None]);
+        assert_eq!(seen.len(), 6);
+        assert!(
+            (0..).zip(&seen).all(|(place, number)| number.is_none_or(|number| number == place)),
+            "{seen:?}"
+        );
+    });
+}
+
+#[test]
+fn a_sleeping_desk_hears_of_every_producer() {
+    model(|| {
+        // More than 64 slots make the ready set two levels deep.
+        let fabric = fabric(2, 2, 8, vec![Desk::new(65, Doorbell::new(None)).unwrap()]);
+        let mut readers = [0, 1].map(|slot| {
+            fabric.assign(slot, Some(0));
+            fabric.arm(slot);
+            Reader::new(Arc::clone(&fabric), slot)
+        });
+        let producers = [produce(&fabric, 0, 0, &[&[1]]), produce(&fabric, 1, 1, &[&[2]])];
+        let (desk, mut seen) = (&fabric.desks()[0], Vec::new());
+        loop {
+            desk.doorbell.arm();
+            desk.ready.drain(|slot| read_round(&mut readers[slot as usize], &mut seen));
+            if seen.len() == 2 {
+                break;
+            }
+            desk.doorbell.sleep(None);
+        }
+        producers.into_iter().for_each(|producer| producer.join().unwrap());
+        seen.sort_unstable();
+        assert_eq!(seen, [Some(1), Some(2)]);
+    });
+}
+
+#[test]
+fn a_shared_payload_is_reused_only_after_its_last_reader() {
+    model(|| {
+        let fabric = fabric(1, 2, 8, Vec::new());
+        let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
+        let mut parcel = writer.wrap(&[&[7; FRAME_BYTES / 2]]).unwrap();
+        (0..2).for_each(|slot| {
+            assert!(writer.push_shared(slot, &[&[7; FRAME_BYTES / 2]], &mut parcel))
+        });
+        writer.unwrap(parcel);
+        writer.commit();
+        let read = |slot| {
+            let mut reader = Reader::new(Arc::clone(&fabric), slot);
+            move || {
+                let mut seen = Vec::new();
+                read_round(&mut reader, &mut seen);
+                assert_eq!(seen, [Some(7)]);
+            }
+        };
+        let other = thread::spawn(read(1));
+        read(0)();
+        // Overwrites whatever has been freed so far.
+        let parcel = writer.wrap(&[&[0; 3 * BLOCK_BYTES]]).unwrap();
+        writer.unwrap(parcel);
+        other.join().unwrap();
+        assert_eq!(fabric.bytes_in_use(), 0);
+    });
+}
+
+#[test]
+fn two_lanes_count_a_subscription_s_messages_exactly() {
+    model(|| {
+        let targets = Arc::new(Targets::new(1).unwrap());
+        let id = TargetPool::default().create(&targets, (0, 0), 0, b"1").unwrap();
+        let race = || {
+            let claims = |lane| {
+                let targets = Arc::clone(&targets);
+                move || [(); 2].map(|()| targets.get(id).claim(targets.get(id).address(), lane))
+            };
+            let other = thread::spawn(claims(1));
+            [claims(0)(), other.join().unwrap()].concat()
+        };
+        assert_eq!(race(), [Claim::Granted; 4]);
+        targets.get(id).move_limit(6);
+        let claims = race();
+        let count = |kind| claims.iter().filter(|&&claim| claim == kind).count();
+        assert_eq!([Claim::Granted, Claim::Last, Claim::Spent].map(count), [1, 1, 2]);
+    });
+}
+
+#[test]
+fn a_limit_that_is_being_set_ends_no_subscription_early() {
+    model(|| {
+        let targets = Arc::new(Targets::new(1).unwrap());
+        let id = TargetPool::default().create(&targets, (0, 0), 0, b"1").unwrap();
+        let for_control = Arc::clone(&targets);
+        let control = thread::spawn(move || for_control.get(id).move_limit(2));
+        assert_eq!(targets.get(id).claim_shared(), Claim::Granted);
+        control.join().unwrap();
+        assert_eq!(targets.get(id).claim_shared(), Claim::Last);
+    });
+}
+
+#[test]
+fn the_control_thread_learns_when_a_producer_has_left_the_old_trie() {
+    model(|| {
+        // Loom cannot see into arc-swap, so a counter stands for the old snapshot's holders.
+        let holders = sys::sync::AtomicU32::new(1);
+        let shared = Arc::new((generation::Generation::default(), Doorbell::new(None), holders));
+        let for_producer = Arc::clone(&shared);
+        let producer = thread::spawn(move || {
+            let (generation, control, holders) = &*for_producer;
+            holders.fetch_sub(1, Release);
+            if generation.has_passed(0) {
+                control.ring();
+            }
+        });
+        let (generation, control, holders) = &*shared;
+        control.arm();
+        generation.set(1);
+        while holders.load(Acquire) > 0 {
+            control.sleep(None);
+            control.arm();
+        }
+        producer.join().unwrap();
+    });
+}
