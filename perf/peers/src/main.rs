@@ -1,0 +1,181 @@
+//! Compares labelcast with other brokers, channels and tries. Start it with `perf/peers/run`.
+
+// Each peer uses only part of the code that drives them.
+#[cfg_attr(not(all(feature = "zenoh", feature = "zeromq")), allow(dead_code))]
+mod brokers;
+mod embedded;
+mod matchers;
+mod table;
+
+// The workloads and the method are those of `labelcast bench` and `perf/run`, from their source.
+#[allow(dead_code)]
+#[path = "../../../src/bin/labelcast/bench"]
+mod bench {
+    pub mod labels;
+    pub mod process;
+    pub mod report;
+    pub mod schedule;
+    pub mod traffic;
+    pub mod verifier;
+    pub mod workload;
+}
+#[path = "../../hardware.rs"]
+mod hardware;
+#[path = "../../../src/bin/labelcast/namespace.rs"]
+mod namespace;
+#[allow(dead_code)]
+#[path = "../../server.rs"]
+mod server;
+#[allow(dead_code)]
+#[path = "../../sys.rs"]
+mod sys;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Parser, ValueEnum, value_parser};
+
+use crate::bench::workload::Preset;
+use crate::bench::{process, report};
+use crate::brokers::{Comparison, Job, Rig, Side};
+use crate::hardware::Hardware;
+
+/// What the shared verifier reads.
+mod client {
+    pub use labelcast::remote::Message;
+}
+
+/// Compare labelcast with Zenoh, ZeroMQ and Aeron, with a crossbeam channel, and with other tries
+///
+/// The brokers are measured as perf/run measures nats-server, each through its own client. A run
+/// counts only if every message arrived in order. docs/performance.md has each peer's settings.
+/// The figures go to standard output as Markdown, and progress to standard error.
+///
+/// The exit status is 1 if a run of labelcast's failed. A peer's failure is only reported.
+#[derive(Parser)]
+#[command(name = "perf/peers/run", bin_name = "perf/peers/run")]
+struct Options {
+    /// What to run [default: all]
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<Choice>,
+    /// The labelcast that serves, and generates its own load [default: target/release/labelcast]
+    #[arg(long, value_name = "PATH", hide_default_value = true)]
+    #[arg(default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/release/labelcast"))]
+    labelcast: PathBuf,
+    /// The brokers to compare, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    sides: Vec<Side>,
+    /// Runs of each side; use fewer than three only to try things out
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The measured length of a broker's timed run; its others take half, and the rest a quarter
+    #[arg(long, value_name = "S", default_value = "1", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// How long a peer may take to subscribe, before it is tried with fewer labels
+    #[arg(long, value_name = "S", default_value = "10", value_parser = parse_seconds)]
+    setup_limit: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Choice {
+    Select,
+    Sift,
+    Churn,
+    Fanout,
+    Pipe,
+    Latency,
+    Calm,
+    Stalled,
+    Embedded,
+    Matchers,
+}
+
+impl Choice {
+    /// `None` for what runs in this process.
+    fn preset(self) -> Option<Preset> {
+        Preset::from_str(self.to_possible_value()?.get_name(), false).ok()
+    }
+}
+
+/// One core for what is measured, and one for what drives it.
+#[derive(Clone, Copy)]
+struct Cores {
+    server: usize,
+    generator: usize,
+}
+
+impl Cores {
+    /// The last two, since the first tends to take the most interrupts.
+    fn choose() -> Result<Self> {
+        match core_affinity::get_core_ids().unwrap_or_default()[..] {
+            [.., generator, server] => Ok(Self { server: server.id, generator: generator.id }),
+            _ => bail!("the comparisons need two cores; widen this process's affinity"),
+        }
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.01 to 3600")
+}
+
+/// In the order of declaration, and once each.
+fn named_or_all<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    let all = T::value_variants().iter().cloned();
+    all.filter(|value| named.is_empty() || named.contains(value)).collect()
+}
+
+fn main() -> ExitCode {
+    let outcome = match (env::args().nth(1).as_deref(), env::args().nth(2)) {
+        (Some(Job::COMMAND), Some(job)) => Job::run(&job),
+        _ => compare(&Options::parse()),
+    };
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match outcome {
+        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn compare(options: &Options) -> Result<()> {
+    let (choices, sides) = (named_or_all(&options.workloads), named_or_all(&options.sides));
+    let cores = Cores::choose()?;
+    if choices.iter().any(|choice| choice.preset().is_some()) {
+        let (path, is_needed) = (options.labelcast.display(), sides.iter().any(Side::is_labelcast));
+        ensure!(
+            options.labelcast.is_file() || !is_needed,
+            "there is no {path}; run `cargo build --release`, or give --labelcast"
+        );
+        namespace::enter().context("the brokers need a network namespace; try as root")?;
+    }
+    let rig = Rig {
+        labelcast: &options.labelcast,
+        cores,
+        duration: options.seconds,
+        setup_limit: options.setup_limit,
+    };
+    let (out, runs, peers) = (&mut io::stdout(), options.runs, brokers::versions().join(", "));
+    writeln!(out, "- Hardware: {}\n- Peers: {peers}", Hardware::detect())?;
+    writeln!(out, "- Figures: the median of {runs} runs, with the least and the greatest")?;
+    writeln!(out, "- Ahead: the first column against the best peer")?;
+
+    let mut comparison = Comparison::new(&rig, &sides, runs);
+    choices.iter().filter_map(|choice| choice.preset()).for_each(|preset| comparison.add(preset));
+    write!(out, "{}", comparison.section)?;
+    let brief = options.seconds / 4;
+    if choices.contains(&Choice::Embedded) {
+        write!(out, "{}", embedded::compare(cores, runs, brief)?)?;
+    }
+    if choices.contains(&Choice::Matchers) {
+        write!(out, "{}", matchers::compare(cores.server, runs, brief)?)?;
+    }
+    ensure!(comparison.own_failures == 0, "{} runs of labelcast failed", comparison.own_failures);
+    Ok(())
+}
