@@ -2,8 +2,8 @@
 
 use crate::client::assert_all_hear_all;
 use crate::common::{Connection, Frame, wait_until};
-use crate::node::Make::{Labelcast, New};
-use crate::node::{Node, has_nats_servers, makes, pairs};
+use crate::node::Make::Labelcast;
+use crate::node::{Node, makes, pairs};
 use crate::peer::Peer;
 
 #[test]
@@ -115,46 +115,6 @@ fn a_ring_of_leaf_links_is_broken_and_reported() {
             nodes.iter().any(|node| node.process.log().contains("Loop detected"))
         });
     }
-}
-
-#[test]
-fn clients_are_told_of_members_that_come_and_go() {
-    for make in makes() {
-        let a = Labelcast.named("a").cluster("east").start();
-        let mut client = Connection::connect(a.client_address());
-        let mut expect_urls = |expected: &[&Node]| {
-            let Frame::Line(line) = client.frame() else { panic!("a message") };
-            let info: serde_json::Value = serde_json::from_str(&line["INFO ".len()..]).unwrap();
-            let urls: Vec<_> = expected.iter().map(|it| it.client_address().to_string()).collect();
-            assert_eq!((&info["cluster"], &info["connect_urls"]), (&"east".into(), &urls.into()));
-        };
-        let b = make.named("b").beside(&a).start();
-        expect_urls(&[&a, &b]);
-        wait_until("its clients are told of ours", || {
-            let urls = Connection::open(b.client_address()).info["connect_urls"].to_string();
-            urls.contains(&a.client_address().to_string())
-        });
-        b.kill();
-        expect_urls(&[&a]);
-    }
-}
-
-#[test]
-fn a_lame_duck_is_no_longer_offered_to_clients() {
-    if !has_nats_servers() {
-        return;
-    }
-    let duck = Labelcast.named("duck").cluster("east").start();
-    let others = [Labelcast.named("a"), New.named("b")].map(|plan| plan.beside(&duck).start());
-    let offers_duck = |node: &Node| {
-        let urls = Connection::open(node.client_address()).info["connect_urls"].to_string();
-        urls.contains(&duck.client_address().to_string())
-    };
-    let mut stays = duck.client();
-    wait_until("it is offered", || others.iter().all(offers_duck));
-    duck.process.signal(libc::SIGUSR2);
-    wait_until("it is not", || !others.iter().any(offers_duck));
-    stays.sync_with(&mut others[0].client());
 }
 
 #[test]

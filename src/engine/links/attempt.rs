@@ -1,5 +1,6 @@
 //! A link's socket, from its opening until both ends have said who they are.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub(super) struct Attempt {
     /// The peer's. A leaf sends no `INFO`, and an end that accepts sends no `CONNECT`.
     pub info: Info,
     pub connect: Connect,
+    /// The other members' addresses that an accepted leaf was greeted with.
+    pub leaf_urls: BTreeSet<String>,
 }
 
 pub(super) enum Stage {

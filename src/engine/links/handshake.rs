@@ -24,6 +24,7 @@ impl Linker {
             attempt.say(&self.route_info(own_ip).line())?;
         } else {
             attempt.say(&self.hub_info(attempt.id, own_ip).line())?;
+            attempt.leaf_urls.clone_from(&self.leaf_urls);
             guard.protect(&mut attempt.transport)?;
         }
         Ok(())
@@ -59,8 +60,9 @@ impl Linker {
                 }
             }
             (Stage::Assent | Stage::Description, Line::Ping) => attempt.say(nats::PONG)?,
-            (Stage::Assent, Line::Info(info)) if info.server_id == attempt.info.server_id => {
-                attempt.info.other.extend(info.other);
+            (Stage::Assent, Line::Info(mut info)) if info.server_id == attempt.info.server_id => {
+                attempt.info.other.append(&mut info.other);
+                attempt.info.update(*info);
                 return Ok(Progress::Done(()));
             }
             (Stage::Assent, Line::Info(gossip)) => {

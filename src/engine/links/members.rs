@@ -99,6 +99,7 @@ impl Linker {
     /// Hands a link to the control thread, and spreads the word.
     pub(super) fn join(&mut self, attempt: Attempt, ticket: Ticket) {
         let own_ip = attempt.own_ip().unwrap_or(attempt.address.ip());
+        let news = self.news_since_greeting(&attempt, own_ip);
         let Attempt { id, port, mut transport, address, dial, input, mut info, connect, .. } =
             attempt;
         _ = self.poll.registry().deregister(&mut transport.stream);
@@ -145,6 +146,9 @@ impl Linker {
         };
         let joining = Joining { id, transport, ticket, input, peer, address, facts };
         self.command(LinkCommand::Join(Box::new(joining)));
+        if let Some(news) = news {
+            self.command(LinkCommand::Say { id, line: news.line() });
+        }
 
         if let Some(dialler) = dialler.and_then(|dialler| self.diallers.get_mut(&dialler)) {
             dialler.cover(id, Instant::now());
@@ -166,9 +170,7 @@ impl Linker {
             return;
         }
         if info.server_id == member.info.server_id {
-            let Info { connect_urls, leafnode_urls, ldm, .. } = info;
-            (member.info.connect_urls, member.info.ldm) = (connect_urls, ldm);
-            member.info.leafnode_urls = leafnode_urls.or(member.info.leafnode_urls.take());
+            member.info.update(info);
             self.note_change(link);
         } else if member.side == Side::Route
             && info.route_account.is_empty()
@@ -204,6 +206,16 @@ impl Linker {
             for (id, leaf) in self.members.on(Side::Down) {
                 self.command(LinkCommand::Say { id, line: self.hub_info(id, leaf.own_ip).line() });
             }
+        }
+    }
+
+    /// What the members were told while this peer was not yet one of them.
+    fn news_since_greeting(&self, attempt: &Attempt, own_ip: IpAddr) -> Option<Info> {
+        match attempt.port {
+            // Even if the greeting had it: nats-server heeds `ldm` only in a later INFO.
+            Port::Cluster => Some(self.route_info(own_ip)).filter(|info| info.ldm),
+            Port::Leaf => (attempt.dial.is_none() && attempt.leaf_urls != self.leaf_urls)
+                .then(|| self.hub_info(attempt.id, own_ip)),
         }
     }
 

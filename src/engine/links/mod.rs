@@ -288,6 +288,7 @@ impl Linker {
             input: Vec::new(),
             info: Default::default(),
             connect: Default::default(),
+            leaf_urls: BTreeSet::new(),
         };
         self.attempts.insert(id, attempt);
         Ok(id)

@@ -51,6 +51,12 @@ impl Info {
         from_object(json)
     }
 
+    /// Takes what a server may change in a later `INFO`.
+    pub(crate) fn update(&mut self, later: Self) {
+        (self.connect_urls, self.ldm) = (later.connect_urls, later.ldm);
+        self.leafnode_urls = later.leafnode_urls.or(self.leafnode_urls.take());
+    }
+
     pub(crate) fn line(&self) -> Vec<u8> {
         let mut json = without_defaults(self);
         json.extend(self.leafnode_urls.clone().map(|urls| ("leafnode_urls".into(), urls.into())));
