@@ -3,6 +3,9 @@
 //! Each line is compared only with itself, so a line that lags never looks like a restart. The
 //! first line to show a restart resets the session. The other still carries the old numbering, and
 //! is ignored until it shows the restart too.
+//!
+//! A session that another has replaced is still followed, but not delivered. It comes back by a
+//! restart, like any other, or by going on from where it was.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -10,24 +13,33 @@ use std::time::{Duration, Instant};
 
 use super::line::{Arrival, Line};
 use super::packet::Packet;
-use super::sequence::{Behind, Sequence, Verdict};
+use super::sequence::{Behind, PATIENCE, Sequence, Verdict};
 
 #[derive(Debug)]
 pub(super) struct Arbiter {
     /// The number after the highest that is known to have been sent.
     pub high: u64,
     lines: [Option<Sequence>; 2],
-    /// The line that has yet to show the last reset, and when it is trusted again regardless.
+    /// The line that has yet to show the last restart, and when it is trusted again regardless.
     lagging: Option<(Line, Instant)>,
-    /// What `high` was when another session replaced this one.
-    replaced_at: Option<u64>,
+    replaced: Option<Replaced>,
     /// Since either line was last up to date.
     behind: Option<Behind>,
 }
 
+#[derive(Debug)]
+struct Replaced {
+    /// What `high` was then.
+    at: u64,
+    /// The line that did not show the new session, and until when it may still bring this one's end.
+    trailing: (Line, Instant),
+    /// The packets of messages that have taken a line further since.
+    going_on: Option<Behind>,
+}
+
 impl Arbiter {
     pub(super) fn starting_at(high: u64) -> Self {
-        Self { high, lines: [None, None], lagging: None, replaced_at: None, behind: None }
+        Self { high, lines: [None, None], lagging: None, replaced: None, behind: None }
     }
 
     /// `lag_max` is the most that one line may trail the other. `is_awaited` says whether the
@@ -47,6 +59,9 @@ impl Arbiter {
         {
             return Verdict::Stale;
         }
+        if self.replaced.is_some() {
+            return self.judge_replaced(packet, arrival, lag_max);
+        }
         let sequence = self.lines[line as usize]
             .get_or_insert_with(|| Sequence::starting_at(packet.first, source, now));
         if packet.first < sequence.next() && is_awaited() {
@@ -60,32 +75,73 @@ impl Arbiter {
             Verdict::Current => self.stay_behind(packet, arrival, lag_max),
             verdict => verdict,
         };
-        let Verdict::Restart { from } = verdict else { return verdict };
-        (self.lagging, self.behind) = (Some((line.other(), now + lag_max)), None);
-        match self.replaced_at.take() {
-            Some(at) if from >= at && packet.end > self.high => Verdict::Resumed,
-            _ => verdict,
+        if let Verdict::Restart { .. } = verdict {
+            self.note_restart(arrival, lag_max);
         }
+        verdict
     }
 
-    /// The numbers of a replaced session that a stale packet is the first to tell of. They cannot
-    /// be delivered after the new session's. A restarted session's would pass for the new numbers.
+    /// The numbers of a replaced session that a packet is the first to tell of. They cannot be
+    /// delivered after the new session's.
     #[cold]
     pub(super) fn take_overdue(&mut self, packet: &Packet) -> Option<Range<u64>> {
-        (self.replaced_at.is_some() && packet.end > self.high)
-            .then(|| std::mem::replace(&mut self.high, packet.end)..packet.end)
+        (packet.end > self.high).then(|| std::mem::replace(&mut self.high, packet.end)..packet.end)
     }
 
     /// Gives way to a new session, if that comes from one of this one's sources.
     pub(super) fn yield_to(&mut self, arrival: &Arrival, lag_max: Duration) -> bool {
         let &Arrival { line, source, now } = arrival;
-        let yields = self.replaced_at.is_none() && self.has_source(source);
-        if yields {
-            self.lines = Line::BOTH.map(|_| Some(Sequence::replaced_at(self.high, source, now)));
-            self.lagging = Some((line.other(), now + lag_max));
-            (self.replaced_at, self.behind) = (Some(self.high), None);
+        if self.replaced.is_some() || !self.has_source(source) {
+            return false;
         }
-        yields
+        for line in Line::BOTH {
+            if !self.lags(line) {
+                self.lines[line as usize].iter_mut().for_each(|it| it.replace_at(self.high, now));
+            }
+        }
+        let trailing = (line.other(), now + lag_max);
+        self.replaced = Some(Replaced { at: self.high, trailing, going_on: None });
+        self.behind = None;
+        true
+    }
+
+    #[cold]
+    fn judge_replaced(&mut self, packet: &Packet, arrival: &Arrival, lag_max: Duration) -> Verdict {
+        let &Arrival { line, source, now } = arrival;
+        let may_count = |it: &&mut Replaced| line != it.trailing.0 || now >= it.trailing.1;
+        let Some(replaced) = self.replaced.as_mut().filter(may_count) else {
+            return Verdict::Replaced;
+        };
+        let sequence = self.lines[line as usize].get_or_insert_with(|| {
+            let mut sequence = Sequence::starting_at(replaced.at, source, now);
+            sequence.replace_at(replaced.at, now);
+            sequence
+        });
+        let goes_on = packet.end > sequence.next() && !packet.is_heartbeat();
+        if let restart @ Verdict::Restart { .. } = sequence.accept(packet, source, now) {
+            self.note_restart(arrival, lag_max);
+            return restart;
+        }
+        let going_on = goes_on.then(|| replaced.going_on.get_or_insert(Behind::since(now)));
+        if going_on.and_then(|run| run.note(packet, now, PATIENCE)).is_none() {
+            return Verdict::Replaced;
+        }
+        sequence.resume();
+        self.replaced = None;
+        // The numbering is unchanged, so the other line is trusted from wherever it has got to.
+        if !self.lags(line.other()) {
+            self.lines[line.other() as usize] = None;
+        }
+        Verdict::Resumed
+    }
+
+    fn note_restart(&mut self, arrival: &Arrival, lag_max: Duration) {
+        self.lagging = Some((arrival.line.other(), arrival.now + lag_max));
+        (self.replaced, self.behind) = (None, None);
+    }
+
+    fn lags(&self, line: Line) -> bool {
+        self.lagging.is_some_and(|(lagging, _)| lagging == line)
     }
 
     fn has_source(&self, source: SocketAddr) -> bool {
@@ -98,7 +154,6 @@ impl Arbiter {
         let sequence = &mut self.lines[arrival.line as usize];
         let has_caught_up = arrival.now >= until
             || match sequence {
-                _ if self.replaced_at.is_some() => false,
                 None => packet.first <= self.high,
                 // A restart is expected of it, so less evidence will do.
                 Some(sequence) if packet.end <= sequence.next() / 2 => true,
@@ -108,8 +163,7 @@ impl Arbiter {
                 }
             };
         if has_caught_up {
-            self.lagging = None;
-            sequence.take_if(|_| self.replaced_at.is_none());
+            (self.lagging, *sequence) = (None, None);
         }
         has_caught_up
     }

@@ -17,7 +17,7 @@ pub(crate) struct FeedCounters {
     pub messages: Counter,
     /// Heartbeat and end-of-session packets.
     pub heartbeats: Counter,
-    /// Messages dropped because their number was past, or their session replaced.
+    /// Messages dropped because their number was past, or from before a restart.
     pub repeats: Counter,
     pub gaps: Counter,
     /// Messages missing in those gaps.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::packet::Packet;
 
 /// Longer than a network holds on to a duplicate.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 /// Further back than a network reorders.
 const FAR_BELOW_MESSAGES: u64 = 1 << 16;
 /// Two stray repeats, a second apart, are not yet a sender that stays behind.
@@ -22,8 +22,10 @@ const BEHIND_PACKETS_MIN: u32 = 3;
 pub(super) enum Verdict {
     /// The one being delivered, though its messages may be repeats.
     Current,
-    /// One that has been left.
+    /// The one before a restart.
     Stale,
+    /// That of a session which another has replaced.
+    Replaced,
     /// One that had been replaced, and goes on from where it was.
     Resumed,
     /// A new one, of which `from` is the lowest number heard.
@@ -91,8 +93,13 @@ impl Sequence {
         Self { next, leader, phase: Phase::Live, message_heard: now, behind: None, follower: None }
     }
 
-    pub(super) fn replaced_at(next: u64, leader: SocketAddr, now: Instant) -> Self {
-        Self { phase: Phase::Replaced, ..Self::starting_at(next, leader, now) }
+    /// Its sources are remembered, so that a copy that lags is still known as one.
+    pub(super) fn replace_at(&mut self, next: u64, now: Instant) {
+        *self = Self { next, phase: Phase::Replaced, message_heard: now, behind: None, ..*self };
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.phase = Phase::Live;
     }
 
     /// The number after the highest that this line has shown.
@@ -146,13 +153,14 @@ impl Sequence {
         if !following && self.begins_again(packet, source, now) {
             return self.restart(packet.first, packet, source, now);
         }
-        if replaced {
-            // An old session repeats its end for a while; only messages can bring it back.
-            if packet.is_heartbeat() {
-                return Verdict::Stale;
-            }
-        } else if packet.end > self.next {
+        if packet.end > self.next {
             self.advance(packet, source);
+            if replaced {
+                self.phase = Phase::Replaced;
+            }
+            return Verdict::Current;
+        } else if replaced && packet.is_heartbeat() {
+            // An old session repeats its end for a while; only messages can bring it back.
             return Verdict::Current;
         } else if following || packet.end == self.next {
             if source != self.leader {
@@ -168,7 +176,6 @@ impl Sequence {
         *latest = position;
         match behind.note(packet, now, PATIENCE) {
             Some(lowest) => self.restart(lowest, packet, source, now),
-            None if replaced => Verdict::Stale,
             None => Verdict::Current,
         }
     }

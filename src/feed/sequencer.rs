@@ -42,14 +42,17 @@ impl Sequencer {
             output.counters.heartbeats.add(1);
         }
         let verdict = sender.arbiter.judge(packet, arrival, *lag_max, || reorder.awaits(packet));
-        if verdict == Verdict::Stale {
-            let mut known_end = packet.end;
-            if let Some(overdue) = sender.arbiter.take_overdue(packet) {
-                known_end = overdue.start.max(packet.first);
+        if let Verdict::Stale | Verdict::Replaced = verdict {
+            let (mut known_end, outcome) = packet.survey();
+            // Numbers from before a restart get no notice, as they would pass for the new ones.
+            if verdict == Verdict::Replaced
+                && let Some(overdue) = sender.arbiter.take_overdue(packet)
+            {
+                known_end = overdue.start.clamp(packet.first, known_end);
                 output.gap(packet.session, overdue, sink);
             }
             output.counters.repeats.add(known_end - packet.first);
-            return packet.survey().1;
+            return outcome;
         }
         if verdict != Verdict::Current || !sender.is_established {
             self.reset_if_due(verdict, packet, arrival, output, sink);

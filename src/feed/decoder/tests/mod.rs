@@ -1,5 +1,6 @@
 mod one_line;
 mod recovery;
+mod replaced;
 mod simulation;
 
 use std::net::SocketAddr;
@@ -10,6 +11,9 @@ use crate::feed::{
     Line, MoldPacker, MoldSession, Released, check_feed_label, end_of_session, heartbeat,
 };
 use crate::label::LABEL_BYTES_CEILING;
+
+const TWO_LINES: &str = "b=127.0.0.1:2";
+const REQUESTS: &str = "rerequest=127.0.0.1:3";
 
 /// What a sink was given, an entry for each call.
 #[derive(Default)]
@@ -161,4 +165,12 @@ fn data(name: &str, first: u64, last: u64) -> Vec<u8> {
 /// How `data` appears in a transcript.
 fn run(name: &str, first: u64, last: u64) -> String {
     (first..=last).map(|number| format!("{name}{number}")).collect::<Vec<_>>().join(", ")
+}
+
+fn two_lines() -> Rig {
+    Rig::new("mold", TWO_LINES)
+}
+
+fn one(number: u64) -> Vec<u8> {
+    data("A", number, number)
 }

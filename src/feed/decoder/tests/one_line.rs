@@ -35,43 +35,6 @@ fn messages_heartbeats_and_the_end_of_a_session_all_reveal_gaps() {
 }
 
 #[test]
-fn a_new_session_is_a_reset_and_the_old_one_does_not_switch_back() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1, 2), "A1, A2");
-    rig.after_ms(5000).expect(data("B", 1, 1), "reset B, B1");
-    rig.expect(data("A", 1, 2), "");
-    rig.expect(data("A", 3, 3), "gap A3+1");
-    for _ in 0..5 {
-        rig.after_ms(1000).expect(end_of_session(session("A"), 4), "");
-    }
-    rig.expect(data("B", 2, 2), "B2");
-    assert_eq!(rig.counters.resets.get(), 1);
-}
-
-#[test]
-fn two_sessions_that_share_a_source_both_get_through_in_the_end() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1, 1), "A1");
-    rig.expect(data("B", 1, 1), "reset B, B1");
-    rig.expect(data("A", 2, 2), "gap A2+1");
-    rig.after_ms(500).expect(data("A", 3, 3), "gap A3+1");
-    rig.after_ms(500).expect(data("A", 4, 4), "reset A, A4");
-    rig.expect(data("B", 2, 2), "B2");
-    rig.expect(data("A", 5, 5), "A5");
-}
-
-#[test]
-fn a_stray_high_number_does_not_keep_a_replaced_session_from_coming_back() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1, 1), "A1");
-    rig.expect(data("B", 1, 1), "reset B, B1");
-    rig.expect(heartbeat(session("A"), 900), "gap A2+898");
-    rig.expect(data("A", 2, 2), "");
-    rig.after_ms(500).expect(data("A", 3, 3), "");
-    rig.after_ms(500).expect(data("A", 4, 4), "reset A, gap A2+2, A4");
-}
-
-#[test]
 fn noise_does_not_displace_a_session() {
     let mut rig = Rig::mold();
     rig.expect(data("A", 1, 1), "A1");
@@ -299,10 +262,11 @@ proptest! {
             let packet = data(["A", "B", "C"][name], number, number);
             rig.after_ms(pause_ms).via(source_port).decode(&packet);
         }
-        for number in start..start + 4 {
+        // At worst it is behind for just under a second, and then goes on for one.
+        for number in start..start + 6 {
             rig.after_ms(500).via(9).decode(&data("A", number, number));
         }
-        let last = start + 4;
+        let last = start + 6;
         prop_assert!(rig.decode(&data("A", last, last)).contains(&format!("A{last}")), "stuck");
     }
 

@@ -4,17 +4,6 @@ use Line::{A, B};
 
 use super::*;
 
-const TWO_LINES: &str = "b=127.0.0.1:2";
-const REQUESTS: &str = "rerequest=127.0.0.1:3";
-
-fn two_lines() -> Rig {
-    Rig::new("mold", TWO_LINES)
-}
-
-fn one(number: u64) -> Vec<u8> {
-    data("A", number, number)
-}
-
 #[test]
 fn the_first_copy_wins_however_the_lines_cut_their_packets() {
     let mut rig = two_lines();
@@ -179,40 +168,6 @@ fn the_start_of_a_new_numbering_is_waited_for() {
     rig.on(B).expect(one(7), "");
     rig.on(B).expect(data("B", 1, 2), "B1, B2, B3");
     rig.on(A).expect(data("C", 5000, 5000), "reset C, C5000");
-}
-
-#[test]
-fn the_end_of_a_session_that_is_heard_after_its_reset_is_a_gap() {
-    for (early, late) in [(A, B), (B, A)] {
-        let mut rig = two_lines();
-        rig.on(early).expect(one(1), "A1");
-        rig.expect(data("B", 1, 1), "reset B, B1");
-        rig.on(late).expect(data("A", 1, 3), "gap A2+2");
-        rig.expect(data("A", 2, 3), "");
-        rig.expect(end_of_session(session("A"), 6), "gap A4+2");
-        rig.expect(data("B", 1, 2), "B2");
-        assert_eq!((rig.counters.repeats.get(), rig.counters.gap_messages.get()), (4, 4));
-    }
-}
-
-#[test]
-fn a_replaced_session_that_goes_on_is_not_asked_for_from_its_start() {
-    let mut rig = Rig::new("mold", REQUESTS);
-    rig.expect(one(1), "A1");
-    rig.expect(data("B", 1, 1), "reset B, B1");
-    rig.expect(one(2), "gap A2+1");
-    rig.after_ms(500).expect(one(3), "gap A3+1");
-    rig.after_ms(500).expect(one(5), "reset A");
-    assert_eq!(rig.requests(), [(4, 1)]);
-}
-
-#[test]
-fn a_replaced_session_may_come_back_from_its_start() {
-    let mut rig = two_lines();
-    rig.expect(data("A", 1, 2), "A1, A2");
-    rig.expect(data("B", 1, 1), "reset B, B1");
-    rig.expect(one(3), "gap A3+1");
-    rig.after_ms(1000).expect(one(1), "reset A, A1");
 }
 
 #[test]
