@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use serde_json::Value;
 
-use super::wait::PATIENCE;
+use super::wait::{PATIENCE, wait_for};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Frame {
@@ -59,14 +59,23 @@ pub struct Connection {
 impl Connection {
     /// Reads INFO, and sends nothing.
     pub fn open(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
+        let mut this = Self::over(TcpStream::connect(address).unwrap());
+        this.info = serde_json::from_str(this.line().strip_prefix("INFO ").unwrap()).unwrap();
+        this
+    }
+
+    /// The end that a server dials. Nothing is read or sent.
+    #[track_caller]
+    pub fn accept(listener: &TcpListener) -> Self {
+        listener.set_nonblocking(true).unwrap();
+        Self::over(wait_for("it is dialled", || listener.accept().ok()).0)
+    }
+
+    fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        let mut this =
-            Self { reader: BufReader::with_capacity(64 << 10, stream), info: Value::Null };
-        this.info = serde_json::from_str(this.line().strip_prefix("INFO ").unwrap()).unwrap();
-        this
+        Self { reader: BufReader::with_capacity(64 << 10, stream), info: Value::Null }
     }
 
     /// Connects as client libraries do.

@@ -203,11 +203,7 @@ fn a_peer_that_is_dialled_need_say_nothing_but_its_info() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = listener.local_addr().unwrap().to_string();
     let node = Labelcast.named("a").cluster("east").route(url).start();
-    let (mut stream, _) = listener.accept().unwrap();
-    std::io::Write::write_all(
-        &mut stream,
-        b"INFO {\"server_id\":\"R\",\"server_name\":\"quiet\"}\r\n",
-    )
-    .unwrap();
+    let mut route = Peer(Connection::accept(&listener));
+    route.say(r#"INFO {"server_id":"R","server_name":"quiet"}"#);
     node.wait_for_links(&["quiet"]);
 }

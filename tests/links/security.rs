@@ -1,13 +1,16 @@
 //! TLS and credentials on both kinds of link, against nats-server's.
 
 use std::fs;
+use std::net::TcpListener;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
 use crate::client::{Client, assert_all_hear_all};
+use crate::common::Connection;
 use crate::node::Make::Labelcast;
 use crate::node::{Node, Plan, makes, pairs};
+use crate::peer::Peer;
 
 /// An authority, and one certificate of its own for the addresses of some servers.
 struct Certificates(TempDir);
@@ -177,6 +180,26 @@ fn a_leaf_keeps_within_the_permissions_that_its_hub_gives_it() {
         }
         assert_eq!(leaf.metric("links_opened_total{kind=\"hub\"}"), 1);
     }
+}
+
+#[test]
+fn a_leaf_waits_for_its_permissions_if_other_news_comes_first() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let leaf = Labelcast.named("leaf").hub(listener.local_addr().unwrap().to_string()).start();
+    let mut hub = Peer(Connection::accept(&listener));
+    for fields in [
+        r#""client_id":1,"leafnode_urls":[],"info_on_connect":true"#,
+        r#""client_id":1,"leafnode_urls":["127.0.0.1:1"],"info_on_connect":true"#,
+        r#""connect_info":true,"import":{"allow":["px.>"]}"#,
+    ] {
+        hub.say(&format!(r#"INFO {{"server_id":"H","server_name":"hub",{fields}}}"#));
+    }
+    leaf.wait_for_links(&["hub"]);
+    assert!(hub.line().starts_with("CONNECT "));
+    let mut client = leaf.client().sub("other");
+    client.take();
+    let _client = client.sub("px.a");
+    hub.expect("LS+ px.a");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 
 use serde_json::json;
 
-use crate::common::{mold, wait_until};
+use crate::common::{Connection, mold, wait_until};
 use crate::kit::*;
 
 #[test]
@@ -63,7 +63,7 @@ fn a_frozen_sub_broker_delays_nobody_and_is_given_up() {
 fn a_server_starts_answers_and_stops_while_a_sub_broker_says_nothing() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut top = serve(&[&format!("--mount=a={}", silent.local_addr().unwrap())]);
-    let _held = silent.accept().unwrap();
+    let _held = Connection::accept(&silent);
     let mut client = queue_client(&top, "**");
     publish_all(top.address, "a.x");
     expect_labels(&mut client, "a.x");

@@ -38,7 +38,8 @@ pub(super) enum Stage {
     Connecting,
     /// Dialled, and waiting for the peer's `INFO`.
     Greeting,
-    /// Dialled and introduced. Whatever comes next, unless it is an `-ERR`, is the peer's assent.
+    /// Dialled and introduced. What comes next is the peer's assent, unless it is an `-ERR`, or news
+    /// that is ahead of a promised `INFO`.
     Assent,
     /// Accepted, and waiting for the peer's `CONNECT`.
     Introduction,

@@ -61,9 +61,13 @@ impl Linker {
             }
             (Stage::Assent | Stage::Description, Line::Ping) => attempt.say(nats::PONG)?,
             (Stage::Assent, Line::Info(mut info)) if info.server_id == attempt.info.server_id => {
+                // A hub's permissions are in its answer, and other news may overtake that.
+                let is_answer = info.connect_info || !attempt.info.info_on_connect;
                 attempt.info.other.append(&mut info.other);
                 attempt.info.update(*info);
-                return Ok(Progress::Done(()));
+                if is_answer {
+                    return Ok(Progress::Done(()));
+                }
             }
             (Stage::Assent, Line::Info(gossip)) => {
                 // The worker passes it back, once there is a link for it to have come over.
