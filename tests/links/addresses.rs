@@ -1,6 +1,5 @@
 //! The addresses that clients and leaves are offered, as members come and go.
 
-use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 
 use serde_json::{Value, json};
@@ -9,6 +8,9 @@ use crate::common::{Connection, Frame, wait_until};
 use crate::node::Make::Labelcast;
 use crate::node::{Node, makes};
 use crate::peer::Peer;
+
+/// For a handshake that a test holds open.
+const PATIENT: &str = "--connect-timeout=1h";
 
 fn offers(node: &Node, address: SocketAddr) -> bool {
     let urls = &Connection::open(node.client_address()).info["connect_urls"];
@@ -28,7 +30,8 @@ fn next_info(connection: &mut Connection) -> Value {
 
 /// It runs for as long as its one client stays, which is returned too.
 fn future_duck() -> (Node, Connection) {
-    let duck = Labelcast.named("duck").cluster("east").flags(["--lame-duck-grace=1h"]).start();
+    let duck =
+        Labelcast.named("duck").cluster("east").flags(["--lame-duck-grace=1h", PATIENT]).start();
     let client = Connection::connect(duck.client_address());
     (duck, client)
 }
@@ -78,6 +81,20 @@ fn a_member_that_joins_a_lame_duck_does_not_offer_it() {
 }
 
 #[test]
+fn a_member_that_joins_a_lame_duck_does_not_offer_it_to_leaves() {
+    for make in makes() {
+        let (duck, mut stays) = future_duck();
+        let mut subscriber = duck.client();
+        duck.process.signal(libc::SIGUSR2);
+        assert_eq!(next_info(&mut stays)["ldm"], true);
+        let other = make.named("other").beside(&duck).start();
+        subscriber.sync_with(&mut other.client());
+        let urls = &Connection::open(other.leaf_address()).info["leafnode_urls"];
+        assert_eq!(urls, &json!([other.leaf_address()]), "{make:?}");
+    }
+}
+
+#[test]
 fn a_route_hears_of_lame_duck_mode_that_began_during_its_handshake() {
     let (duck, _stays) = future_duck();
     let Peer(mut early) = Peer::route(&duck, "east", "early", r#""lnoc":true"#);
@@ -92,7 +109,7 @@ fn a_route_hears_of_lame_duck_mode_that_began_during_its_handshake() {
 
 #[test]
 fn a_leaf_hears_of_a_member_that_joined_during_its_handshake() {
-    let a = Labelcast.named("a").cluster("east").start();
+    let a = Labelcast.named("a").cluster("east").flags([PATIENT]).start();
     let mut leaf = Connection::open(a.leaf_address());
     let b = Labelcast.named("b").beside(&a).start();
     a.wait_for_links(&["b"]);
@@ -104,11 +121,11 @@ fn a_leaf_hears_of_a_member_that_joined_during_its_handshake() {
 fn news_that_ends_a_dialled_handshake_is_heard() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("nats://{}", listener.local_addr().unwrap());
-    let a = Labelcast.named("a").cluster("east").route(url).start();
+    let a = Labelcast.named("a").cluster("east").route(url).flags([PATIENT]).start();
     let [old, new] = [1, 2].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
     let info = |url| format!("INFO {}\r\n", json!({"server_id": "R", "connect_urls": [url]}));
-    let (mut route, _) = listener.accept().unwrap();
-    route.write_all([old, new].map(info).concat().as_bytes()).unwrap();
+    let mut route = Connection::accept(&listener);
+    route.send([old, new].map(info).concat());
     wait_until("the newer address is offered", || offers(&a, new));
     assert!(!offers(&a, old));
 }

@@ -72,11 +72,12 @@ impl Members {
 impl Linker {
     pub(super) fn route_info(&self, own_ip: IpAddr) -> Info {
         let info = self.own_info(Port::Cluster, own_ip);
+        let info = Info { proto: 2, lnoc: true, lnocu: true, ..info };
+        if self.shared.has_reached(Phase::LameDuck) {
+            // No addresses: nats-server offers those of a first INFO, whatever its `ldm`.
+            return Info { ldm: true, ..info };
+        }
         Info {
-            proto: 2,
-            lnoc: true,
-            lnocu: true,
-            ldm: self.shared.has_reached(Phase::LameDuck),
             connect_urls: self.client_url(own_ip).into_iter().collect(),
             leafnode_urls: self.url(Port::Leaf, own_ip).map(|url| vec![url]),
             ..info
@@ -212,7 +213,7 @@ impl Linker {
     /// What the members were told while this peer was not yet one of them.
     fn news_since_greeting(&self, attempt: &Attempt, own_ip: IpAddr) -> Option<Info> {
         match attempt.port {
-            // Even if the greeting had it: nats-server heeds `ldm` only in a later INFO.
+            // The mode may have begun since the greeting, and to hear of it twice does no harm.
             Port::Cluster => Some(self.route_info(own_ip)).filter(|info| info.ldm),
             Port::Leaf => (attempt.dial.is_none() && attempt.leaf_urls != self.leaf_urls)
                 .then(|| self.hub_info(attempt.id, own_ip)),
