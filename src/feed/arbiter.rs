@@ -29,11 +29,9 @@ pub(super) struct Arbiter {
 
 #[derive(Debug)]
 struct Replaced {
-    /// What `high` was then.
-    at: u64,
     /// The line that did not show the new session, and until when it may still bring this one's end.
     trailing: (Line, Instant),
-    /// The packets of messages that have taken a line further since.
+    /// The packets of messages that have been new since.
     going_on: Option<Behind>,
 }
 
@@ -67,18 +65,8 @@ impl Arbiter {
         if packet.first < sequence.next() && is_awaited() {
             return Verdict::Current;
         }
-        let verdict = match sequence.accept(packet, source, now) {
-            Verdict::Current if packet.end >= self.high => {
-                self.behind = None;
-                return Verdict::Current;
-            }
-            Verdict::Current => self.stay_behind(packet, arrival, lag_max),
-            verdict => verdict,
-        };
-        if let Verdict::Restart { .. } = verdict {
-            self.note_restart(arrival, lag_max);
-        }
-        verdict
+        let verdict = sequence.accept(packet, source, now);
+        self.weigh(verdict, packet, arrival, lag_max)
     }
 
     /// The numbers of a replaced session that a packet is the first to tell of. They cannot be
@@ -94,54 +82,68 @@ impl Arbiter {
         if self.replaced.is_some() || !self.has_source(source) {
             return false;
         }
-        for line in Line::BOTH {
-            if !self.lags(line) {
-                self.lines[line as usize].iter_mut().for_each(|it| it.replace_at(self.high, now));
-            }
-        }
-        let trailing = (line.other(), now + lag_max);
-        self.replaced = Some(Replaced { at: self.high, trailing, going_on: None });
+        self.lines.iter_mut().flatten().for_each(|sequence| sequence.replace(now));
+        self.replaced = Some(Replaced { trailing: (line.other(), now + lag_max), going_on: None });
         self.behind = None;
         true
+    }
+
+    /// Turns one line's verdict into that of both.
+    #[inline]
+    fn weigh(
+        &mut self,
+        verdict: Verdict,
+        packet: &Packet,
+        arrival: &Arrival,
+        lag_max: Duration,
+    ) -> Verdict {
+        let verdict = match verdict {
+            Verdict::Current if packet.end >= self.high => {
+                self.behind = None;
+                return Verdict::Current;
+            }
+            Verdict::Current => self.stay_behind(packet, arrival, lag_max),
+            verdict => verdict,
+        };
+        if let Verdict::Restart { .. } = verdict {
+            self.lagging = Some((arrival.line.other(), arrival.now + lag_max));
+            self.behind = None;
+            self.come_back();
+        }
+        verdict
     }
 
     #[cold]
     fn judge_replaced(&mut self, packet: &Packet, arrival: &Arrival, lag_max: Duration) -> Verdict {
         let &Arrival { line, source, now } = arrival;
-        let may_count = |it: &&mut Replaced| line != it.trailing.0 || now >= it.trailing.1;
-        let Some(replaced) = self.replaced.as_mut().filter(may_count) else {
-            return Verdict::Replaced;
-        };
         let sequence = self.lines[line as usize].get_or_insert_with(|| {
-            let mut sequence = Sequence::starting_at(replaced.at, source, now);
-            sequence.replace_at(replaced.at, now);
+            let mut sequence = Sequence::starting_at(packet.first, source, now);
+            sequence.replace(now);
             sequence
         });
-        let goes_on = packet.end > sequence.next() && !packet.is_heartbeat();
-        if let restart @ Verdict::Restart { .. } = sequence.accept(packet, source, now) {
-            self.note_restart(arrival, lag_max);
-            return restart;
-        }
-        let going_on = goes_on.then(|| replaced.going_on.get_or_insert(Behind::since(now)));
-        if going_on.and_then(|run| run.note(packet, now, PATIENCE)).is_none() {
+        let is_new = packet.end > sequence.next() && packet.end >= self.high;
+        let verdict = sequence.accept(packet, source, now);
+        // An old session repeats its end for a while; only messages can bring it back.
+        if packet.is_heartbeat() && verdict == Verdict::Current {
             return Verdict::Replaced;
         }
-        sequence.resume();
-        self.replaced = None;
-        // The numbering is unchanged, so the other line is trusted from wherever it has got to.
-        if !self.lags(line.other()) {
-            self.lines[line.other() as usize] = None;
+        let verdict = self.weigh(verdict, packet, arrival, lag_max);
+        let Some(Replaced { trailing, going_on }) = &mut self.replaced else { return verdict };
+        if is_new
+            && (line != trailing.0 || now >= trailing.1)
+            && going_on.get_or_insert(Behind::since(now)).note(packet, now, PATIENCE).is_some()
+        {
+            self.come_back();
+            return Verdict::Resumed;
         }
-        Verdict::Resumed
+        Verdict::Replaced
     }
 
-    fn note_restart(&mut self, arrival: &Arrival, lag_max: Duration) {
-        self.lagging = Some((arrival.line.other(), arrival.now + lag_max));
-        (self.replaced, self.behind) = (None, None);
-    }
-
-    fn lags(&self, line: Line) -> bool {
-        self.lagging.is_some_and(|(lagging, _)| lagging == line)
+    #[cold]
+    fn come_back(&mut self) {
+        if self.replaced.take().is_some() {
+            self.lines.iter_mut().flatten().for_each(Sequence::resume);
+        }
     }
 
     fn has_source(&self, source: SocketAddr) -> bool {

@@ -93,13 +93,16 @@ impl Sequence {
         Self { next, leader, phase: Phase::Live, message_heard: now, behind: None, follower: None }
     }
 
-    /// Its sources are remembered, so that a copy that lags is still known as one.
-    pub(super) fn replace_at(&mut self, next: u64, now: Instant) {
-        *self = Self { next, phase: Phase::Replaced, message_heard: now, behind: None, ..*self };
+    /// Stragglers are to be expected from now on, so what came before is no sign of a restart.
+    pub(super) fn replace(&mut self, now: Instant) {
+        self.take_lead(self.leader);
+        (self.phase, self.message_heard) = (Phase::Replaced, now);
     }
 
     pub(super) fn resume(&mut self) {
-        self.phase = Phase::Live;
+        if self.phase == Phase::Replaced {
+            self.phase = Phase::Live;
+        }
     }
 
     /// The number after the highest that this line has shown.
@@ -160,7 +163,6 @@ impl Sequence {
             }
             return Verdict::Current;
         } else if replaced && packet.is_heartbeat() {
-            // An old session repeats its end for a while; only messages can bring it back.
             return Verdict::Current;
         } else if following || packet.end == self.next {
             if source != self.leader {

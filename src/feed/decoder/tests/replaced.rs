@@ -89,6 +89,31 @@ fn a_copy_that_lags_does_not_bring_a_replaced_session_back() {
 }
 
 #[test]
+fn a_copy_that_is_first_heard_after_the_last_message_is_known_as_one() {
+    let mut rig = Rig::mold();
+    rig.via(1).expect(data("A", 1, 8), &run("A", 1, 8));
+    rig.via(2).expect(one(1), "");
+    rig.via(1).expect(data("B", 1, 1), "reset B, B1");
+    for number in 2..=8 {
+        rig.after_ms(600).via(2).expect(one(number), "");
+    }
+}
+
+#[test]
+fn a_stray_high_number_on_a_line_that_then_dies_is_outlasted() {
+    let mut rig = two_lines();
+    rig.on(A).expect(one(1), "A1");
+    rig.expect(data("B", 1, 1), "reset B, B1");
+    rig.on(B).expect(heartbeat(session("A"), 900), "gap A2+898");
+    for number in 2..12 {
+        rig.on(A).expect(one(number), "");
+        rig.after_ms(1000);
+    }
+    assert_eq!(rig.decode(&one(12)), ["reset A"]);
+    assert_eq!(rig.after_ms(1000).expire(), ["gap A1+11", "A12"]);
+}
+
+#[test]
 fn repeats_of_its_last_packet_do_not_bring_a_replaced_session_back() {
     let mut rig = Rig::mold();
     rig.expect(data("A", 1, 3), "A1, A2, A3");
@@ -145,6 +170,55 @@ fn numbers(entry: &str) -> std::ops::Range<u64> {
 
 proptest! {
     #![proptest_config(crate::feed::seeded())]
+
+    #[test]
+    fn a_line_that_lags_adds_nothing_when_a_replaced_session_restarts(
+        lag_ms in 1..9000_u64,
+        old_messages in 2..60_u64,
+        pause_ms in 1000..4000_u64,
+    ) {
+        let replaced_ms = old_messages * 200;
+        // A line that is first heard after a restart is taken to have the new numbering.
+        let lag_ms = lag_ms.min(replaced_ms + pause_ms);
+        let mut sent = Vec::from_iter((1..=old_messages).map(|it| ((it - 1) * 200, one(it))));
+        sent.push((replaced_ms, data("B", 1, 1)));
+        sent.extend((1..=60).map(|it| (replaced_ms + pause_ms + it * 200, one(it))));
+        let on = |line, lag_ms| sent.iter().map(move |(ms, packet)| (ms + lag_ms, line, packet));
+        let mut heard: Vec<_> = on(A, 0).chain(on(B, lag_ms)).collect();
+        heard.sort_by_key(|&(ms, ..)| ms);
+
+        let (mut rig, mut transcript, mut last_ms) = (two_lines(), Vec::new(), 0);
+        for (ms, line, packet) in heard {
+            transcript.extend(rig.after_ms(ms - last_ms).on(line).decode(packet));
+            last_ms = ms;
+        }
+        let [old, new] = [old_messages, 60].map(|last| run("A", 1, last));
+        prop_assert_eq!(transcript.join(", "), format!("{old}, reset B, B1, reset A, {new}"));
+    }
+
+    /// A packet of the history is a message, or else a heartbeat.
+    #[test]
+    fn no_history_on_two_lines_silences_a_sender_on_one(
+        history in prop::collection::vec(
+            (0..2_usize, 1..900_u64, 0..2_usize, any::<bool>(), 0..700_u64),
+            0..12,
+        ),
+        start in 1..900_u64,
+    ) {
+        let mut rig = two_lines();
+        for (name, number, line, is_message, pause_ms) in history {
+            let name = ["A", "B"][name];
+            let empty = heartbeat(session(name), number).to_vec();
+            let packet = if is_message { data(name, number, number) } else { empty };
+            rig.after_ms(pause_ms).on(Line::BOTH[line]).decode(&packet);
+        }
+        // Its line may be ignored for ten seconds, and then be behind for ten.
+        for number in start..start + 24 {
+            rig.after_ms(1000).on(A).decode(&one(number));
+        }
+        let last = start + 24;
+        prop_assert!(rig.decode(&one(last)).contains(&format!("A{last}")), "stuck");
+    }
 
     /// A step is a pause, and then the next message's copies. Some come with the one before.
     #[test]
