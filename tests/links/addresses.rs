@@ -7,10 +7,7 @@ use serde_json::{Value, json};
 use crate::common::{Connection, Frame, wait_until};
 use crate::node::Make::Labelcast;
 use crate::node::{Node, makes};
-use crate::peer::Peer;
-
-/// For a handshake that a test holds open.
-const PATIENT: &str = "--connect-timeout=1h";
+use crate::peer::{PATIENT, Peer};
 
 fn offers(node: &Node, address: SocketAddr) -> bool {
     let urls = &Connection::open(node.client_address()).info["connect_urls"];
@@ -76,19 +73,7 @@ fn a_member_that_joins_a_lame_duck_does_not_offer_it() {
         assert_eq!(next_info(&mut stays)["ldm"], true);
         let other = make.named("other").beside(&duck).start();
         subscriber.sync_with(&mut other.client());
-        wait_until("it is not offered", || !offers(&other, duck.client_address()));
-    }
-}
-
-#[test]
-fn a_member_that_joins_a_lame_duck_does_not_offer_it_to_leaves() {
-    for make in makes() {
-        let (duck, mut stays) = future_duck();
-        let mut subscriber = duck.client();
-        duck.process.signal(libc::SIGUSR2);
-        assert_eq!(next_info(&mut stays)["ldm"], true);
-        let other = make.named("other").beside(&duck).start();
-        subscriber.sync_with(&mut other.client());
+        assert!(!offers(&other, duck.client_address()), "{make:?}");
         let urls = &Connection::open(other.leaf_address()).info["leafnode_urls"];
         assert_eq!(urls, &json!([other.leaf_address()]), "{make:?}");
     }

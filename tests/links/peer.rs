@@ -3,6 +3,9 @@
 use crate::common::{Connection, Frame};
 use crate::node::Node;
 
+/// The flag for a server whose handshake a test holds open.
+pub const PATIENT: &str = "--connect-timeout=1h";
+
 pub struct Peer(pub Connection);
 
 impl Peer {

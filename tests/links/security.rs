@@ -10,7 +10,7 @@ use crate::client::{Client, assert_all_hear_all};
 use crate::common::Connection;
 use crate::node::Make::Labelcast;
 use crate::node::{Node, Plan, makes, pairs};
-use crate::peer::Peer;
+use crate::peer::{PATIENT, Peer};
 
 /// An authority, and one certificate of its own for the addresses of some servers.
 struct Certificates(TempDir);
@@ -185,7 +185,8 @@ fn a_leaf_keeps_within_the_permissions_that_its_hub_gives_it() {
 #[test]
 fn a_leaf_waits_for_its_permissions_if_other_news_comes_first() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let leaf = Labelcast.named("leaf").hub(listener.local_addr().unwrap().to_string()).start();
+    let url = listener.local_addr().unwrap().to_string();
+    let leaf = Labelcast.named("leaf").hub(url).flags([PATIENT]).start();
     let mut hub = Peer(Connection::accept(&listener));
     for fields in [
         r#""client_id":1,"leafnode_urls":[],"info_on_connect":true"#,
