@@ -50,9 +50,8 @@ impl Arbiter {
         lag_max: Duration,
         is_awaited: impl FnOnce() -> bool,
     ) -> Verdict {
-        let &Arrival { line, source, now } = arrival;
         if let Some((lagging, until)) = self.lagging
-            && lagging == line
+            && lagging == arrival.line
             && !self.catch_up(packet, arrival, until)
         {
             return Verdict::Stale;
@@ -60,12 +59,11 @@ impl Arbiter {
         if self.replaced.is_some() {
             return self.judge_replaced(packet, arrival, lag_max);
         }
-        let sequence = self.lines[line as usize]
-            .get_or_insert_with(|| Sequence::starting_at(packet.first, source, now));
+        let sequence = self.sequence(packet, arrival);
         if packet.first < sequence.next() && is_awaited() {
             return Verdict::Current;
         }
-        let verdict = sequence.accept(packet, source, now);
+        let verdict = sequence.accept(packet, arrival, false);
         self.weigh(verdict, packet, arrival, lag_max)
     }
 
@@ -88,6 +86,14 @@ impl Arbiter {
         true
     }
 
+    /// That of the packet's line. It begins with the first packet heard there.
+    #[inline]
+    fn sequence(&mut self, packet: &Packet, arrival: &Arrival) -> &mut Sequence {
+        let &Arrival { line, source, now } = arrival;
+        self.lines[line as usize]
+            .get_or_insert_with(|| Sequence::starting_at(packet.first, source, now))
+    }
+
     /// Turns one line's verdict into that of both.
     #[inline]
     fn weigh(
@@ -107,22 +113,18 @@ impl Arbiter {
         };
         if let Verdict::Restart { .. } = verdict {
             self.lagging = Some((arrival.line.other(), arrival.now + lag_max));
-            self.behind = None;
-            self.come_back();
+            (self.replaced, self.behind) = (None, None);
         }
         verdict
     }
 
     #[cold]
     fn judge_replaced(&mut self, packet: &Packet, arrival: &Arrival, lag_max: Duration) -> Verdict {
-        let &Arrival { line, source, now } = arrival;
-        let sequence = self.lines[line as usize].get_or_insert_with(|| {
-            let mut sequence = Sequence::starting_at(packet.first, source, now);
-            sequence.replace(now);
-            sequence
-        });
-        let is_new = packet.end > sequence.next() && packet.end >= self.high;
-        let verdict = sequence.accept(packet, source, now);
+        let &Arrival { line, now, .. } = arrival;
+        let reaches_high = packet.end >= self.high;
+        let sequence = self.sequence(packet, arrival);
+        let is_new = reaches_high && packet.end > sequence.next();
+        let verdict = sequence.accept(packet, arrival, true);
         // An old session repeats its end for a while; only messages can bring it back.
         if packet.is_heartbeat() && verdict == Verdict::Current {
             return Verdict::Replaced;
@@ -133,17 +135,10 @@ impl Arbiter {
             && (line != trailing.0 || now >= trailing.1)
             && going_on.get_or_insert(Behind::since(now)).note(packet, now, PATIENCE).is_some()
         {
-            self.come_back();
+            self.replaced = None;
             return Verdict::Resumed;
         }
         Verdict::Replaced
-    }
-
-    #[cold]
-    fn come_back(&mut self) {
-        if self.replaced.take().is_some() {
-            self.lines.iter_mut().flatten().for_each(Sequence::resume);
-        }
     }
 
     fn has_source(&self, source: SocketAddr) -> bool {
@@ -160,7 +155,7 @@ impl Arbiter {
                 // A restart is expected of it, so less evidence will do.
                 Some(sequence) if packet.end <= sequence.next() / 2 => true,
                 Some(sequence) => {
-                    let verdict = sequence.accept(packet, arrival.source, arrival.now);
+                    let verdict = sequence.accept(packet, arrival, self.replaced.is_some());
                     matches!(verdict, Verdict::Restart { .. })
                 }
             };

@@ -8,6 +8,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use super::line::Arrival;
 use super::packet::Packet;
 
 /// Longer than a network holds on to a duplicate.
@@ -37,20 +38,13 @@ pub(super) struct Sequence {
     next: u64,
     /// The source that was last to be up to date.
     leader: SocketAddr,
-    phase: Phase,
+    /// Never while the session is replaced: its stragglers may well come after its end.
+    has_ended: bool,
     /// When a message last came. Heartbeats do not count.
     message_heard: Instant,
     /// With the position of the latest packet that was behind.
     behind: Option<(Behind, Follower)>,
     follower: Option<Follower>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Live,
-    Ended,
-    /// Its source has moved on to another session.
-    Replaced,
 }
 
 /// The packets dropped since the session last showed that it was up to date.
@@ -90,19 +84,13 @@ impl Behind {
 
 impl Sequence {
     pub(super) fn starting_at(next: u64, leader: SocketAddr, now: Instant) -> Self {
-        Self { next, leader, phase: Phase::Live, message_heard: now, behind: None, follower: None }
+        Self { next, leader, has_ended: false, message_heard: now, behind: None, follower: None }
     }
 
     /// Stragglers are to be expected from now on, so what came before is no sign of a restart.
     pub(super) fn replace(&mut self, now: Instant) {
         self.take_lead(self.leader);
-        (self.phase, self.message_heard) = (Phase::Replaced, now);
-    }
-
-    pub(super) fn resume(&mut self) {
-        if self.phase == Phase::Replaced {
-            self.phase = Phase::Live;
-        }
+        (self.has_ended, self.message_heard) = (false, now);
     }
 
     /// The number after the highest that this line has shown.
@@ -115,13 +103,20 @@ impl Sequence {
         self.leader == source || self.follower.is_some_and(|follower| follower.source == source)
     }
 
+    /// `is_replaced` says whether the session's source has moved on to another.
     #[inline]
-    pub(super) fn accept(&mut self, packet: &Packet, source: SocketAddr, now: Instant) -> Verdict {
-        let verdict = if packet.first >= self.next && self.phase != Phase::Replaced {
+    pub(super) fn accept(
+        &mut self,
+        packet: &Packet,
+        arrival: &Arrival,
+        is_replaced: bool,
+    ) -> Verdict {
+        let &Arrival { source, now, .. } = arrival;
+        let verdict = if packet.first >= self.next && !is_replaced {
             self.advance(packet, source);
             Verdict::Current
         } else {
-            self.accept_old(packet, source, now)
+            self.accept_old(packet, arrival, is_replaced)
         };
         if !packet.is_heartbeat() {
             self.message_heard = now;
@@ -135,7 +130,7 @@ impl Sequence {
             self.take_lead(source);
         }
         self.next = packet.end;
-        self.phase = if packet.ends_session { Phase::Ended } else { Phase::Live };
+        self.has_ended = packet.ends_session;
     }
 
     #[cold]
@@ -148,21 +143,19 @@ impl Sequence {
     }
 
     #[cold]
-    fn accept_old(&mut self, packet: &Packet, source: SocketAddr, now: Instant) -> Verdict {
+    fn accept_old(&mut self, packet: &Packet, arrival: &Arrival, is_replaced: bool) -> Verdict {
+        let &Arrival { source, now, .. } = arrival;
         let position = Follower { source, next: packet.end };
-        let replaced = self.phase == Phase::Replaced;
         let following = self.follower.is_some_and(|f| f.source == source && f.next <= packet.first);
 
-        if !following && self.begins_again(packet, source, now) {
+        if !following && self.begins_again(packet, arrival, is_replaced) {
             return self.restart(packet.first, packet, source, now);
         }
         if packet.end > self.next {
             self.advance(packet, source);
-            if replaced {
-                self.phase = Phase::Replaced;
-            }
+            self.has_ended &= !is_replaced;
             return Verdict::Current;
-        } else if replaced && packet.is_heartbeat() {
+        } else if is_replaced && packet.is_heartbeat() {
             return Verdict::Current;
         } else if following || packet.end == self.next {
             if source != self.leader {
@@ -183,11 +176,11 @@ impl Sequence {
     }
 
     /// Whether this one packet is evidence enough of a restart.
-    fn begins_again(&self, packet: &Packet, source: SocketAddr, now: Instant) -> bool {
-        let had_stopped =
-            self.phase == Phase::Ended || now.duration_since(self.message_heard) >= PATIENCE;
+    fn begins_again(&self, packet: &Packet, arrival: &Arrival, is_replaced: bool) -> bool {
+        let &Arrival { source, now, .. } = arrival;
+        let had_stopped = self.has_ended || now.duration_since(self.message_heard) >= PATIENCE;
         let returns_to_start = packet.first <= 1 && packet.first < self.next && had_stopped;
-        let falls_far = self.phase != Phase::Replaced
+        let falls_far = !is_replaced
             && source == self.leader
             && self.next.saturating_sub(packet.end) > FAR_BELOW_MESSAGES;
         returns_to_start || falls_far
