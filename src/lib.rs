@@ -40,53 +40,71 @@ compile_error!("labelcast runs on 64-bit Linux: it is built on recvmmsg, epoll a
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+#[cfg(feature = "_tooling")]
+#[doc(hidden)]
+pub mod tooling;
 
 mod engine;
 
+mod config;
 mod monitor;
 
-mod link;
-pub mod remote;
+mod mount;
 #[cfg(feature = "streams")]
 mod stream;
+/// A build without streams has only a monitor that lists none.
+#[cfg(not(feature = "streams"))]
+mod stream {
+    pub(crate) mod stats;
+}
+
+mod link;
 
 mod client;
-#[cfg(feature = "tls")]
-mod tls;
-
 mod feed;
+pub mod remote;
+
+mod auth;
+
+mod net;
 
 mod nats;
 
 mod router;
 
+mod mailbox;
+
+mod error;
+
 mod label;
 mod ring;
 
 mod counter;
-mod crew;
 pub mod escape;
+mod supervisor;
 mod sys;
 
-pub use client::User;
-pub use crew::Panic;
-#[cfg(feature = "tls")]
-pub use engine::Tls;
-pub use engine::{Config, Engine, Error, Event, Finding, Idle, Publisher, Subscriber};
-pub use engine::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
+pub use auth::User;
+pub use config::{Config, Finding, Idle};
 #[cfg(feature = "config-file")]
-pub use engine::{LogFormat, LogLevel, Settings};
-pub use engine::{Mount, MountError};
+pub use config::{LogFormat, LogLevel, Settings};
+pub use engine::{Engine, Event, Publisher, Subscriber};
+pub use error::Error;
 pub use feed::{Feed, FeedCounts, FeedDecoder, FeedError, FeedEvent, LabelWriter};
+pub use feed::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
 pub use label::{Label, LabelError, Pattern, PatternError};
+pub use mount::{Mount, MountError};
+#[cfg(feature = "tls")]
+pub use net::tls::Tls;
 pub use ring::LossCause;
 pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message};
+pub use supervisor::Panic;
 
 /// Runs the manual's Rust blocks as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/guides/embedding.md")]
 struct EmbeddingManual;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/sending.md")]
+#[doc = include_str!("../docs/guides/sending.md")]
 struct SendingManual;

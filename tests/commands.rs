@@ -196,6 +196,25 @@ fn pub_sends_what_comes_before_a_bad_line() {
     }
 }
 
+#[test]
+fn pub_decodes_utf16_and_leaves_other_bytes_alone() {
+    let server = Server::start(&[]);
+    let mut listener = server.connect();
+    listener.subscribe(">", "1");
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = "\u{feff}px.東京 📈\r\nb 2\r\n";
+        let mut input: Vec<u8> = text.encode_utf16().flat_map(unit).collect();
+        publish(&server.url(), input.clone());
+        assert_eq!(listener.drain_lines(), ["px.東京 📈", "b 2"]);
+
+        input.pop();
+        assert_exit(&run(&["pub", "--server", &server.url()], input), 1, "line 2 is not valid");
+        assert_eq!(listener.drain_lines(), ["px.東京 📈"]);
+    }
+    publish(&server.url(), *b"\xef\xbb\xbfa \xff\xfe\0\xfc\n");
+    assert_eq!(listener.drain()[0].payload, b"\xff\xfe\0\xfc");
+}
+
 /// A server that pings after the first message, and returns what it hears up to the answer.
 fn pinging_server() -> (SocketAddr, JoinHandle<Vec<String>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

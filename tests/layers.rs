@@ -1,10 +1,10 @@
-//! Rules about the library's source that the compiler does not check.
+//! Rules about the source that the compiler does not check.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A file of the library, less its comments and its tests.
+/// A file, less its comments and its tests.
 struct Source {
     path: PathBuf,
     /// The top-level module that it belongs to.
@@ -19,18 +19,25 @@ fn source_directory() -> PathBuf {
 }
 
 fn sources() -> Vec<Source> {
-    let (mut found, mut unvisited) = (Vec::new(), vec![source_directory()]);
+    let mut library = sources_under(source_directory());
+    library.retain(|source| !["bin", "lib"].contains(&source.module.as_str()));
+    library
+}
+
+fn sources_under(path: PathBuf) -> Vec<Source> {
+    let (mut found, mut unvisited) = (Vec::new(), vec![path]);
     while let Some(path) = unvisited.pop() {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let within = path.strip_prefix(source_directory()).unwrap().with_extension("");
-        if name.ends_with("tests") || ["bin", "lib"].contains(&within.to_str().unwrap()) {
+        if name.ends_with("tests") {
             continue;
         }
         if path.is_dir() {
             unvisited.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
             continue;
         }
-        let text = fs::read_to_string(&path).unwrap();
+        // A macro may write rustdoc, whose links are no dependencies.
+        let text = fs::read_to_string(&path).unwrap().replace("](crate::", "](");
         let lines = text.lines().take_while(|line| *line != "mod tests {");
         found.push(Source {
             module: within.iter().next().unwrap().to_str().unwrap().to_owned(),
@@ -95,14 +102,60 @@ fn modules_depend_only_on_those_below_them() {
 }
 
 #[test]
-fn only_the_crew_starts_threads() {
+fn only_the_supervisor_starts_threads() {
     let ways = ["thread::spawn", "thread::Builder", "thread::scope"];
     let mut starters = sources();
     starters.retain(|source| ways.iter().any(|way| source.code.contains(way)));
     let paths: Vec<_> = starters.into_iter().map(|source| source.path).collect();
     assert_eq!(
         paths,
-        [source_directory().join("crew.rs")],
-        "use Crew::spawn, which reports panics"
+        [source_directory().join("supervisor.rs")],
+        "use Supervisor::spawn, which reports panics"
     );
+}
+
+/// The files under these paths of `src/` whose code has any of the `texts`.
+fn mentions(paths: &[&str], texts: &[&str]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for path in paths {
+        let mut sources = sources_under(source_directory().join(path));
+        assert!(!sources.is_empty(), "src/{path} has moved");
+        sources.retain(|source| texts.iter().any(|text| source.code.contains(text)));
+        found.extend(sources.into_iter().map(|source| source.path));
+    }
+    found
+}
+
+#[test]
+fn the_router_knows_nothing_of_jetstream() {
+    let found = mentions(&["router"], &["$JS", "JetStream", "jetstream", "Nats-"]);
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn protocols_have_no_sockets() {
+    let protocols = [
+        "client/session.rs",
+        "feed/decoder",
+        "feed/format",
+        "feed/sequence",
+        "link/handshake",
+        "link/interest",
+        "link/session.rs",
+        "link/wire",
+        "nats",
+        "router",
+        "stream/api",
+        "stream/consumer",
+    ];
+    let found = mentions(&protocols, &["mio::", "TcpStream", "UdpSocket", "Transport"]);
+    assert!(found.is_empty(), "give these bytes and a time instead: {found:#?}");
+}
+
+#[test]
+fn no_other_command_uses_the_load_harness() {
+    let harness = source_directory().join("bin/labelcast/harness");
+    let mut found = mentions(&["bin"], &["harness::"]);
+    found.retain(|path| !path.starts_with(&harness));
+    assert_eq!(found, [source_directory().join("bin/labelcast/main.rs")]);
 }

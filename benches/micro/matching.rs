@@ -1,20 +1,17 @@
 //! Matching and changing the trie, from a thousand subscriptions to a million.
 
+use std::cell::LazyCell;
 use std::hint::black_box;
-use std::sync::Arc;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use labelcast::Matcher;
+use labelcast::tooling::load::labels::quote_label;
 
-use crate::quote_label;
-use crate::ring::{Doorbell, Fabric, Sizes};
-use crate::router::{Format, Limits, Registry, Routes, Subscribe};
-
-const SIZES: [usize; 4] = [1_000, 10_000, 100_000, 1_000_000];
+const SIZES: [u32; 4] = [1_000, 10_000, 100_000, 1_000_000];
 const BATCH: usize = 64;
 
 /// The subscription to a label in the end-to-end workloads: literal six times in ten.
-fn pattern(number: usize) -> String {
+fn pattern(number: u32) -> String {
     let (venue, symbol) = (number % 8, format!("s{number:07}"));
     match number % 10 {
         0..6 => quote_label(number),
@@ -25,15 +22,15 @@ fn pattern(number: usize) -> String {
 }
 
 /// Labels in random order, enough that what they touch of a large trie does not stay in cache.
-fn random_labels(size: usize) -> Vec<String> {
+fn random_labels(size: u32) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(1);
-    (0..1 << 20).map(|_| quote_label(random.usize(..size))).collect()
+    (0..1 << 20).map(|_| quote_label(random.u32(..size))).collect()
 }
 
 pub fn matcher(criterion: &mut Criterion) {
-    let glob: fn(usize) -> String = |number| format!("**.s{number:07}*.quote");
+    let glob: fn(u32) -> String = |number| format!("**.s{number:07}*.quote");
     let kinds = [
-        ("batched", pattern as fn(usize) -> String, BATCH),
+        ("batched", pattern as fn(u32) -> String, BATCH),
         ("single", pattern, 1),
         ("globs", glob, BATCH),
     ];
@@ -42,13 +39,7 @@ pub fn matcher(criterion: &mut Criterion) {
         kinds.into_iter().flat_map(|kind| SIZES.map(|size| (kind, size)))
     {
         // Built on first use, so that a filter skips it.
-        let setup = std::cell::LazyCell::new(|| {
-            let mut matcher = Matcher::new();
-            (0..size).for_each(|number| {
-                _ = matcher.insert(pattern(number).parse().unwrap(), ()).unwrap()
-            });
-            (matcher, random_labels(size))
-        });
+        let setup = LazyCell::new(|| (filled_matcher(size, pattern), random_labels(size)));
         let mut next = 0;
         group.throughput(Throughput::Elements(batch as u64));
         group.bench_function(BenchmarkId::new(name, size), |bencher| {
@@ -63,50 +54,27 @@ pub fn matcher(criterion: &mut Criterion) {
     }
 }
 
-/// One subscription made and ended, each change published as a version of its own.
+/// One pattern parsed, added and removed.
 pub fn trie_update(criterion: &mut Criterion) {
-    let subscribe = |registry: &mut Registry, number: usize| {
-        let (sid, subject) =
-            (number.to_string().into_bytes().into(), pattern(number).into_bytes().into());
-        let request =
-            Subscribe { sid, subject, queue_group: None, format: Format::Local, echo: true };
-        registry.subscribe(0, &request).unwrap();
-    };
-    let publish =
-        |registry: &mut Registry| assert_eq!(registry.publish(|_, _| {}), registry.reclaim());
     let mut group = criterion.benchmark_group("trie_update");
     group.throughput(Throughput::Elements(2));
     for size in SIZES {
-        let (mut registry, mut random) = (None, fastrand::Rng::with_seed(1));
+        let (mut matcher, mut random) = (None, fastrand::Rng::with_seed(1));
         group.bench_function(BenchmarkId::from_parameter(size), |bencher| {
-            let registry = registry.get_or_insert_with(|| {
-                let mut registry = empty_registry(size + 1);
-                (0..size).for_each(|number| subscribe(&mut registry, number));
-                registry
-            });
+            let matcher = matcher.get_or_insert_with(|| filled_matcher(size, pattern));
             bencher.iter(|| {
-                let number = random.usize(size..10 * size);
-                subscribe(registry, number);
-                publish(registry);
-                registry.unsubscribe(0, number.to_string().as_bytes(), 0);
-                registry.tidy();
-                publish(registry);
+                let pattern = pattern(random.u32(size..10 * size)).parse().unwrap();
+                let key = matcher.insert(pattern, ()).unwrap();
+                matcher.remove(key).unwrap();
             });
         });
     }
 }
 
-fn empty_registry(capacity: usize) -> Registry {
-    let sizes = Sizes { lanes: 1, slots: 1, client_bytes: 0, total_bytes: 0 };
-    let fabric = Arc::new(Fabric::new(sizes, Vec::new()).unwrap());
-    let routes = Arc::new(Routes::new(fabric, Doorbell::new(None), capacity).unwrap());
-    Registry::new(
-        routes,
-        Limits {
-            pattern: Default::default(),
-            patterns_per_client: capacity,
-            globs_per_anchor: 0,
-            pattern_bytes: usize::MAX,
-        },
-    )
+fn filled_matcher(size: u32, pattern: fn(u32) -> String) -> Matcher<()> {
+    let mut matcher = Matcher::new();
+    for number in 0..size {
+        matcher.insert(pattern(number).parse().unwrap(), ()).unwrap();
+    }
+    matcher
 }

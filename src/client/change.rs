@@ -7,7 +7,7 @@ use super::request::Request;
 use crate::label::ShortBytes;
 use crate::nats;
 use crate::ring::Slot;
-use crate::router::{Message, Refusal, Registry, Subscribe, frame};
+use crate::router::{Message, Registry, Subscribe, SubscribeError, frame};
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -45,11 +45,11 @@ impl Change {
                     let shown = String::from_utf8_lossy(&subject[..subject.len().min(256)]);
                     tracing::warn!(%peer, subject = &*shown, "refused a SUB: {refusal}");
                     match refusal {
-                        Refusal::Subject
-                        | Refusal::ReservedGroup
-                        | Refusal::Pattern(_)
-                        | Refusal::Wildcards(_) => replies.push(nats::INVALID_SUBJECT),
-                        Refusal::NotPermitted => {
+                        SubscribeError::Subject
+                        | SubscribeError::ReservedGroup
+                        | SubscribeError::Pattern(_)
+                        | SubscribeError::Wildcards(_) => replies.push(nats::INVALID_SUBJECT),
+                        SubscribeError::NotPermitted => {
                             replies.push(&nats::permissions_violation(
                                 "Subscription to",
                                 subject,

@@ -1,8 +1,7 @@
 //! Which publishes a user's permissions refuse.
 
-use crate::label::has_wildcard;
-use crate::router::requester::is_inbox;
-use crate::router::{Message, Permissions, Router, Rules, is_control};
+use crate::nats::jetstream::{ACK_PREFIX, is_jetstream, takes_label_as_filter};
+use crate::router::{GATEWAY_PREFIX, Message, Permissions, Router, Rules, is_control, is_inbox};
 
 /// What was refused, in the words of the `-ERR`, and its subject.
 pub(super) type Denial<'a> = (&'static str, &'a [u8]);
@@ -37,17 +36,13 @@ pub(super) fn of_reply<'a>(message: &Message<'a>) -> Denial<'a> {
     ("Publish with Reply of", message.reply)
 }
 
-/// With these headers, a stream reads the label as a filter, and purges or tells of its matches.
 fn may_publish(message: &Message<'_>, rules: &Rules, router: &mut Router) -> bool {
-    let has = |name| message.fields(name).next().is_some();
-    let is_filter = !message.headers.is_empty()
-        && has_wildcard(message.label)
-        && (has("Nats-Rollup") || has("Nats-Expected-Last-Subject-Sequence"));
-    router.permits(rules, message.label) && (!is_filter || rules.permit_all(message.label))
+    router.permits(rules, message.label)
+        && (!takes_label_as_filter(message) || rules.permit_all(message.label))
 }
 
 /// Whether no subscriber may be shown the reply subject. A service answers wherever a request says,
-/// so the user could publish there by way of it. The router itself guards what goes to `$JS`.
+/// so the user could publish there by way of it. JetStream's filter guards what goes to `$JS`.
 #[inline]
 pub(super) fn hides_reply(
     &Message { label, reply, .. }: &Message<'_>,
@@ -56,7 +51,7 @@ pub(super) fn hides_reply(
 ) -> bool {
     !(reply.is_empty()
         || permissions.publish.is_none()
-        || label.starts_with(b"$JS.")
+        || is_jetstream(label)
         || may_direct(reply, permissions, router))
 }
 
@@ -72,6 +67,6 @@ fn may_direct(subject: &[u8], permissions: &Permissions, router: &mut Router) ->
 #[inline]
 fn is_reserved_reply(reply: &[u8]) -> bool {
     reply.starts_with(b"_R_.")
-        || matches!(reply.strip_prefix(b"$JS.ACK."), Some([_, ..]))
-        || matches!(reply.strip_prefix(b"_GR_."), Some([_, ..]))
+        || matches!(reply.strip_prefix(ACK_PREFIX), Some([_, ..]))
+        || matches!(reply.strip_prefix(GATEWAY_PREFIX), Some([_, ..]))
 }

@@ -1,25 +1,30 @@
-//! A NATS client's state, without its socket.
+//! Clients: those that speak NATS over TCP, and those in the engine's own process.
 //!
-//! A worker feeds a [`Session`] what the client sent. The session routes publishes itself, and
-//! gathers [`Change`]s for the control thread, which applies them and returns [`Replies`]. The
-//! [`Outbox`] merges those with the client's rings.
+//! The [`Acceptor`] greets and authenticates. A worker then feeds a [`Session`] what the client
+//! sends. The session routes publishes itself, and gathers [`Change`]s for the control thread, which
+//! applies them and returns [`Replies`]. The [`Outbox`] merges those with the client's rings.
 
-mod access;
+pub(crate) mod acceptor;
 mod change;
 mod denial;
+pub(crate) mod inbox;
+mod lame_duck;
+pub(crate) mod local;
 mod outbox;
 mod replies;
 mod request;
+mod server_info;
 mod session;
-mod user;
+mod stats;
 
-pub(crate) use access::{Access, Decision, Identity, Login, SlowCheck};
+pub(crate) use acceptor::{Acceptor, PendingConnection};
 pub(crate) use change::Change;
+pub(crate) use lame_duck::LameDuck;
 pub(crate) use outbox::{Flushed, Outbox};
 pub(crate) use replies::Replies;
+pub(crate) use server_info::{ClientUrls, ServerInfo};
 pub(crate) use session::{Counts, Session, Stop};
-pub(crate) use user::Secret;
-pub use user::User;
+pub(crate) use stats::{ClientStats, Refused, RefusedCounters, Traffic, shortened};
 
 use crate::nats::Violation;
 
@@ -41,5 +46,5 @@ pub(crate) enum Closed {
     Violation(Violation),
     /// The control thread has closed it, and knows why.
     #[error("this server closed it")]
-    Ordered,
+    ByServer,
 }

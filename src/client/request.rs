@@ -4,7 +4,7 @@ use super::change::answer;
 use super::replies::Replies;
 use crate::label::{Pattern, PatternLimits};
 use crate::ring::Slot;
-use crate::router::{CONTROL_PREFIX, Edit, Message, Refusal, Registry};
+use crate::router::{CONTROL_PREFIX, Edit, Message, Registry, SubscribeError};
 
 const MALFORMED: u16 = 400;
 const NOT_PERMITTED: u16 = 403;
@@ -116,9 +116,9 @@ impl Request {
 }
 
 impl Failure {
-    fn of(refusal: &Refusal, place: &str) -> Self {
+    fn of(refusal: &SubscribeError, place: &str) -> Self {
         let code = match refusal {
-            Refusal::NotPermitted => NOT_PERMITTED,
+            SubscribeError::NotPermitted => NOT_PERMITTED,
             _ if refusal.is_over_limit() => OVER_LIMIT,
             _ => MALFORMED,
         };
@@ -151,9 +151,9 @@ fn parse_patterns(
             text: format!("line {number}: the pattern is not UTF-8; send the body as UTF-8"),
         })?;
         Pattern::parse_within(text, limits)
-            .map_err(Refusal::from)
+            .map_err(SubscribeError::from)
             .and_then(|pattern| {
-                is_permitted(&pattern).then_some(pattern).ok_or(Refusal::NotPermitted)
+                is_permitted(&pattern).then_some(pattern).ok_or(SubscribeError::NotPermitted)
             })
             .map_err(|refusal| Failure::of(&refusal, &format!("line {number}: ")))
     };

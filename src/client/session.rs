@@ -12,8 +12,8 @@ use crate::label::{has_empty_segment, has_wildcard};
 use crate::nats::{self, ConnectOptions, Operation, SizeLimits, Violation};
 use crate::ring::Slot;
 use crate::router::{
-    Format, LABELS_MAX, Message, Notes, Permissions, Requester, Router, Source, Subscribe,
-    is_control,
+    Annotations, Ingress, LABELS_MAX, Message, Permissions, Requester, Router, Subscribe,
+    TargetKind, is_control,
 };
 
 /// A connection is not read while the control thread has this many of its batches.
@@ -200,8 +200,14 @@ impl Session {
             Operation::Subscribe { subject, queue_group, sid } => {
                 let (sid, subject, queue_group) =
                     (sid.into(), subject.into(), queue_group.map(Into::into));
-                let request =
-                    Subscribe { sid, subject, queue_group, format: Format::Nats { headers }, echo };
+                let request = Subscribe {
+                    sid,
+                    subject,
+                    queue_group,
+                    kind: TargetKind::Client,
+                    headers,
+                    echo,
+                };
                 self.changes.push(Change::Subscribe { request, verbose });
             }
             Operation::Unsubscribe { sid, after } => {
@@ -262,10 +268,12 @@ impl Session {
         router: &mut Router,
         replies: &mut Replies,
     ) -> usize {
-        let notes = Notes { requester: Requester(&self.requester), ..Notes::default() };
-        let source = Source { hides_reply, ..Source::local(Some(self.slot), notes) };
-        let routed = router.route_from(messages, &source);
-        for index in routed.barred() {
+        let annotations =
+            Annotations { requester: Requester(&self.requester), ..Annotations::NONE };
+        let ingress =
+            Ingress { slot: Some(self.slot), annotations, hides_reply, ..Ingress::ENGINE };
+        let routed = router.route_from(messages, &ingress);
+        for index in routed.denied() {
             let denial = if hides_reply { denial::of_reply } else { denial::of_label };
             self.deny(denial(&messages[index]), replies);
         }

@@ -1,25 +1,24 @@
 //! A pinned thread, which steps a receiver and a worker. Either may have nothing to do.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Token};
 
-use super::config::Idle;
-use super::receiver::Receiver;
-use super::shared::{Phase, Shared};
+use super::shared::Shared;
 use super::worker::Worker;
+use crate::config::Idle;
+use crate::feed::{FIRST_FEED_TOKEN, Receiver};
 use crate::ring::Lane;
 use crate::router::Router;
+use crate::supervisor::Phase;
 use crate::sys::clock::Time;
 
-/// A connection's token is its slot. Feeds come above all slots.
-pub(super) const FIRST_FEED: usize = 1 << 24;
 pub(super) const DOORBELL: Token = Token(usize::MAX);
 
 /// How long a stop waits for clients that take nothing, and for any client.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
+const DRAIN_IDLE_MAX: Duration = Duration::from_secs(1);
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// How long a turn reads connections, of which a thousand may have much to say. Longer makes for
@@ -40,9 +39,9 @@ impl Dataplane {
     pub(super) fn run(mut self, on_ready: impl FnOnce()) {
         let mut events = Events::with_capacity(1024);
         self.router.warm_up();
-        self.shared.producers.fetch_add(1, AcqRel);
+        self.shared.supervisor.add_producer();
         on_ready();
-        while !self.shared.has_reached(Phase::Draining) {
+        while !self.shared.supervisor.has_reached(Phase::Draining) {
             self.wait(&mut events);
             self.run_once();
         }
@@ -51,13 +50,13 @@ impl Dataplane {
 
     fn run_once(&mut self) {
         self.router.begin_turn();
-        let drain = &mut || self.worker.flush_ready();
-        let has_overflowed = self.receiver.run_once(self.poll.registry(), &mut self.router, drain);
+        let flush = &mut || self.worker.flush_ready();
+        let has_overflowed = self.receiver.run_once(self.poll.registry(), &mut self.router, flush);
         // What a feed has just brought goes out before anything else is done.
         self.worker.flush_ready();
         if has_overflowed {
-            self.shared.routes.has_announced.store(true, Release);
-            self.shared.routes.control.ring();
+            self.shared.routing.has_announced.store(true, Release);
+            self.shared.routing.control.ring();
         }
         self.router.begin_turn();
         let time = if self.receiver.has_feeds() { READING_TIME_BESIDE_FEEDS } else { READING_TIME };
@@ -70,18 +69,18 @@ impl Dataplane {
         if self.shared.config.idle == Idle::Spin || has_work(self) {
             return self.poll(events, Some(Duration::ZERO));
         }
-        self.shared.fabric().desks()[self.lane].doorbell.arm();
-        let must_stay_up = has_work(self) || self.shared.has_reached(Phase::Draining);
+        self.shared.fabric().wake_queues()[self.lane].doorbell.arm();
+        let must_stay_up = has_work(self) || self.shared.supervisor.has_reached(Phase::Draining);
         let timeout = self.worker.timeout().into_iter().chain(self.receiver.timeout()).min();
         self.poll(events, must_stay_up.then_some(Duration::ZERO).or(timeout));
-        self.shared.fabric().desks()[self.lane].doorbell.disarm();
+        self.shared.fabric().wake_queues()[self.lane].doorbell.disarm();
     }
 
     fn poll(&mut self, events: &mut Events, timeout: Option<Duration>) {
         // With a live poll and room for events, the only error is an interrupting signal.
         _ = self.poll.poll(events, timeout);
         for event in events.iter().filter(|event| event.token() != DOORBELL) {
-            match event.token().0.checked_sub(FIRST_FEED) {
+            match event.token().0.checked_sub(FIRST_FEED_TOKEN) {
                 Some(port) => self.receiver.on_readable(port),
                 None => self.worker.on_event(event),
             }
@@ -95,14 +94,14 @@ impl Dataplane {
         self.worker.stop_reading();
         self.poll(events, Some(Duration::ZERO));
         // A busy feed would never run dry, so this ends soon in any case.
-        while self.receiver.has_work() && began.elapsed() < DRAIN_PATIENCE / 10 {
+        while self.receiver.has_work() && began.elapsed() < DRAIN_IDLE_MAX / 10 {
             self.run_once();
         }
         self.receiver.finish(&mut self.router, &mut || self.worker.flush_ready());
-        self.shared.producers.fetch_sub(1, AcqRel);
+        self.shared.supervisor.remove_producer();
         let (mut progress, mut last_progress) = (None, Instant::now());
-        while last_progress.elapsed() < DRAIN_PATIENCE && began.elapsed() < DRAIN_TIME_MAX {
-            let nobody_routes = self.shared.producers.load(Acquire) == 0;
+        while last_progress.elapsed() < DRAIN_IDLE_MAX && began.elapsed() < DRAIN_TIME_MAX {
+            let nobody_routes = self.shared.supervisor.producers() == 0;
             self.worker.run_once(&mut self.router, Time::now(), READING_TIME);
             // A closed socket answers any input with a reset and forgets what it had yet to send,
             // so it stays open until the client has all of it.

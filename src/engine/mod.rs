@@ -1,44 +1,20 @@
-//! The running parts: threads, and the handles that drive them.
+//! Starts, reloads and stops the features, wires them together, and holds none of its own.
 //!
 //! Each role is an agent with a bounded `run_once`. A dataplane thread steps a receiver, a worker
-//! or both; the gate, the control thread and the monitor step one agent each.
+//! or both; every other thread steps one agent.
 
-mod config;
+mod commands;
 mod connection;
 mod control;
 mod dataplane;
-mod error;
-mod feed_watch;
-mod feeds;
-#[cfg(feature = "config-file")]
-mod file;
-mod gate;
-mod inbox;
-mod lame_duck;
-mod limits;
-mod links;
-mod mail;
-mod mounts;
 #[cfg(test)]
 mod panic_tests;
-mod plan;
-mod preflight;
 mod publisher;
-mod receiver;
-mod security;
-mod sender;
+mod reload;
 mod shared;
 mod start;
-#[cfg(feature = "streams")]
-mod store;
-mod store_config;
 mod subscriber;
-mod talk;
 mod tasks;
-mod ticket;
-#[cfg(feature = "tls")]
-mod tls;
-mod transport;
 mod worker;
 
 use std::fmt;
@@ -47,22 +23,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-pub use config::{Config, Idle};
-pub use error::Error;
-use feeds::Feeds;
-#[cfg(feature = "config-file")]
-pub use file::{LogFormat, LogLevel, Settings};
-use mail::Command;
-use mounts::Mounts;
-pub use mounts::{Mount, MountError};
-pub use preflight::Finding;
-pub use publisher::Publisher;
-use security::Security;
-pub use sender::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
-use shared::{Phase, Shared, lock};
-pub use subscriber::{Event, Subscriber};
-#[cfg(feature = "tls")]
-pub use tls::Tls;
+use self::commands::Command;
+pub use self::publisher::Publisher;
+use self::shared::Shared;
+pub use self::subscriber::{Event, Subscriber};
+use crate::config::Config;
+use crate::error::Error;
+use crate::feed::Feeds;
+use crate::mount::Mounts;
+use crate::supervisor::{Phase, lock};
 
 /// A running engine: its feeds, its listeners and their threads.
 ///
@@ -85,6 +54,8 @@ pub struct Engine {
     /// Its lock also keeps reloads apart.
     feeds: Mutex<Feeds>,
     mounts: Mutex<Mounts>,
+    /// Of the threads that admit connections, which must hear of a reload.
+    acceptors: Vec<Arc<mio::Waker>>,
     monitor_address: Option<SocketAddr>,
     cluster_address: Option<SocketAddr>,
     leaf_address: Option<SocketAddr>,
@@ -141,7 +112,7 @@ impl Engine {
     /// 503, and subscribers and publishers get the same error. To wait for that, wait on a
     /// [`Subscriber`] without patterns.
     pub fn health(&self) -> Result<(), Error> {
-        self.shared.health()
+        self.shared.supervisor.health()
     }
 
     /// Puts the token, users, permissions, certificates, feeds and mounts of `config` in force. On
@@ -159,14 +130,14 @@ impl Engine {
         config.check()?;
         config.check_link_ports(running)?;
         config.check_feeds(limits)?;
-        let mut security = Security::load(&config)?;
-        security.succeed(&self.shared.security.load())?;
+        let mut security = config.load_security()?;
+        security.prepare_reload(&self.shared.security.load())?;
         let joined = feeds.prepare(&config.feeds, limits)?;
         let mut mounts = lock(&self.mounts);
-        mounts.prepare(&config.mounts, &self.shared)?;
-        feeds.install(joined, &self.shared)?;
+        mounts.prepare(&config.mounts)?;
+        feeds.install(joined, &self.shared.stats.feeds, &self.shared.supervisor)?;
         mounts.install(&config.mounts);
-        self.shared.replace_security(security)?;
+        self.replace_security(security)?;
         Ok(running.fixed_differences(&config))
     }
 
@@ -175,8 +146,8 @@ impl Engine {
     /// [`connections`](Self::connections).
     pub fn begin_lame_duck(&self) {
         self.shared.stats.server.is_lame_duck.store(true, Relaxed);
-        self.shared.enter(Phase::LameDuck);
-        self.shared.send(Command::BeginLameDuck);
+        self.shared.supervisor.enter(Phase::LameDuck);
+        self.shared.control.send(Command::BeginLameDuck);
     }
 
     /// Sends clients what is queued for them, closes every socket and joins every thread. A
@@ -188,24 +159,23 @@ impl Engine {
     pub fn stop(self) -> Result<(), Error> {
         let shared = Arc::clone(&self.shared);
         drop(self);
-        shared.health()
+        shared.supervisor.health()
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.shared.enter(Phase::Draining);
+        self.shared.supervisor.enter(Phase::Draining);
         lock(&self.mounts).stop();
         join(self.dataplane.drain(..));
-        self.shared.enter(Phase::Stopped);
+        self.shared.supervisor.enter(Phase::Stopped);
         join(self.support.drain(..));
-        self.shared.enter(Phase::Gone);
+        self.shared.supervisor.enter(Phase::Gone);
         join(self.monitor.take());
-        lock(&self.shared.wakers).clear();
     }
 }
 
-/// The crew has their panics already.
+/// The supervisor has their panics already.
 fn join(threads: impl IntoIterator<Item = JoinHandle<()>>) {
     threads.into_iter().for_each(|thread| drop(thread.join()));
 }

@@ -2,12 +2,13 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::shared::Phase;
-use crate::crew::tripwire::DOOMED;
 use crate::remote::Client;
+use crate::supervisor::Phase;
+use crate::supervisor::tripwire::DOOMED;
 use crate::{Config, Engine, Error, Event, Feed, FeedSendError, FeedSender};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -96,7 +97,7 @@ fn panic_while_serving(doomed: &'static str, provoke: impl FnOnce(&Engine, Confi
     publisher.publish("a", b"queued").unwrap();
     assert!(health_page(monitor).unwrap().contains("200 OK"));
 
-    engine.shared.crew.doom(doomed);
+    engine.shared.supervisor.doom(doomed);
     provoke(&engine, config.clone());
     for thread in waiting {
         wait_for(|| thread.is_finished().then_some(()));
@@ -140,17 +141,39 @@ fn a_panic_in_any_agent_stops_the_engine_and_tells_everyone() {
     thread::scope(|scope| {
         for name in agents {
             scope.spawn(|| {
-                panic_while_serving(name, |engine, _| engine.shared.enter(Phase::Running))
+                panic_while_serving(name, |engine, _| {
+                    engine.shared.supervisor.enter(Phase::Running)
+                })
             });
         }
     });
     panic_while_serving("lc-feeds", |engine, config| _ = engine.reload(config));
 }
 
+/// Mailboxes and the supervisor's observers are closures, in which a reference cycle could hide.
+#[test]
+fn an_engine_frees_its_rings_whether_it_stops_or_panics() {
+    for doomed in [None, Some("lc-control"), Some("lc-worker-0"), Some("lc-mounts")] {
+        let site = Site::new();
+        let engine = Engine::start(site.config()).unwrap();
+        let fabric = Arc::downgrade(&engine.shared.routing.fabric);
+        let _client = Client::connect(&engine.client_address().unwrap().into(), "test").unwrap();
+        let handles = (engine.subscriber().unwrap(), engine.publisher().unwrap());
+        if let Some(name) = doomed {
+            engine.shared.supervisor.doom(name);
+            engine.shared.supervisor.enter(Phase::Running);
+            wait_for(|| engine.health().err());
+        }
+        drop(engine);
+        drop(handles);
+        assert_eq!(fabric.strong_count(), 0, "after a panic in {doomed:?}");
+    }
+}
+
 #[test]
 fn a_call_that_waits_for_the_control_thread_learns_of_its_panic() {
     let engine = Engine::start(Config::new()).unwrap();
-    engine.shared.crew.doom("lc-control");
+    engine.shared.supervisor.doom("lc-control");
     assert_blames(wait_for(|| Some(engine.subscriber()).filter(Result::is_err)), "lc-control");
 }
 
@@ -183,7 +206,7 @@ fn a_panic_in_a_helper_or_at_the_start_is_reported() {
 fn a_panic_while_publishing_stops_the_engine() {
     let engine = Engine::start(Config::new()).unwrap();
     let mut publisher = engine.publisher().unwrap();
-    engine.shared.crew.doom("caller");
+    engine.shared.supervisor.doom("caller");
     let caller = thread::Builder::new().name("caller".into());
     let outcome = caller.spawn(move || publisher.publish("a", b"")).unwrap().join().unwrap();
     assert_blames(outcome, "caller");

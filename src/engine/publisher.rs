@@ -1,28 +1,28 @@
 //! A producer in the engine's own process.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::error::Error;
-use super::shared::{Phase, Shared, lock};
+use super::shared::Shared;
+use crate::error::Error;
 use crate::label::check_label;
-use crate::ring::Lane;
-use crate::router::{Message, Router, is_control};
+use crate::ring::Writers;
+use crate::router::{Ingress, Message, Router, is_control};
+use crate::supervisor::{Phase, lock};
 use crate::sys::clock::Time;
 
 const COMMIT_MESSAGES_MAX: usize = 1024;
 
 /// The lanes that are kept for publishers.
-pub(super) struct Seats {
-    unused: Range<Lane>,
+pub(super) struct PublisherLanes {
+    unused: Writers,
     /// The routers of publishers that were dropped.
-    vacated: Vec<Router>,
+    spare: Vec<Router>,
 }
 
-impl Seats {
-    pub(super) fn new(lanes: Range<Lane>) -> Self {
-        Self { unused: lanes, vacated: Vec::new() }
+impl PublisherLanes {
+    pub(super) fn new(lanes: Writers) -> Self {
+        Self { unused: lanes, spare: Vec::new() }
     }
 }
 
@@ -48,26 +48,18 @@ pub struct Publisher {
 
 impl Publisher {
     pub(super) fn open(shared: Arc<Shared>) -> Result<Self, Error> {
-        let mut seats = lock(&shared.seats);
-        let router = match seats.vacated.pop() {
+        let mut lanes = lock(&shared.publisher_lanes);
+        let router = match lanes.spare.pop() {
             Some(router) => router,
-            None => {
-                let lane = seats.unused.clone().next().ok_or_else(|| {
-                    let limit = shared.config.max_publishers;
-                    Error::Limit(format!(
-                        "there are {limit} publishers already; drop one, or raise max_publishers"
-                    ))
-                })?;
-                let router = Router::new(
-                    Arc::clone(&shared.routes),
-                    lane,
-                    Arc::clone(&shared.stats.routers[lane]),
-                )?;
-                seats.unused.start += 1;
-                router
+            None if lanes.unused.is_empty() => {
+                let limit = shared.config.max_publishers;
+                return Err(Error::Limit(format!(
+                    "there are {limit} publishers already; drop one, or raise max_publishers"
+                )));
             }
+            None => shared.router(lanes.unused.open()?),
         };
-        drop(seats);
+        drop(lanes);
         Ok(Self { shared, router: Some(router) })
     }
 
@@ -84,7 +76,8 @@ impl Publisher {
         })?;
         let Self { shared, router } = self;
         // A batch that a panic left open would hold up every change for ever.
-        shared.crew.guard(|| route(shared, router.as_mut(), messages)).map_err(Error::Panicked)?
+        let routed = shared.supervisor.guard(|| route(shared, router.as_mut(), messages));
+        routed.map_err(Error::Panicked)?
     }
 }
 
@@ -93,8 +86,8 @@ fn route(
     router: Option<&mut Router>,
     messages: &[Message<'_>],
 ) -> Result<(), Error> {
-    let router = router.filter(|_| !shared.has_reached(Phase::Draining));
-    let router = router.ok_or_else(|| shared.why_stopped())?;
+    let router = router.filter(|_| !shared.supervisor.has_reached(Phase::Draining));
+    let router = router.ok_or_else(|| shared.supervisor.why_stopped())?;
     // Only connections' latency is measured, so without them the clock is not worth reading.
     if shared.config.listen.is_some() {
         router.set_time(Time::now());
@@ -102,7 +95,7 @@ fn route(
     // Subscribers see nothing of a batch, and changes wait for it, until it is committed.
     for batch in messages.chunks(COMMIT_MESSAGES_MAX) {
         router.begin_turn();
-        router.route_all(batch, &mut || {});
+        router.route_all(batch, &Ingress::ENGINE);
         router.commit();
     }
     Ok(())
@@ -136,7 +129,7 @@ fn check(message: &Message<'_>, max_payload: usize) -> Result<(), Error> {
 
 impl Drop for Publisher {
     fn drop(&mut self) {
-        lock(&self.shared.seats).vacated.extend(self.router.take());
+        lock(&self.shared.publisher_lanes).spare.extend(self.router.take());
     }
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::error::Error;
-use super::inbox::{Batch, SharedInbox};
-use super::mail::Command;
-use super::shared::{Phase, Shared, lock};
+use super::shared::Shared;
+use crate::client::inbox::Batch;
+use crate::client::local::LocalClient;
+use crate::error::Error;
 use crate::label::Pattern;
-use crate::ring::Slot;
-use crate::router::{Edit, Format, Loss, Message, frame};
+use crate::router::{Edit, Loss, Message, TargetKind, frame};
+use crate::supervisor::Phase;
 
 /// What a [`Subscriber`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,17 +47,15 @@ pub enum Event<'a> {
 /// ```
 pub struct Subscriber {
     shared: Arc<Shared>,
-    slot: Slot,
-    inbox: SharedInbox,
+    client: LocalClient,
     batch: Batch,
 }
 
 impl Subscriber {
     pub(super) fn open(shared: Arc<Shared>) -> Result<Self, Error> {
-        let (slot, inbox) =
-            shared.ask(|done| Command::OpenSubscriber { format: Format::Local, done })?;
-        shared.tasks.enrol(slot);
-        Ok(Self { shared, slot, inbox, batch: Batch::default() })
+        let client = LocalClient::open(&shared.local_clients, TargetKind::Subscriber)?;
+        shared.tasks.add_subscriber(client.slot);
+        Ok(Self { shared, client, batch: Batch::default() })
     }
 
     /// Adds patterns to a tag. One that is there already is no error.
@@ -66,7 +64,7 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.edit(tag, Edit::Add(self.parse(patterns)?))
+        self.client.edit(tag, Edit::Add(self.parse(patterns)?))
     }
 
     /// Removes patterns from a tag, comparing their text. One that is absent is no error.
@@ -75,7 +73,7 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.edit(tag, Edit::Remove(self.parse(patterns)?))
+        self.client.edit(tag, Edit::Remove(self.parse(patterns)?))
     }
 
     /// Replaces a tag's patterns in one step: what both lists match is neither missed nor repeated.
@@ -84,17 +82,17 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.edit(tag, Edit::Set(self.parse(patterns)?))
+        self.client.edit(tag, Edit::Set(self.parse(patterns)?))
     }
 
     /// A tag's patterns, sorted by their bytes.
     pub fn list(&self, tag: &str) -> Result<Vec<String>, Error> {
-        self.shared.ask(|done| Command::List { slot: self.slot, tag: tag.to_owned(), done })
+        self.client.list(tag)
     }
 
     /// Removes all of a tag's patterns.
     pub fn clear(&self, tag: &str) -> Result<(), Error> {
-        self.edit(tag, Edit::Set(Vec::new()))
+        self.client.edit(tag, Edit::Set(Vec::new()))
     }
 
     /// The next event, if there is one now. It makes no system call.
@@ -111,7 +109,7 @@ impl Subscriber {
                 return Ok(None);
             }
             if !self.is_ready_or_armed(None)? {
-                self.shared.fabric().sleep(self.slot, left);
+                self.client.context.fabric.sleep(self.client.slot, left);
             }
         }
         Ok(Some(self.next_event()))
@@ -134,8 +132,8 @@ impl Subscriber {
     pub async fn recv(&mut self) -> Result<Event<'_>, Error> {
         std::future::poll_fn(|context| {
             if !self.is_ready()? {
-                self.shared.tasks.register(self.slot, context.waker());
-                if !self.is_ready_or_armed(Some(self.shared.tasks.desk))? {
+                self.shared.tasks.register(self.client.slot, context.waker());
+                if !self.is_ready_or_armed(Some(self.shared.tasks.wake_queue))? {
                     return Poll::Pending;
                 }
             }
@@ -146,15 +144,11 @@ impl Subscriber {
     }
 
     fn parse(&self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Pattern>, Error> {
-        let limits = self.shared.config.registry_limits().pattern;
+        let limits = self.client.context.pattern_limits;
         patterns
             .into_iter()
             .map(|text| Ok(Pattern::parse_within(text.as_ref().trim_ascii(), limits)?))
             .collect()
-    }
-
-    fn edit(&self, tag: &str, edit: Edit) -> Result<(), Error> {
-        self.shared.ask(|done| Command::Edit { slot: self.slot, tag: tag.to_owned(), edit, done })
     }
 
     #[inline]
@@ -164,19 +158,18 @@ impl Subscriber {
 
     fn refill(&mut self) -> Result<bool, Error> {
         // Read first, so that whatever was routed before the stop is seen below.
-        let has_stopped = self.shared.has_reached(Phase::Stopped);
-        let taken = lock(&self.inbox).refill(&mut self.batch);
-        self.shared.stats.count_local_deliveries(taken);
+        let has_stopped = self.shared.supervisor.has_reached(Phase::Stopped);
+        self.client.refill(&mut self.batch);
         match self.batch.is_empty() {
-            true if has_stopped => Err(self.shared.why_stopped()),
+            true if has_stopped => Err(self.shared.supervisor.why_stopped()),
             is_empty => Ok(!is_empty),
         }
     }
 
-    /// Asks to be woken, by way of `desk` if there is one, and then looks once more.
-    fn is_ready_or_armed(&mut self, desk: Option<usize>) -> Result<bool, Error> {
-        self.shared.fabric().assign(self.slot, desk);
-        self.shared.fabric().arm(self.slot);
+    /// Asks to be woken, by way of `wake_queue` if there is one, and then looks once more.
+    fn is_ready_or_armed(&mut self, wake_queue: Option<usize>) -> Result<bool, Error> {
+        self.client.context.fabric.assign(self.client.slot, wake_queue);
+        self.client.context.fabric.arm(self.client.slot);
         self.is_ready()
     }
 
@@ -195,8 +188,7 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.shared.tasks.forget(self.slot);
-        self.shared.send(Command::CloseSubscriber { slot: self.slot });
+        self.shared.tasks.forget(self.client.slot);
     }
 }
 

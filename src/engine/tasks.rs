@@ -1,29 +1,29 @@
 //! Wakes the tasks that await subscribers.
 //!
-//! An executor's waker may lock or allocate, so no producer calls one. Producers signal a desk,
-//! as they do for a worker, and the thread at that desk calls the wakers.
+//! An executor's waker may lock or allocate, so no producer calls one. Producers signal a wake
+//! queue, as they do for a worker, and `lc-tasks` calls the wakers.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::task::Waker;
 
-use super::shared::{Phase, Shared, lock};
-use crate::crew::Crew;
-use crate::ring::{Fabric, Slot};
+use super::shared::Shared;
+use crate::ring::{Fabric, Slot, WakeQueue};
+use crate::supervisor::{Phase, Supervisor, lock};
 
-pub(super) struct Tasks {
-    pub(super) desk: usize,
+pub(super) struct TaskWakers {
+    pub(super) wake_queue: usize,
     wakers: Mutex<HashMap<Slot, Waker>>,
     /// Every subscriber, whichever way it waits.
     subscribers: Mutex<HashSet<Slot>>,
 }
 
-impl Tasks {
-    pub(super) fn new(desk: usize) -> Self {
-        Self { desk, wakers: Mutex::default(), subscribers: Mutex::default() }
+impl TaskWakers {
+    pub(super) fn new(wake_queue: usize) -> Self {
+        Self { wake_queue, wakers: Mutex::default(), subscribers: Mutex::default() }
     }
 
-    pub(super) fn enrol(&self, slot: Slot) {
+    pub(super) fn add_subscriber(&self, slot: Slot) {
         lock(&self.subscribers).insert(slot);
     }
 
@@ -42,21 +42,21 @@ impl Tasks {
     }
 
     /// Has every subscriber learn that the engine has stopped. It relies on no other thread.
-    pub(super) fn wake_all(&self, fabric: &Fabric, crew: &Crew) {
-        lock(&self.subscribers).iter().for_each(|&slot| fabric.nudge(slot));
+    pub(super) fn wake_all(&self, fabric: &Fabric, supervisor: &Supervisor) {
+        lock(&self.subscribers).iter().for_each(|&slot| fabric.wake(slot));
         let wakers = std::mem::take(&mut *lock(&self.wakers));
-        wakers.into_values().for_each(|waker| _ = crew.guard(|| waker.wake()));
+        wakers.into_values().for_each(|waker| _ = supervisor.guard(|| waker.wake()));
     }
 
     pub(super) fn run(shared: &Shared) {
-        let desk = &shared.fabric().desks()[shared.tasks.desk];
+        let WakeQueue { ready, doorbell } = &shared.fabric().wake_queues()[shared.tasks.wake_queue];
         loop {
-            desk.doorbell.arm();
-            if shared.has_reached(Phase::Stopped) {
+            doorbell.arm();
+            if shared.supervisor.has_reached(Phase::Stopped) {
                 return;
             }
-            desk.ready.drain(|slot| shared.tasks.take(slot).into_iter().for_each(Waker::wake));
-            desk.doorbell.sleep(None);
+            ready.drain(|slot| shared.tasks.take(slot).into_iter().for_each(Waker::wake));
+            doorbell.sleep(None);
         }
     }
 }

@@ -1,14 +1,19 @@
-//! What a feed's decoder counts.
+//! What is counted of feeds.
 
-use std::sync::OnceLock;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::Malformed;
-use crate::counter::Counter;
+use serde::Serialize;
 
-/// One feed's totals. Only its decoder writes them.
-#[derive(Debug, Default)]
+use super::Line;
+use super::format::Malformed;
+use crate::counter::Counter;
+use crate::supervisor::lock;
+
+/// One feed's totals. Only its decoder writes them, and `/feeds` shows them by these names.
+#[derive(Debug, Default, Serialize)]
 pub(crate) struct FeedCounters {
     pub datagrams: Counter,
     /// Bytes of UDP payload.
@@ -26,6 +31,7 @@ pub(crate) struct FeedCounters {
     /// Datagrams that the kernel dropped, nearly always for lack of buffer.
     pub kernel_drops: Counter,
     /// In the order of [`Malformed::ALL`].
+    #[serde(skip)]
     pub malformed: [Counter; Malformed::ALL.len()],
     /// Sessions forgotten to make room for a new one, at the limit on senders.
     pub senders_forgotten: Counter,
@@ -35,7 +41,8 @@ pub(crate) struct FeedCounters {
     pub recovered: Counter,
     /// Holes given up before their time, for lack of room.
     pub reorder_overflows: Counter,
-    /// In the order of [`Line::BOTH`](super::Line::BOTH).
+    /// In the order of [`Line::BOTH`].
+    #[serde(skip)]
     pub lines: [LineCounters; 2],
 }
 
@@ -44,11 +51,11 @@ pub(crate) struct LineCounters {
     pub datagrams: Counter,
     /// Times that the line was joined again. The thread that does so writes it.
     pub rejoins: Counter,
-    /// Set when the line is logged as silent, and cleared by the receiver that next hears it.
-    pub is_alarmed: AtomicBool,
-    first_heard: OnceLock<Instant>,
-    /// Counted from `first_heard`, since an `Instant` does not fit an atomic.
-    last_heard_ns: Counter,
+    /// Set when the line is logged as silent, and cleared by the receiver at its next datagram.
+    pub is_silent: AtomicBool,
+    first_received: OnceLock<Instant>,
+    /// Counted from `first_received`, since an `Instant` does not fit an atomic.
+    last_received_ns: Counter,
 }
 
 impl FeedCounters {
@@ -58,7 +65,9 @@ impl FeedCounters {
     }
 
     pub(crate) fn malformed_by_reason(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Malformed::ALL.into_iter().map(Malformed::name).zip(self.malformed.iter().map(Counter::get))
+        Malformed::ALL
+            .into_iter()
+            .map(|(reason, name)| (name, self.malformed[reason as usize].get()))
     }
 
     #[cold]
@@ -68,17 +77,64 @@ impl FeedCounters {
 }
 
 impl LineCounters {
-    pub(crate) fn last_heard(&self) -> Option<Instant> {
-        Some(*self.first_heard.get()? + Duration::from_nanos(self.last_heard_ns.get()))
+    pub(crate) fn last_received(&self) -> Option<Instant> {
+        Some(*self.first_received.get()? + Duration::from_nanos(self.last_received_ns.get()))
     }
 
     /// The time since the last datagram, if there has been one.
     pub(crate) fn silence(&self, now: Instant) -> Option<Duration> {
-        self.last_heard().map(|heard| now.saturating_duration_since(heard))
+        self.last_received().map(|last| now.saturating_duration_since(last))
     }
 
-    pub(super) fn mark_heard(&self, now: Instant) {
-        let first_heard = *self.first_heard.get_or_init(|| now);
-        self.last_heard_ns.set(now.saturating_duration_since(first_heard).as_nanos() as u64);
+    pub(super) fn mark_received(&self, now: Instant) {
+        let first_received = *self.first_received.get_or_init(|| now);
+        self.last_received_ns.set(now.saturating_duration_since(first_received).as_nanos() as u64);
+    }
+}
+
+/// What the monitor shows of one joined feed.
+pub(crate) struct FeedStats {
+    pub(crate) name: String,
+    pub(crate) address: SocketAddr,
+    pub(crate) b_address: Option<SocketAddr>,
+    /// The receive buffer that the kernel granted.
+    pub(crate) buffer_bytes: usize,
+    pub(crate) counters: Arc<FeedCounters>,
+}
+
+impl FeedStats {
+    /// The A line, and the B line if there is one.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (Line, SocketAddr, &LineCounters)> {
+        let addresses = [self.address].into_iter().chain(self.b_address);
+        let lines = Line::BOTH.into_iter().zip(addresses);
+        lines.map(|(line, address)| (line, address, &self.counters.lines[line as usize]))
+    }
+}
+
+/// The feeds that are joined, in the order of the settings.
+#[derive(Default)]
+pub(crate) struct FeedList {
+    feeds: Mutex<Vec<Arc<FeedStats>>>,
+    /// The bytes of feeds that a reload has removed. It changes under the lock of `feeds`.
+    removed_bytes: Counter,
+}
+
+impl FeedList {
+    pub(crate) fn read(&self) -> Vec<Arc<FeedStats>> {
+        lock(&self.feeds).clone()
+    }
+
+    pub(super) fn set(&self, feeds: &[Arc<FeedStats>]) {
+        let mut present = lock(&self.feeds);
+        let removed = present.iter().filter(|old| !feeds.iter().any(|new| Arc::ptr_eq(old, new)));
+        self.removed_bytes.add(removed.map(|feed| feed.counters.bytes.get()).sum());
+        *present = feeds.to_vec();
+    }
+
+    /// Since the start.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        let feeds = lock(&self.feeds);
+        let present: u64 = feeds.iter().map(|feed| feed.counters.bytes.get()).sum();
+        present + self.removed_bytes.get()
     }
 }

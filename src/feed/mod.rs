@@ -1,49 +1,32 @@
-//! Feeds: their URLs, framings, sequence numbers and label templates.
+//! Feeds: joining them, decoding and sequencing their datagrams, and sending them.
 //!
-//! Nothing here touches a socket or a clock. A [`Feed`] is parsed from a URL, and its [`Decoder`]
-//! turns datagrams into labelled messages. No datagram can make it panic or allocate.
+//! A [`Feed`] is parsed from a URL, and its [`Decoder`] turns datagrams into labelled messages. No
+//! datagram can make it panic or allocate. The decoder is made of `format`, which reads the bytes,
+//! and `sequence`, which orders the messages. Only `receive` and `send` touch a socket or a clock.
 
-mod arbiter;
-mod classify;
 mod counters;
 mod decoder;
 mod error;
-mod function;
-mod integer;
-mod label;
+pub(crate) mod format;
 mod limits;
 mod line;
-mod malformed;
 mod offline;
 mod output;
-mod packer;
-mod packet;
-mod reorder;
-mod request;
-mod senders;
+mod receive;
+mod send;
 mod sequence;
-mod sequencer;
-mod session;
-mod split;
-mod template;
-mod text;
 mod url;
 
-pub(crate) use counters::{FeedCounters, LineCounters};
+pub(crate) use counters::{FeedCounters, FeedList, FeedStats, LineCounters};
 pub(crate) use decoder::Decoder;
 pub use error::FeedError;
-pub use function::LabelWriter;
-pub(crate) use label::{check_feed_label, split_message};
+pub use format::LabelWriter;
 pub(crate) use limits::FeedLimits;
 pub(crate) use line::{Arrival, Line};
-pub(crate) use malformed::Malformed;
 pub use offline::{FeedCounts, FeedDecoder, FeedEvent};
 pub(crate) use output::{Notice, Released, Sink};
-pub(crate) use packer::{MoldPacker, end_of_session, heartbeat, unpack};
-pub(crate) use reorder::Due;
-pub(crate) use request::MoldRequest;
-pub(crate) use session::MoldSession;
-pub(crate) use split::Split;
+pub(crate) use receive::{FIRST_FEED_TOKEN, Feeds, LossLog, Receiver};
+pub use send::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
 pub use url::Feed;
 pub(crate) use url::Framing;
 

@@ -1,12 +1,9 @@
 //! Decodes a feed's datagrams that come from somewhere other than a socket, such as a capture.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{
-    Arrival, Decoder, Feed, FeedCounters, FeedError, FeedLimits, Line, Notice, Released, Sink,
-};
+use super::{Arrival, Decoder, Feed, FeedError, FeedLimits, Line, Notice, Released, Sink};
 use crate::label::LABEL_BYTES_CEILING;
 
 /// Frames, sequences and labels a feed's datagrams exactly as an engine would, without a socket.
@@ -33,7 +30,6 @@ use crate::label::LABEL_BYTES_CEILING;
 #[derive(Debug)]
 pub struct FeedDecoder {
     decoder: Decoder,
-    counters: Arc<FeedCounters>,
     now: Instant,
     /// The latest time that has been given, since the clock was last set back.
     time: Option<Duration>,
@@ -104,10 +100,8 @@ impl FeedDecoder {
     pub fn new(feed: &Feed) -> Result<Self, FeedError> {
         let limits = FeedLimits::default();
         feed.check_within(limits)?;
-        let counters = Arc::default();
         Ok(Self {
-            decoder: Decoder::new(feed, Arc::clone(&counters), limits),
-            counters,
+            decoder: Decoder::new(feed, limits),
             now: Instant::now(),
             time: None,
             label: Box::new([0; _]),
@@ -163,7 +157,7 @@ impl FeedDecoder {
 
     /// The totals so far.
     pub fn counts(&self) -> FeedCounts {
-        let counters = &self.counters;
+        let counters = self.decoder.counters();
         FeedCounts {
             datagrams: counters.datagrams.get(),
             bytes: counters.bytes.get(),
@@ -221,7 +215,7 @@ impl<'a, F: FnMut(FeedEvent<'_>)> Sink<'a> for Events<'_, F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::feed::heartbeat;
+    use crate::feed::format::heartbeat;
 
     /// The gaps that are given up while datagrams come at these times, after a hole opens.
     fn gaps_after(milliseconds: &[u64]) -> u64 {

@@ -4,12 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::function::LabelFunction;
-use super::packet::Body;
-use super::reorder::Bodies;
-use super::session::{Channel, Session};
-use super::template::Template;
-use super::{Feed, FeedCounters, FeedLimits, split_message};
+use super::format::{Body, Channel, LabelFunction, Session, Template, split_message};
+use super::sequence::Bodies;
+use super::{Feed, FeedCounters, FeedLimits};
 use crate::label::LABEL_BYTES_CEILING;
 
 /// Takes what a decoder finds in datagrams that live for `'a`. Every label is valid.
@@ -43,6 +40,7 @@ pub(crate) enum Notice<'s> {
     Overrun { datagrams: u64 },
 }
 
+/// Messages that were held behind a hole, and may now be delivered.
 pub(crate) struct Released<'b> {
     pub(super) bodies: Bodies<'b>,
     pub(super) output: &'b Output,
@@ -55,7 +53,7 @@ impl<'b> Released<'b> {
 }
 
 #[derive(Debug)]
-pub(super) struct Output {
+pub(crate) struct Output {
     labels: Labels,
     limits: FeedLimits,
     pub counters: Arc<FeedCounters>,
@@ -71,13 +69,13 @@ enum Labels {
 }
 
 impl Output {
-    pub(super) fn new(feed: &Feed, counters: Arc<FeedCounters>, limits: FeedLimits) -> Self {
+    pub(super) fn new(feed: &Feed, limits: FeedLimits) -> Self {
         let labels = match (&feed.function, &feed.template) {
             (Some(function), _) => Labels::Function(function.clone()),
             (None, Some(template)) => Labels::Template(template.clone()),
             (None, None) => Labels::Carried,
         };
-        let (first_channel, has_several_channels) = Default::default();
+        let (counters, first_channel, has_several_channels) = Default::default();
         Self { labels, limits, counters, first_channel, has_several_channels }
     }
 

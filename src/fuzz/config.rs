@@ -9,8 +9,7 @@ use crate::{Config, Settings};
 /// change what the file means.
 pub fn check(input: &[u8]) -> usize {
     let meaning = read(input);
-    // A zero among the first bytes is a sign of UTF-16.
-    if let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains(['\0', '\r'])) {
+    if let Some(text) = str::from_utf8(input).ok().filter(|text| !text.contains('\r')) {
         let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(read(&utf16), meaning);

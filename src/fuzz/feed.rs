@@ -2,14 +2,11 @@
 //! them, and as the script of a sequenced feed's senders.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{cut, model, take};
-use crate::feed::{
-    Arrival, Decoder, Feed, FeedCounters, FeedLimits, Framing, Line, MoldRequest, Notice, Released,
-    Sink, Split, split_message,
-};
+use crate::feed::format::{MoldRequest, Split, split_message};
+use crate::feed::{Arrival, Decoder, Feed, FeedLimits, Framing, Line, Notice, Released, Sink};
 use crate::label::LABEL_BYTES_CEILING;
 
 /// Low, so that short inputs reach them. A script has four sessions.
@@ -27,7 +24,7 @@ pub fn check(input: &[u8]) -> usize {
     let mut events = run.finish();
     if !matches!(feed.framing, Framing::Udp { .. }) && !feed.builds_labels() {
         let (mut run, mut script) = (Run::new(&feed), rest);
-        run.audience.next = Some(HashMap::new());
+        run.sink.next = Some(HashMap::new());
         while let Some(step) = take(&mut script) {
             run.play(feed.framing, step);
         }
@@ -53,8 +50,7 @@ fn is_feed_label(label: &[u8]) -> bool {
 
 struct Run {
     decoder: Decoder,
-    counters: Arc<FeedCounters>,
-    audience: Audience,
+    sink: CheckingSink,
     now: Instant,
     /// For each session of a script, the number after the last that was sent.
     sent: [u64; 4],
@@ -62,9 +58,8 @@ struct Run {
 
 impl Run {
     fn new(feed: &Feed) -> Self {
-        let counters = Arc::<FeedCounters>::default();
-        let decoder = Decoder::new(feed, counters.clone(), LIMITS);
-        Self { decoder, counters, audience: Audience::default(), now: Instant::now(), sent: [1; 4] }
+        let decoder = Decoder::new(feed, LIMITS);
+        Self { decoder, sink: CheckingSink::default(), now: Instant::now(), sent: [1; 4] }
     }
 
     fn arrival(&self, line: u8, source: u8) -> Arrival {
@@ -77,8 +72,8 @@ impl Run {
         assert_eq!(split_message(datagram, &LIMITS).ok(), carried);
         assert!(MoldRequest::parse(datagram).is_none_or(|request| request.to_bytes() == datagram));
 
-        let before = self.audience.messages;
-        self.decoder.decode(datagram, &self.arrival(0, 0), &mut self.audience);
+        let before = self.sink.messages;
+        self.decoder.decode(datagram, &self.arrival(0, 0), &mut self.sink);
         // No message is lost to a template.
         if let Framing::Udp { skip_bytes, split } = feed.framing
             && let Some(records) = datagram.get(skip_bytes.into()..)
@@ -91,7 +86,7 @@ impl Run {
                 Split::Fixed(bytes) => records.len() / usize::from(bytes.get()),
                 Split::Length(_) => return,
             };
-            assert_eq!(self.audience.messages - before, expected as u64);
+            assert_eq!(self.sink.messages - before, expected as u64);
         }
     }
 
@@ -99,7 +94,7 @@ impl Run {
     fn play(&mut self, framing: Framing, [sender, jump, size, fault]: [u8; 4]) {
         self.now +=
             Duration::from_millis([0, 1, 30, 1100, 0, 0, 0, 11_000][usize::from(sender >> 5)]);
-        self.decoder.expire(self.now, &mut self.audience);
+        self.decoder.expire(self.now, &mut self.sink);
         assert!(!self.decoder.expiry().has_come(self.now));
         self.decoder.request(self.now, |request| {
             assert_eq!(MoldRequest::parse(&request.to_bytes()), Some(request));
@@ -124,23 +119,24 @@ impl Run {
         packet
             .truncate(packet.len() - if fault & 0x90 == 0x90 { usize::from(fault & 7) } else { 0 });
 
-        let forgotten = self.counters.senders_forgotten.get();
+        let forgotten = self.decoder.counters().senders_forgotten.get();
         if sender & 16 != 0 && framing == Framing::Mold {
-            self.decoder.decode_reply(&packet, true, self.now, &mut self.audience);
+            self.decoder.decode_reply(&packet, true, self.now, &mut self.sink);
         } else {
             let arrival = self.arrival(sender >> 2 & 1, sender >> 3 & 1);
-            self.decoder.decode(&packet, &arrival, &mut self.audience);
+            self.decoder.decode(&packet, &arrival, &mut self.sink);
         }
-        if self.counters.senders_forgotten.get() > forgotten {
-            self.audience.next = Some(HashMap::new());
+        if self.decoder.counters().senders_forgotten.get() > forgotten {
+            self.sink.next = Some(HashMap::new());
         }
     }
 
     fn finish(mut self) -> usize {
-        self.decoder.expire(self.now + Duration::from_secs(60), &mut self.audience);
-        let Audience { messages, gaps, resets, .. } = self.audience;
-        self.decoder.finish(&mut self.audience);
-        let counted = [&self.counters.messages, &self.counters.gaps, &self.counters.resets];
+        self.decoder.expire(self.now + Duration::from_secs(60), &mut self.sink);
+        let CheckingSink { messages, gaps, resets, .. } = self.sink;
+        self.decoder.finish(&mut self.sink);
+        let counters = self.decoder.counters();
+        let counted = [&counters.messages, &counters.gaps, &counters.resets];
         assert_eq!(
             counted.map(|count| count.get()),
             [messages, gaps, resets],
@@ -175,7 +171,7 @@ fn packet(
 }
 
 #[derive(Default)]
-struct Audience {
+struct CheckingSink {
     messages: u64,
     gaps: u64,
     resets: u64,
@@ -183,7 +179,7 @@ struct Audience {
     next: Option<HashMap<String, u64>>,
 }
 
-impl Audience {
+impl CheckingSink {
     fn account(&mut self, session: &str, first: u64, count: u64) {
         let expected =
             self.next.as_mut().and_then(|next| next.insert(session.into(), first + count));
@@ -191,7 +187,7 @@ impl Audience {
     }
 }
 
-impl<'a> Sink<'a> for Audience {
+impl<'a> Sink<'a> for CheckingSink {
     fn message(&mut self, label: &[u8], _: &[u8]) {
         assert!(is_feed_label(label), "{}", label.escape_ascii());
         self.messages += 1;

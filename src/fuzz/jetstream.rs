@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::service::Service;
 use super::store::audit;
-use crate::stream::store::tests::Disk;
+use crate::stream::store::tests::EditableDisk;
 
 const LINES_MAX: usize = 48;
 
 /// Every answer is JSON and the server never spins. It takes back the settings that it reports, its
 /// counts agree with its messages, and it is the same after a restart.
 pub fn check(input: &[u8]) -> usize {
-    let disk = Disk::default();
+    let disk = EditableDisk::default();
     let mut service = Service::start(&disk, Duration::ZERO).unwrap();
     let lines = input.split(|&byte| byte == b'\n').take(LINES_MAX);
     let answers: Vec<_> = lines.flat_map(|line| service.run(line)).collect();

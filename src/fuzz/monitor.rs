@@ -5,13 +5,14 @@ use std::time::SystemTime;
 
 use serde_json::Value;
 
-use super::node::fabric;
+use super::node::rings;
 use super::wire::cuts;
-use crate::crew::Crew;
-use crate::monitor::{ClientStats, ServerFacts, Stats, respond};
+use crate::client::{ClientStats, ServerInfo};
+use crate::monitor::{Stats, respond};
+use crate::supervisor::Supervisor;
 
 static STATS: LazyLock<Stats> = LazyLock::new(|| {
-    let server = ServerFacts {
+    let server = ServerInfo {
         id: "id".into(),
         name: "\"name\"\n".into(),
         cluster: None,
@@ -22,25 +23,17 @@ static STATS: LazyLock<Stats> = LazyLock::new(|| {
         max_control_line: 1,
         client_buffer: 1,
         total_buffer: 1,
+        has_jetstream: false,
+        client_urls: Default::default(),
         auth_required: false.into(),
         tls_required: false.into(),
         is_lame_duck: false.into(),
     };
-    let fabric = fabric();
-    let stats = Stats::new(server, fabric.clone(), 1, Crew::default());
+    let fabric = rings().fabric;
+    let stats = Stats::new(Arc::new(server), fabric.clone(), 1, Supervisor::default());
     let client = |slot| ClientStats {
-        id: u64::from(slot) + 1,
-        peer: ([127, 0, 0, 1], 1).into(),
         name: "\\\n".into(),
-        lang: String::new(),
-        version: String::new(),
-        user: None,
-        is_encrypted: false,
-        connected: SystemTime::now(),
-        traffic: Default::default(),
-        subscriptions: Default::default(),
-        slot,
-        fabric: fabric.clone(),
+        ..ClientStats::new(u64::from(slot) + 1, ([127, 0, 0, 1], 1).into(), slot, &fabric)
     };
     stats.clients.lock().unwrap().extend((0..3).map(client).map(|it| (it.id, Arc::new(it))));
     stats

@@ -7,11 +7,13 @@ use crate::client::{Flushed, Outbox, Replies, Stop};
 use crate::label::PatternLimits;
 use crate::link::wire::{self, Dialect};
 use crate::nats::SizeLimits;
+use crate::nats::jetstream;
 use crate::remote::parser;
-use crate::ring::{Doorbell, Fabric, Reader, Sizes, Slot};
-use crate::router::reach::Place;
+use crate::ring::{Doorbell, Rings, Sizes, Slot};
+use crate::router::topology::Location;
 use crate::router::{
-    FarEnd, Format, Limits, LinkForm, Message, Registry, Router, Routes, Subscribe, Wanted,
+    FarEnd, LinkForm, LinkInterest, Message, Registry, RegistryLimits, Router, RoutingTable,
+    Subscribe, TargetKind,
 };
 
 /// Low, so that short inputs reach them.
@@ -30,36 +32,44 @@ pub(super) struct Node {
     outboxes: [(Outbox, Vec<u8>); 3],
 }
 
-pub(super) fn fabric() -> Arc<Fabric> {
-    let sizes = Sizes { lanes: 1, slots: 3, client_bytes: 8 << 20, total_bytes: 32 << 20 };
-    Arc::new(Fabric::new(sizes, Vec::new()).unwrap())
+pub(super) fn rings() -> Rings {
+    let sizes = Sizes {
+        lanes: 1,
+        slots: 3,
+        client_bytes: 8 << 20,
+        total_bytes: 32 << 20,
+        prefault_bytes: 0,
+    };
+    Rings::new(sizes, Vec::new()).unwrap()
 }
 
 impl Node {
     pub(super) fn new() -> Self {
-        let fabric = fabric();
-        let routes = Arc::new(Routes::new(fabric.clone(), Doorbell::new(None), 1024).unwrap());
-        let limits = Limits {
+        let Rings { fabric, mut writers, mut readers } = rings();
+        let routing = Arc::new(
+            RoutingTable::new(fabric.clone(), Doorbell::new(None), 1024, jetstream::HOOKS).unwrap(),
+        );
+        let limits = RegistryLimits {
             pattern: PatternLimits::default(),
             patterns_per_client: 24,
             globs_per_anchor: 4,
             pattern_bytes: usize::MAX,
         };
         let mut node = Self {
-            registry: Registry::new(routes.clone(), limits),
-            router: Router::new(routes, 0, Arc::default()).unwrap(),
-            outboxes: [0, 1, 2]
-                .map(|slot| (Outbox::new(Reader::new(fabric.clone(), slot)), Vec::new())),
+            registry: Registry::new(routing.clone(), limits),
+            router: Router::new(routing, writers.open().unwrap(), Arc::default()),
+            outboxes: [(); 3].map(|()| (Outbox::new(readers.open().unwrap()), Vec::new())),
         };
-        let (sid, subject, format) =
-            (b"1"[..].into(), WATCHED.into(), Format::Nats { headers: true });
-        let request = Subscribe { sid, subject, queue_group: None, format, echo: true };
+        let (sid, subject, kind) = (b"1"[..].into(), WATCHED.into(), TargetKind::Client);
+        let request =
+            Subscribe { sid, subject, queue_group: None, kind, headers: true, echo: true };
         node.registry.subscribe(WATCHING_CLIENT, &request).unwrap();
-        let place = Place::route(b"");
-        let wanted = Wanted { id: 1, subject: WATCHED, queue_group: b"", place, weight: 1 };
+        let location = Location::route(b"");
+        let wanted =
+            LinkInterest { id: 1, subject: WATCHED, queue_group: b"", location, weight: 1 };
         let far_end =
             FarEnd { form: LinkForm::Route, is_labelcast: true, payload_bytes_max: usize::MAX };
-        node.registry.hold_for_link(WATCHING_ROUTE, (far_end, true), wanted).unwrap();
+        node.registry.set_link_interest(WATCHING_ROUTE, (far_end, true), wanted).unwrap();
         node.put_in_force(Replies::default());
         node
     }

@@ -2,8 +2,8 @@
 
 use super::{assert_one_line, model};
 use crate::label::{Label, Pattern, includes, may_overlap};
-use crate::link::mount::as_pattern;
 use crate::link::widen::widen_all;
+use crate::mount::spelling::as_pattern;
 use crate::router::Matcher;
 
 const LINES_MAX: usize = 10;

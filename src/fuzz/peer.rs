@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::node::{CONNECTION, LIMITS, Node, is_watched, piece_sizes};
 use super::wire::{other_case, read_checked, read_output};
-use crate::link::interest::{Effects, Held, Limits, LinkId, Peer, Table};
+use crate::link::interest::{Effects, HeldInterest, Limits, Peer, Table};
 use crate::link::wire::{self, Announcement, Connect, Dialect, Discard, Info, Operation};
 use crate::link::{Session, granted_by};
 use crate::remote::parser;
-use crate::router::reach::Side;
+use crate::ring::Slot;
+use crate::router::topology::Side;
 use crate::router::{Message, frame};
 
 const LINKS: [(Side, Dialect); 5] = [
@@ -88,7 +89,7 @@ fn check_routing(peer: &Peer, input: &[u8], sent: &[Message<'_>]) {
         node.receive(input, piece_bytes, |node, bytes| {
             let outcome =
                 node.route(|router, replies| session.handle_bytes(bytes, router, replies));
-            if session.take_heard().is_some() {
+            if session.take_events().is_some() {
                 session.applied();
             }
             outcome
@@ -126,9 +127,17 @@ fn has_discard(peer: &Peer, mut input: &[u8]) -> bool {
 struct Bystanders([BTreeSet<[Vec<u8>; 3]>; LINKS.len()]);
 
 impl Effects for Bystanders {
-    fn tell(&mut self, link: LinkId, line: &[u8], begins: bool) {
+    fn announce(
+        &mut self,
+        link: Slot,
+        announcement: Announcement<'_>,
+        written: Dialect,
+        begins: bool,
+    ) {
         let Some(&(_, dialect)) = LINKS.get(link as usize) else { return };
-        let said = read_output(line, |bytes| wire::parse(bytes, dialect, LIMITS));
+        let mut line = Vec::new();
+        announcement.write(written, &mut line);
+        let said = read_output(&line, |bytes| wire::parse(bytes, dialect, LIMITS));
         let [Operation::Interest(Announcement { origin, subject, queue, weight })] = said[..]
         else {
             panic!("{said:?}")
@@ -141,14 +150,14 @@ impl Effects for Bystanders {
         }
     }
 
-    fn hold(&mut self, _: LinkId, _: Held<'_>) -> bool {
+    fn hold(&mut self, _: Slot, _: HeldInterest<'_>) -> bool {
         true
     }
 }
 
 /// Other links hear of a peer's interest in lines that they can read, and it all ends with the peer.
 fn check_interest(far: &Peer, announcements: &[Announcement<'_>]) {
-    const FAR: LinkId = LINKS.len() as LinkId;
+    const FAR: Slot = LINKS.len() as Slot;
     let limits = Limits { exact: 8, all: 16, widened: 16 };
     let (mut table, mut bystanders) = (Table::new("own", limits), Bystanders::default());
     for (id, link) in (0..).zip(LINKS) {
@@ -167,7 +176,7 @@ fn check_interest(far: &Peer, announcements: &[Announcement<'_>]) {
             break;
         }
     }
-    assert!((0..).zip(&bystanders.0).all(|(id, entries)| table.told_to(id) == entries.len()));
+    assert!((0..).zip(&bystanders.0).all(|(id, entries)| table.announced_to(id) == entries.len()));
     table.leave(FAR, &mut bystanders);
     assert_eq!(bystanders, before);
 }

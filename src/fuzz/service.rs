@@ -16,8 +16,8 @@ use serde_json::Value;
 use super::{cut, model};
 use crate::label::has_empty_segment;
 use crate::router::{Message, Permissions, Requester, Rules};
-use crate::stream::store::tests::Disk;
-use crate::stream::{Host, Now, Presence, Settings, Streams};
+use crate::stream::store::tests::EditableDisk;
+use crate::stream::{Host, InterestCheck, Now, ServiceLimits, Streams};
 
 const INBOX: &[u8] = b"_INBOX.reply";
 /// A script is too short to keep streams busy for longer.
@@ -40,8 +40,8 @@ struct Clients {
 
 impl Service {
     /// The error is why the server would not start.
-    pub(super) fn start(disk: &Disk, elapsed: Duration) -> Result<Self, String> {
-        let settings = Settings {
+    pub(super) fn start(disk: &EditableDisk, elapsed: Duration) -> Result<Self, String> {
+        let settings = ServiceLimits {
             max_streams: 3,
             max_consumers: 6,
             max_message_ids: 16,
@@ -174,7 +174,7 @@ impl Host for Clients {
         self.recorded.remove(stream);
     }
 
-    fn watch(&mut self, subject: &str, _: Option<&str>) -> Result<Presence, String> {
+    fn watch(&mut self, subject: &str, _: Option<&str>) -> Result<InterestCheck, String> {
         let is_bound = !subject.starts_with("unbound");
         Ok(Box::new(move || is_bound))
     }

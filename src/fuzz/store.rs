@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::service::Service;
 use super::take;
-use crate::stream::store::tests::{Disk, Edit};
+use crate::stream::store::tests::{Edit, EditableDisk};
 use crate::stream::store::{Cursor, Filter, Message, Stream, Totals};
 
 const EDITS_MAX: usize = 8;
@@ -37,7 +37,8 @@ wait 85000
 $JS.API.STREAM.PURGE.S {"keep":1}
 $JS.API.STREAM.INFO.S"#;
 
-static STORES: LazyLock<[(Disk, Duration); 4]> = LazyLock::new(|| HISTORIES.map(live_through));
+static STORES: LazyLock<[(EditableDisk, Duration); 4]> =
+    LazyLock::new(|| HISTORIES.map(live_through));
 
 /// Damage is refused, or else is never served and leaves counts that agree with the messages. A
 /// forgery may be believed, but it must not make the server panic, spin or fill its memory.
@@ -81,8 +82,8 @@ fn payload(seq: u64) -> String {
 }
 
 /// Leaves sealed and compacted segments, a checkpoint, and records of every kind.
-fn live_through((limits, is_stopped): (&str, bool)) -> (Disk, Duration) {
-    let disk = Disk::default();
+fn live_through((limits, is_stopped): (&str, bool)) -> (EditableDisk, Duration) {
+    let disk = EditableDisk::default();
     let mut service = Service::start(&disk, Duration::ZERO).unwrap();
     let mut run = |line: String| {
         let answers = service.run(line.as_bytes());

@@ -10,12 +10,6 @@ pub(super) fn is_reserved(byte: u8) -> bool {
     byte == b'.' || is_space_or_control(byte)
 }
 
-/// Spells `byte` as `%XX`.
-pub(super) fn percent_encoded(byte: u8) -> [u8; 3] {
-    let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
-    [b'%', digit(byte >> 4), digit(byte & 0xf)]
-}
-
 /// Spells a signal's method, or one segment of its path, as a segment of a label.
 pub(super) fn escape_segment(name: &str) -> String {
     let mut segment = String::with_capacity(name.len());
@@ -23,7 +17,7 @@ pub(super) fn escape_segment(name: &str) -> String {
         match u8::try_from(character) {
             // Escaping `%` too keeps `a.b` and `a%2Eb` apart.
             Ok(byte) if byte == b'%' || is_reserved(byte) => {
-                segment.extend(percent_encoded(byte).map(char::from));
+                segment.push_str(percent_encoding::percent_encode_byte(byte));
             }
             _ => segment.push(character),
         }

@@ -2,7 +2,7 @@
 //!
 //! There are three ways to write a selection: a plain NATS subject, the full pattern language,
 //! and a JSON signal filter. All three compile to sequences of [`Step`]s, so nothing outside this
-//! module knows which was used. `docs/patterns.md` describes the languages.
+//! module knows which was used. `docs/reference/patterns.md` describes the languages.
 
 mod error;
 mod escape;

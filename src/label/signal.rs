@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::error::{Cause, Excerpt, GlobError};
-use super::escape::{escape_segment, is_reserved, path_segments, percent_encoded};
+use super::escape::{escape_segment, is_reserved, path_segments};
 use super::glob;
 use super::pattern::PatternLimits;
 use super::step::{Step, push_step};
@@ -106,7 +106,9 @@ fn escape_glob(mut glob: &[u8]) -> Result<Vec<u8>, GlobError> {
     while let Some((token, rest)) = split_token(glob)? {
         let spelling = &glob[..glob.len() - rest.len()];
         match token {
-            Token::Byte(byte) if is_reserved(byte) => escaped.extend(percent_encoded(byte)),
+            Token::Byte(byte) if is_reserved(byte) => {
+                escaped.extend(percent_encoding::percent_encode_byte(byte).bytes())
+            }
             Token::Set(_) if spelling.iter().copied().any(is_reserved) => {
                 return Err(GlobError::ReservedByteInSet);
             }

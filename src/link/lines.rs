@@ -1,15 +1,15 @@
 //! The lines of interest that wait for a link's socket.
 //!
 //! Clients can subscribe and unsubscribe faster than a link takes the lines. So a long backlog is
-//! cut down to its net effect, which is never more than the subscriptions of then and of now.
+//! cut down to its net effect, which names only the entries that the peer has or should have.
 
 use std::ops::Range;
 
 use ahash::HashMap;
 
-use super::wire::{self, Dialect, LOOP_PREFIX, Operation};
+use super::interest::parse_announcement;
+use super::wire::{Dialect, LOOP_PREFIX};
 use crate::client::Replies;
-use crate::nats::SizeLimits;
 
 /// A backlog is compacted at this size, and then each time that it has doubled.
 const COMPACT_FROM_BYTES: usize = 8 << 20;
@@ -18,14 +18,19 @@ const COMPACT_FROM_BYTES: usize = 8 << 20;
 #[derive(Default)]
 pub(crate) struct Lines {
     bytes: Vec<u8>,
-    /// Where those start that begin an entry. A queue group's first line looks like any other.
+    /// The offsets of the lines that begin an entry. A queue group's first looks like any other.
     beginnings: Vec<usize>,
 }
 
 impl Lines {
     pub(crate) fn push(&mut self, line: &[u8], begins: bool) {
+        self.next_line(begins).extend_from_slice(line);
+    }
+
+    /// The buffer, to which the caller appends one whole line.
+    pub(super) fn next_line(&mut self, begins: bool) -> &mut Vec<u8> {
         self.beginnings.extend(begins.then_some(self.bytes.len()));
-        self.bytes.extend_from_slice(line);
+        &mut self.bytes
     }
 }
 
@@ -38,8 +43,8 @@ pub(super) struct Backlog {
 }
 
 /// The lines of one entry.
-struct History {
-    /// The peer has yet to hear of it.
+struct EntryLines {
+    /// The peer does not have the entry yet.
     is_new: bool,
     is_probe: bool,
     end: Option<Range<usize>>,
@@ -49,7 +54,7 @@ struct History {
 
 impl Backlog {
     pub(super) fn push(&mut self, lines: &Lines, dialect: Dialect, replies: &mut Replies) {
-        // Only a link's last words wait behind its messages, and nothing follows those.
+        // Only a link's final `-ERR` waits behind its messages, and nothing is sent after that.
         let Some(waiting) = replies.unbarred() else { return };
         self.beginnings.extend(lines.beginnings.iter().map(|start| waiting.len() + start));
         self.line_bytes += lines.bytes.len();
@@ -71,39 +76,35 @@ impl Backlog {
     }
 }
 
-/// Whatever stays is announced before anything ends, so a label that is wanted throughout is never
-/// missed.
+/// Announces the entries that stay before it ends any, so that a label that is wanted throughout is
+/// never missed.
 fn compact(bytes: &[u8], beginnings: &[usize], dialect: Dialect) -> Lines {
-    const ANY: SizeLimits = SizeLimits { line_bytes: usize::MAX / 2, payload_bytes: 0 };
-    let (mut kept, mut histories, mut places) = (Lines::default(), Vec::new(), HashMap::default());
+    let (mut kept, mut entries, mut indexes) = (Lines::default(), Vec::new(), HashMap::default());
     let (mut beginnings, mut start) = (beginnings.iter().peekable(), 0);
     for newline in memchr::memchr_iter(b'\n', bytes) {
         let line = std::mem::replace(&mut start, newline + 1)..newline + 1;
         let is_new = beginnings.next_if_eq(&&line.start).is_some();
-        let said = match wire::parse(&bytes[line.clone()], dialect, ANY) {
-            Ok(Some((Operation::Interest(said), _))) => said,
-            _ => {
-                kept.push(&bytes[line], false);
-                continue;
-            }
+        let Some(said) = parse_announcement(&bytes[line.clone()], dialect) else {
+            kept.push(&bytes[line], false);
+            continue;
         };
         let origin = if dialect == Dialect::Route { said.origin } else { b"" };
         let is_probe = said.subject.starts_with(LOOP_PREFIX);
-        let place = *places.entry((origin, said.subject, said.queue)).or_insert_with(|| {
-            histories.push(History { is_new, is_probe, end: None, weight: None });
-            histories.len() - 1
+        let index = *indexes.entry((origin, said.subject, said.queue)).or_insert_with(|| {
+            entries.push(EntryLines { is_new, is_probe, end: None, weight: None });
+            entries.len() - 1
         });
-        let history = &mut histories[place];
-        history.weight = (said.weight > 0).then(|| line.clone());
-        if said.weight == 0 && !history.is_new {
-            history.end = Some(line);
+        let entry = &mut entries[index];
+        entry.weight = (said.weight > 0).then(|| line.clone());
+        if said.weight == 0 && !entry.is_new {
+            entry.end = Some(line);
         }
     }
     // But a probe ends first, since that may be what makes room at a peer that has a limit.
-    for history in histories.iter_mut().filter(|it| it.is_probe && it.weight.is_none()) {
-        history.end.take().into_iter().for_each(|end| kept.push(&bytes[end], false));
+    for entry in entries.iter_mut().filter(|it| it.is_probe && it.weight.is_none()) {
+        entry.end.take().into_iter().for_each(|end| kept.push(&bytes[end], false));
     }
-    for History { is_new, end, weight, .. } in &histories {
+    for EntryLines { is_new, end, weight, .. } in &entries {
         let Some(weight) = weight else { continue };
         // Without `lnocu`, only an end makes the peer forget the entry's origin.
         if let Some(end) = end.clone().filter(|_| dialect == Dialect::RouteLnoc) {
@@ -111,8 +112,8 @@ fn compact(bytes: &[u8], beginnings: &[usize], dialect: Dialect) -> Lines {
         }
         kept.push(&bytes[weight.clone()], *is_new);
     }
-    let ended = histories.into_iter().filter(|history| history.weight.is_none());
-    ended.filter_map(|history| history.end).for_each(|end| kept.push(&bytes[end], false));
+    let ended = entries.into_iter().filter(|entry| entry.weight.is_none());
+    ended.filter_map(|entry| entry.end).for_each(|end| kept.push(&bytes[end], false));
     kept
 }
 

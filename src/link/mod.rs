@@ -1,15 +1,26 @@
-//! Routes, leaf links and mounts: their wire, and who is told of which interest. No sockets.
+//! Routes and leaf links: their wire, who is told of which interest, and the agent that makes them.
 
+pub(crate) mod agent;
 mod grants;
+mod handshake;
 pub(crate) mod interest;
 mod lines;
-pub(crate) mod mount;
+mod probe;
+mod registry;
 mod session;
+mod settings;
 #[cfg(test)]
 mod simulation;
+pub(crate) mod stats;
 pub(crate) mod widen;
 pub(crate) mod wire;
 
 pub(crate) use grants::granted_by;
 pub(crate) use lines::Lines;
-pub(crate) use session::{Heard, Session, error_line, error_text};
+pub(crate) use probe::Probe;
+pub(crate) use registry::LinkRegistry;
+pub(crate) use session::{PeerEvent, Session, error_line, error_text};
+pub(crate) use settings::LinkSettings;
+
+/// Never used twice. A link has it from the opening of its socket.
+pub(crate) type LinkId = u64;

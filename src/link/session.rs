@@ -6,17 +6,18 @@ use super::interest::Peer;
 use super::lines::{Backlog, Lines};
 use super::wire::{self, Delivery, Dialect, Discard, Fault, Operation, OwnedAnnouncement};
 use crate::client::{Counts, Replies, Stop};
+use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
 use crate::ring::Slot;
-use crate::router::reach::{Place, stays_off_leaves};
-use crate::router::{LABELS_MAX, Message, Notes, Router, Source};
+use crate::router::topology::Location;
+use crate::router::{Annotations, Ingress, LABELS_MAX, Message, Router};
 
 /// A link is not read while the control thread has this many of its batches.
 const BATCHES_IN_FLIGHT_MAX: u32 = 4;
 const ERROR_BYTES_MAX: usize = 512;
 
 /// What a link has said that is for the control thread.
-pub(crate) enum Heard {
+pub(crate) enum PeerEvent {
     Interest(OwnedAnnouncement),
     Info(Box<[u8]>),
     Error(String),
@@ -56,12 +57,12 @@ impl<'a> Batch<'a> {
 pub(crate) struct Session {
     slot: Slot,
     dialect: Dialect,
-    place: Place,
+    location: Location,
     /// A leaf link's far cluster, which is the origin of all that comes over it.
     cluster: Box<[u8]>,
     is_labelcast: bool,
     limits: SizeLimits,
-    heard: Vec<Heard>,
+    events: Vec<PeerEvent>,
     batches_in_flight: u32,
     discard: Option<(Discard, Fault)>,
     has_faulted: bool,
@@ -74,11 +75,11 @@ impl Session {
         Self {
             slot,
             dialect: peer.dialect,
-            place: peer.place(slot),
+            location: peer.location(slot),
             cluster: peer.cluster.clone(),
             is_labelcast: peer.takes_patterns,
             limits,
-            heard: Vec::new(),
+            events: Vec::new(),
             batches_in_flight: 0,
             discard: None,
             has_faulted: false,
@@ -92,7 +93,7 @@ impl Session {
     }
 
     /// Acts on as much of `input` as it can, and returns how many bytes that was. The caller then
-    /// commits the router, and passes on what was [heard](Self::take_heard).
+    /// commits the router, and passes on the [events](Self::take_events).
     pub(crate) fn handle_bytes(
         &mut self,
         input: &[u8],
@@ -107,7 +108,7 @@ impl Session {
             let parsed = wire::parse(&input[used..], self.dialect, self.limits);
             if let Ok(Some((Operation::Message(delivery), length))) = parsed
                 && !self.is_changing()
-                && (self.is_barred(&delivery.message) || batch.add(delivery, used))
+                && (self.is_excluded(&delivery.message) || batch.add(delivery, used))
             {
                 used += length;
                 continue;
@@ -146,7 +147,7 @@ impl Session {
     }
 
     /// Queues lines, which go out before any message that is routed to the link from now on.
-    pub(crate) fn tell(&mut self, lines: &Lines, replies: &mut Replies) {
+    pub(crate) fn announce(&mut self, lines: &Lines, replies: &mut Replies) {
         self.backlog.push(lines, self.dialect, replies);
     }
 
@@ -156,10 +157,10 @@ impl Session {
     }
 
     /// What to send to the control thread, which must call for [`applied`](Self::applied).
-    pub(crate) fn take_heard(&mut self) -> Option<Vec<Heard>> {
-        (!self.heard.is_empty()).then(|| {
+    pub(crate) fn take_events(&mut self) -> Option<Vec<PeerEvent>> {
+        (!self.events.is_empty()).then(|| {
             self.batches_in_flight += 1;
-            std::mem::take(&mut self.heard)
+            std::mem::take(&mut self.events)
         })
     }
 
@@ -170,7 +171,7 @@ impl Session {
 
     #[inline]
     pub(crate) fn is_changing(&self) -> bool {
-        self.batches_in_flight > 0 || !self.heard.is_empty()
+        self.batches_in_flight > 0 || !self.events.is_empty()
     }
 
     pub(crate) fn wants_input(&self) -> bool {
@@ -183,33 +184,34 @@ impl Session {
         let passed = discard.advance(input);
         match (passed, discard) {
             (Err(fault), _) => self.fail(fault),
-            (_, Discard::Done) => self.heard.push(Heard::Discarded(fault)),
+            (_, Discard::Done) => self.events.push(PeerEvent::Discarded(fault)),
             (_, discard) => self.discard = Some((discard, fault)),
         }
         passed.unwrap_or_default()
     }
 
     fn fail(&mut self, fault: Fault) {
-        self.heard.push(Heard::Fault(fault));
+        self.events.push(PeerEvent::Fault(fault));
         self.has_faulted = true;
     }
 
     #[inline]
-    fn is_barred(&self, message: &Message<'_>) -> bool {
+    fn is_excluded(&self, message: &Message<'_>) -> bool {
         self.dialect == Dialect::Leaf && stays_off_leaves(message.label)
     }
 
     /// Returns how many it routed before the rings needed draining.
     fn route(&mut self, batch: &Batch<'_>, router: &mut Router) -> usize {
-        let (place, origin) = match self.dialect {
-            Dialect::Leaf => (self.place, &*self.cluster),
-            _ => (Place::route(batch.origin), batch.origin),
+        let (location, origin) = match self.dialect {
+            Dialect::Leaf => (self.location, &*self.cluster),
+            _ => (Location::route(batch.origin), batch.origin),
         };
         let (slot, queues) = (Some(self.slot), batch.queues);
-        let (is_other_make, hides_reply) = (!self.is_labelcast, false);
-        let notes = Notes::read(if is_other_make { b"" } else { queues });
-        let source = Source { slot, place, origin, queues, notes, is_other_make, hides_reply };
-        let routed = router.route_from(&batch.messages, &source).count;
+        let is_foreign = !self.is_labelcast;
+        let annotations = Annotations::read(if is_foreign { b"" } else { queues });
+        let ingress =
+            Ingress { slot, location, origin, queues, annotations, is_foreign, ..Ingress::ENGINE };
+        let routed = router.route_from(&batch.messages, &ingress).count;
         self.counts.published += routed as u64;
         self.counts.add_bytes(&batch.messages[..routed]);
         routed
@@ -219,9 +221,9 @@ impl Session {
         match operation {
             // Not behind a barrier, or the lines of interest after it would wait there too.
             Operation::Ping => replies.push(nats::PONG),
-            Operation::Interest(line) => self.heard.push(Heard::Interest(line.into())),
-            Operation::Info(json) => self.heard.push(Heard::Info(json.into())),
-            Operation::Error(text) => self.heard.push(Heard::Error(error_text(text))),
+            Operation::Interest(line) => self.events.push(PeerEvent::Interest(line.into())),
+            Operation::Info(json) => self.events.push(PeerEvent::Info(json.into())),
+            Operation::Error(text) => self.events.push(PeerEvent::Error(error_text(text))),
             Operation::Pong | Operation::Connect(_) | Operation::Ignored => {}
             Operation::Message(_) => unreachable!("messages are routed in batches"),
         }

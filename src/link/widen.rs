@@ -2,8 +2,8 @@
 //! match more.
 
 use crate::label::{Pattern, Step, spell, subject_steps};
+use crate::nats::jetstream::stays_off_leaves;
 use crate::router::MATCH_PREFIX;
-use crate::router::reach::stays_off_leaves;
 
 /// The narrowest single subject that matches every label that `steps` do.
 pub(crate) fn widen(steps: &[Step]) -> Vec<u8> {
@@ -23,7 +23,7 @@ pub(crate) fn widen_all(alternatives: &[Vec<Step>]) -> Vec<Vec<u8>> {
     distinct(alternatives.iter().map(|steps| widen(steps)))
 }
 
-/// The same for another labelcast, to which what would be widened is said under `$LC.match`.
+/// The same for another labelcast, which takes exact patterns under `$LC.match`.
 pub(crate) fn spell_all(alternatives: &[Vec<Step>]) -> Vec<Vec<u8>> {
     distinct(alternatives.iter().map(|steps| {
         let wide = widen(steps);

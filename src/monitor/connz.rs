@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
-use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::query::{BadQuery, Page, Query};
-use super::stats::{ClientStats, Stats};
-use super::time::{age, timestamp, uptime};
+use super::listing::Listing;
+use super::query::{BadQuery, Query};
+use super::routes::Response;
+use super::stats::Stats;
+use crate::client::ClientStats;
+use crate::nats::time::{age, timestamp_micros, uptime};
 
 /// The client with the largest rank comes first, and equals stay in order of id.
 type Rank = fn(&ClientStats) -> [u64; 2];
@@ -24,16 +26,6 @@ const SORTS: [(&str, Rank); 9] = [
     ("bytes_to", |client| [client.traffic.bytes_out.get(), 0]),
     ("bytes_from", |client| [client.traffic.message_bytes_in.get(), 0]),
 ];
-
-#[derive(Serialize)]
-pub(super) struct Connz<'a> {
-    server_id: &'a str,
-    now: String,
-    num_connections: usize,
-    #[serde(flatten)]
-    page: Page,
-    connections: Vec<Connection>,
-}
 
 #[derive(Serialize)]
 struct Connection {
@@ -68,7 +60,7 @@ struct Connection {
     publisher_pauses: u64,
 }
 
-pub(super) fn describe<'a>(stats: &'a Stats, query: Query<'_>) -> Result<Connz<'a>, BadQuery> {
+pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, BadQuery> {
     let mut clients = stats.read_clients();
     if let Some(id) = query.number("cid")? {
         clients.retain(|client| client.id == id);
@@ -78,19 +70,13 @@ pub(super) fn describe<'a>(stats: &'a Stats, query: Query<'_>) -> Result<Connz<'
     }
     // Closed connections are not kept, and the open ones must not pass for them.
     query.choice("state", &[("open", ()), ("any", ()), ("all", ())])?;
-    let page = Page::new(query, clients.len())?;
     if let Some(rank) = query.choice("sort", &SORTS)? {
         // The counters keep moving, and a sort needs keys that hold still.
         clients.sort_by_cached_key(|client| Reverse(rank(client)));
     }
-    let connections: Vec<_> = page.of(&clients).map(|client| Connection::new(client)).collect();
-    Ok(Connz {
-        server_id: &stats.server.id,
-        now: timestamp(SystemTime::now()),
-        num_connections: connections.len(),
-        page,
-        connections,
-    })
+    Ok(Response::json(&Listing::new(stats, "connections", query, &clients, |it| {
+        Connection::new(it)
+    })?))
 }
 
 impl Connection {
@@ -102,7 +88,7 @@ impl Connection {
             r#type: "nats",
             ip: client.peer.ip().to_canonical(),
             port: client.peer.port(),
-            start: timestamp(client.connected),
+            start: timestamp_micros(client.connected),
             uptime: uptime(age(client.connected)),
             pending_bytes: client.lag_bytes(),
             in_msgs: traffic.messages_in.get(),

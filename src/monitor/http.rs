@@ -11,6 +11,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::routes::{self, Response};
 use super::stats::Stats;
+use crate::supervisor::Phase;
 
 const LISTENER: Token = Token(0);
 const WAKER: Token = Token(1);
@@ -22,6 +23,8 @@ const ACCEPT_RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Monitor {
     poll: Poll,
+    /// A wake-up is lost if its waker is dropped first.
+    _waker: Arc<Waker>,
     listener: TcpListener,
     address: SocketAddr,
     stats: Arc<Stats>,
@@ -38,26 +41,24 @@ struct Exchange {
 }
 
 impl Monitor {
-    /// The waker makes [`run`](Self::run) ask whether to stop.
-    pub(crate) fn new(mut listener: TcpListener, stats: Arc<Stats>) -> io::Result<(Self, Waker)> {
+    pub(crate) fn new(mut listener: TcpListener, stats: Arc<Stats>) -> io::Result<Self> {
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-        let waker = Waker::new(poll.registry(), WAKER)?;
+        let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
         let address = listener.local_addr()?;
-        Ok((
-            Self { poll, listener, address, stats, exchanges: BTreeMap::new(), last_token: WAKER },
-            waker,
-        ))
+        stats.supervisor.wake_on_phase(&waker);
+        let exchanges = BTreeMap::new();
+        Ok(Self { poll, _waker: waker, listener, address, stats, exchanges, last_token: WAKER })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
     }
 
-    pub(crate) fn run(mut self, should_stop: impl Fn() -> bool) {
+    pub(crate) fn run(mut self) {
         let mut events = Events::with_capacity(EXCHANGES_MAX);
         let is_loopback = self.address.ip().to_canonical().is_loopback();
-        while !should_stop() {
+        while !self.stats.supervisor.has_reached(Phase::Gone) {
             let retry = self.accept();
             let now = Instant::now();
             self.exchanges.retain(|_, exchange| exchange.deadline > now);

@@ -1,23 +1,22 @@
-//! The HTTP monitor, and the counters that it reads.
+//! The HTTP monitor, which shows the counters that each feature keeps.
 
 mod connz;
-mod feed_stats;
 mod feedz;
 mod http;
 mod latency;
-pub(crate) mod links;
+mod links;
+mod listing;
 mod metrics;
-pub(crate) mod mounts;
+mod mounts;
 mod query;
 mod readings;
 mod routes;
 mod stats;
-pub(crate) mod streams;
-mod time;
+mod streams;
 mod varz;
 
 pub(crate) use http::Monitor;
 #[cfg(any(test, fuzzing))]
 pub(crate) use http::respond;
 pub(crate) use latency::LatencyRecorder;
-pub(crate) use stats::{ClientStats, FeedStats, Refused, ServerFacts, Stats, Traffic};
+pub(crate) use stats::Stats;

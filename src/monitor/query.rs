@@ -1,11 +1,6 @@
 //! A request's parameters. Unknown ones are ignored, since tools for NATS send many.
 
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
-
-const LIMIT_DEFAULT: usize = 1024;
-/// Bounds the memory of one answer, and the time for which others wait behind it.
-const LIMIT_MAX: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name} cannot be {value:?}; {cure}")]
@@ -54,41 +49,5 @@ impl<'a> Query<'a> {
     fn get(self, name: &str) -> Option<&'a str> {
         let mut pairs = self.0.split('&').filter_map(|pair| pair.split_once('='));
         pairs.find_map(|(key, value)| (key == name && !value.is_empty()).then_some(value))
-    }
-}
-
-/// The part of a list that was asked for.
-#[derive(Debug, PartialEq, Eq, Serialize)]
-pub(super) struct Page {
-    total: usize,
-    offset: usize,
-    limit: usize,
-}
-
-impl Page {
-    pub(super) fn new(query: Query<'_>, total: usize) -> Result<Self, BadQuery> {
-        let offset = query.number("offset")?.unwrap_or(0).try_into().unwrap_or(usize::MAX);
-        let limit = match query.number("limit")? {
-            None | Some(0) => LIMIT_DEFAULT,
-            Some(limit) => limit.min(LIMIT_MAX as u64) as usize,
-        };
-        Ok(Self { total, offset, limit })
-    }
-
-    pub(super) fn of<'a, T>(&self, list: &'a [T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
-        list.iter().skip(self.offset).take(self.limit)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_page_has_defaults_and_a_ceiling() {
-        let page = |query| Page::new(Query(query), 9).map(|page| (page.offset, page.limit));
-        assert_eq!(page(""), Ok((0, LIMIT_DEFAULT)));
-        assert_eq!(page("subs=1&&x&offset=&limit=0"), Ok((0, LIMIT_DEFAULT)));
-        assert_eq!(page("limit=99999999999&offset=3"), Ok((3, LIMIT_MAX)));
     }
 }

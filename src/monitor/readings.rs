@@ -1,13 +1,15 @@
 //! Sums and copies of the counters, which the JSON and the metrics share.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hdrhistogram::Histogram;
 
-use super::stats::{ClientStats, FeedStats, Refused, Stats, Traffic};
+use super::stats::Stats;
+use crate::client::{ClientStats, Refused, Traffic};
 use crate::counter::Counter;
 use crate::router::RouterCounters;
+use crate::supervisor::lock;
 use crate::sys::clock::Time;
 
 pub(super) struct LatencyReading {
@@ -19,17 +21,6 @@ pub(super) struct LatencyReading {
 }
 
 impl Stats {
-    pub(super) fn read_feeds(&self) -> Vec<Arc<FeedStats>> {
-        lock(&self.feeds).clone()
-    }
-
-    /// Since the start.
-    pub(super) fn feed_bytes(&self) -> u64 {
-        let feeds = lock(&self.feeds);
-        let present: u64 = feeds.iter().map(|feed| feed.counters.bytes.get()).sum();
-        present + self.removed_feed_bytes.get()
-    }
-
     /// In order of id.
     pub(super) fn read_clients(&self) -> Vec<Arc<ClientStats>> {
         lock(&self.clients).values().cloned().collect()
@@ -59,8 +50,8 @@ impl Stats {
 
     pub(super) fn deliveries_lost(&self) -> u64 {
         self.routed(|router| &router.dropped)
-            + self.traffic(|worker| &worker.shed)
-            + self.control.shed.get()
+            + self.traffic(|worker| &worker.dropped)
+            + self.control.dropped.get()
     }
 
     pub(super) fn refused_by_reason(&self) -> impl Iterator<Item = (&'static str, u64)> {
@@ -79,9 +70,4 @@ impl Stats {
         ];
         reasons.into_iter().map(|(reason, counter)| (reason, counter.get()))
     }
-}
-
-/// The monitor goes on answering after another thread has panicked.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -35,7 +35,7 @@ impl Response {
         Self { status, content_type: TEXT, body: body.into() }
     }
 
-    fn json(document: &impl Serialize) -> Self {
+    pub(super) fn json(document: &impl Serialize) -> Self {
         let json = serde_json::to_string_pretty(document).expect("every key is a string");
         Self { status: "200 OK", content_type: JSON, body: printable_json(&json) + "\n" }
     }
@@ -57,17 +57,17 @@ fn route(path: &str, query: Query<'_>, stats: &Stats) -> Result<Response, BadQue
             Response { status: "200 OK", content_type: metrics::CONTENT_TYPE, body }
         }
         "/varz" => Response::json(&varz::describe(stats)),
-        "/connz" => Response::json(&connz::describe(stats, query)?),
-        "/feeds" | "/feedz" => Response::json(&feedz::describe(stats, query)?),
-        "/links" => Response::json(&links::describe(stats, query)?),
-        "/mounts" => Response::json(&mounts::describe(stats, query)?),
-        "/streams" => Response::json(&streams::describe(stats, query)?),
+        "/connz" => connz::describe(stats, query)?,
+        "/feeds" | "/feedz" => feedz::describe(stats, query)?,
+        "/links" => links::describe(stats, query)?,
+        "/mounts" => mounts::describe(stats, query)?,
+        "/streams" => streams::describe(stats, query)?,
         _ => Response::text("404 Not Found", format!("there is no such page\n\n{INDEX}")),
     })
 }
 
 fn health(stats: &Stats) -> Response {
-    let (status, body) = match stats.crew.check() {
+    let (status, body) = match stats.supervisor.check() {
         Ok(()) => ("200 OK", json!({"status": "ok"})),
         // Not its message, which may quote a client's.
         Err(panic) => (

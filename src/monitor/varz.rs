@@ -1,7 +1,6 @@
 //! `/varz`: the server as a whole.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -9,9 +8,10 @@ use std::time::SystemTime;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::links::LinkKind;
 use super::stats::Stats;
-use super::time::{age, timestamp, uptime};
+use crate::link::stats::LinkKind;
+use crate::nats::time::{age, timestamp_micros, uptime};
+use crate::sys::host::number_after;
 
 #[derive(Serialize)]
 pub(super) struct Varz<'a> {
@@ -31,7 +31,7 @@ pub(super) struct Varz<'a> {
     start: String,
     now: String,
     uptime: String,
-    mem: Option<u64>,
+    mem: Option<usize>,
     connections: usize,
     total_connections: u64,
     routes: usize,
@@ -79,7 +79,7 @@ struct Trie {
 }
 
 pub(super) fn describe(stats: &Stats) -> Varz<'_> {
-    let (server, control, feeds) = (&stats.server, &stats.control, stats.read_feeds());
+    let (server, control, feeds) = (&stats.server, &stats.control, stats.feeds.read());
     Varz {
         server_id: &server.id,
         server_name: &server.name,
@@ -93,10 +93,10 @@ pub(super) fn describe(stats: &Stats) -> Varz<'_> {
         max_control_line: server.max_control_line,
         max_payload: server.max_payload,
         max_pending: server.client_buffer,
-        start: timestamp(server.started),
-        now: timestamp(SystemTime::now()),
+        start: timestamp_micros(server.started),
+        now: timestamp_micros(SystemTime::now()),
         uptime: uptime(age(server.started)),
-        mem: resident_bytes(),
+        mem: number_after("/proc/self/status", "VmRSS:").map(|kib| kib << 10),
         connections: stats.connection_count(),
         total_connections: control.accepted.get(),
         routes: stats.links.count(|kind| kind == LinkKind::Route),
@@ -104,7 +104,7 @@ pub(super) fn describe(stats: &Stats) -> Varz<'_> {
         subscriptions: control.patterns.get(),
         in_msgs: stats.routed(|router| &router.messages),
         out_msgs: stats.deliveries(),
-        in_bytes: stats.feed_bytes() + stats.traffic(|worker| &worker.message_bytes_in),
+        in_bytes: stats.feeds.total_bytes() + stats.traffic(|worker| &worker.message_bytes_in),
         out_bytes: stats.traffic(|worker| &worker.bytes_out),
         slow_consumers: control.closed_slow.get(),
 
@@ -141,10 +141,4 @@ impl Percentiles {
             max_ns: nanoseconds.max(),
         })
     }
-}
-
-fn resident_bytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
-    Some(field.trim().parse::<u64>().ok()? << 10)
 }

@@ -1,11 +1,14 @@
-//! The client side of the NATS protocol, as bytes in and bytes out.
+//! The NATS protocol as bytes in and bytes out: the tokeniser, and what clients say and are told.
 
 mod handshake;
+pub(crate) mod jetstream;
 mod parse;
 pub(crate) mod time;
+pub(crate) mod tokeniser;
 
 pub(crate) use handshake::{COMPATIBLE_VERSION, ConnectOptions, Hello, Info};
-pub(crate) use parse::{Operation, SizeLimits, announced_sizes, parse, split_at_low_byte};
+pub(crate) use parse::{Operation, announced_sizes, parse};
+pub(crate) use tokeniser::SizeLimits;
 
 pub(crate) const OK: &[u8] = b"+OK\r\n";
 pub(crate) const PING: &[u8] = b"PING\r\n";

@@ -1,19 +1,10 @@
-//! Cuts a client's bytes into operations, borrowing all of them.
-//!
-//! The parser keeps no state. An operation that is not all there yet is parsed again later,
-//! which repeats the work of one control line at most.
-
-use arrayvec::ArrayVec;
+//! The grammar of what a client sends.
 
 use super::Violation;
+use super::tokeniser::{
+    Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, is_blank, number, operation_name,
+};
 use crate::router::Message;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SizeLimits {
-    pub(crate) line_bytes: usize,
-    /// Headers included.
-    pub(crate) payload_bytes: usize,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Operation<'a> {
@@ -40,168 +31,103 @@ pub(crate) enum Operation<'a> {
     },
 }
 
-/// An operation and its length in bytes, or `None` if more bytes are needed.
-pub(crate) type Parsed<'a> = Result<Option<(Operation<'a>, usize)>, Violation>;
-
 #[inline]
-pub(crate) fn parse(input: &[u8], limits: SizeLimits) -> Parsed<'_> {
+pub(crate) fn parse(input: &[u8], limits: SizeLimits) -> Parsed<Operation<'_>, Violation> {
     match parse_plain_publish(input, limits) {
         Some(parsed) => Ok(Some(parsed)),
         None => parse_any(input, limits),
     }
 }
 
-/// `PUB subject size`, spelled as client libraries spell it and all there. It agrees with
-/// [`parse_any`] whenever it succeeds.
+/// `PUB subject size`. It agrees with [`parse_any`] whenever it succeeds.
 #[inline]
 fn parse_plain_publish(input: &[u8], limits: SizeLimits) -> Option<(Operation<'_>, usize)> {
-    let (label, rest) = split_at_low_byte(input.strip_prefix(b"PUB ")?)?;
-    let mut rest = rest.strip_prefix(b" ")?;
-    let (mut size, mut digits) = (0, 0);
-    while let [digit @ b'0'..=b'9', later @ ..] = rest
-        && digits < 9
-    {
-        (size, digits, rest) = (size * 10 + usize::from(digit - b'0'), digits + 1, later);
-    }
-    let line_bytes = input.len() - rest.len();
-    let (payload, rest) = rest.strip_prefix(b"\r\n")?.split_at_checked(size)?;
-    let rest = rest.strip_prefix(b"\r\n")?;
-    let fits = size <= limits.payload_bytes && line_bytes <= limits.line_bytes;
-    let publish = Operation::Publish { message: Message::plain(label, payload), is_hpub: false };
-    (fits && digits > 0 && !label.is_empty()).then_some((publish, input.len() - rest.len()))
+    let mut tokens = Tokeniser::new(input);
+    tokens.exactly(b"PUB ")?;
+    let message = Message::plain(tokens.plain_subject()?, tokens.plain_payload(limits)?);
+    Some((Operation::Publish { message, is_hpub: false }, tokens.bytes_taken()))
 }
 
-/// Splits before the first space or control byte, looking at eight bytes at a time. Gives up
-/// within eight bytes of the end.
-#[inline]
-pub(crate) fn split_at_low_byte(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    bytes.as_chunks().0.iter().enumerate().find_map(|(index, chunk)| {
-        let word = u64::from_le_bytes(*chunk);
-        // The lowest byte below 0x21 is flagged exactly. False flags come only above it.
-        let flags = word.wrapping_sub(ONES * 0x21) & !word & (ONES << 7);
-        (flags != 0).then(|| bytes.split_at(index * 8 + flags.trailing_zeros() as usize / 8))
-    })
-}
-
-fn parse_any(input: &[u8], limits: SizeLimits) -> Parsed<'_> {
-    let searched = &input[..input.len().min(limits.line_bytes + 2)];
-    let Some(newline) = memchr::memchr(b'\n', searched) else {
-        let may_yet_end = searched.len() < limits.line_bytes + 2;
-        return if may_yet_end { Ok(None) } else { Err(Violation::LineTooLong) };
-    };
-    let (line, body) = (&input[..newline], &input[newline + 1..]);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
+fn parse_any(input: &[u8], limits: SizeLimits) -> Parsed<Operation<'_>, Violation> {
+    let mut tokens = Tokeniser::new(input);
+    let Some(line) = tokens.line(limits.line_bytes + 2)? else { return Ok(None) };
     if line.len() > limits.line_bytes {
         return Err(Violation::LineTooLong);
     }
-    let verb_bytes = line.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
-    let (verb, arguments) = line.split_at(verb_bytes);
-    let is = |name: &str| verb.eq_ignore_ascii_case(name.as_bytes());
-    let is_separated = arguments.first().is_some_and(is_blank);
-    let (operation, body_bytes) = if is_separated && (is("PUB") || is("HPUB")) {
-        let Some(publish) = publish(arguments, is("HPUB"), body, limits)? else { return Ok(None) };
-        publish
-    } else if is_separated && is("SUB") {
-        (subscribe(arguments)?, 0)
-    } else if is_separated && is("UNSUB") {
-        (unsubscribe(arguments)?, 0)
-    } else if is("PING") {
-        (Operation::Ping, 0)
-    } else if is("PONG") {
-        (Operation::Pong, 0)
-    } else if is("INFO") || line.eq_ignore_ascii_case(b"+OK") {
-        (Operation::Ignored, 0)
-    } else if is("CONNECT") {
-        (Operation::Connect { json: arguments }, 0)
-    } else if line.split(is_blank).next().is_some_and(|word| word.eq_ignore_ascii_case(b"-ERR")) {
-        return Err(Violation::ClientError);
-    } else {
-        return Err(Violation::UnknownOperation);
+    // A name ends with its letters, as in `CONNECT{}`. Its first byte may be a sign.
+    let letters = line.iter().skip(1).take_while(|byte| byte.is_ascii_alphabetic()).count();
+    let (name, arguments) = line.split_at(line.len().min(1 + letters));
+    let (is_separated, fields) = (arguments.first().is_some_and(is_blank), Fields::new(arguments));
+    let operation = match &*operation_name(name) {
+        name @ (b"PUB" | b"HPUB") if is_separated => {
+            let is_hpub = name == b"HPUB";
+            let Some(message) = message(fields, is_hpub, &mut tokens, limits)? else {
+                return Ok(None);
+            };
+            Operation::Publish { message, is_hpub }
+        }
+        b"SUB" if is_separated => subscribe(fields)?,
+        b"UNSUB" if is_separated => unsubscribe(fields)?,
+        b"PING" => Operation::Ping,
+        b"PONG" => Operation::Pong,
+        b"CONNECT" => Operation::Connect { json: arguments },
+        b"INFO" => Operation::Ignored,
+        b"+OK" if arguments.is_empty() => Operation::Ignored,
+        b"-ERR" if is_separated || arguments.is_empty() => return Err(Violation::ClientError),
+        _ => return Err(Violation::UnknownOperation),
     };
-    Ok(Some((operation, newline + 1 + body_bytes)))
+    Ok(Some((operation, tokens.bytes_taken())))
+}
+
+/// `SUBJECT [REPLY] [HEADER_BYTES] TOTAL_BYTES`, and the body.
+fn message<'a>(
+    mut fields: Fields<'a>,
+    has_header_size: bool,
+    tokens: &mut Tokeniser<'a>,
+    limits: SizeLimits,
+) -> Result<Option<Message<'a>>, TokenError> {
+    let (label, total_bytes) = (fields.first()?, number(fields.last()?)?);
+    let header_bytes = if has_header_size { number(fields.last()?)? } else { 0 };
+    let reply = fields.first().unwrap_or_default();
+    fields.end()?;
+    let body = tokens.body(header_bytes, total_bytes, limits.payload_bytes)?;
+    Ok(body.map(|Body { headers, payload }| Message { label, reply, headers, payload }))
+}
+
+/// `SUBJECT [QUEUE_GROUP] SID`
+fn subscribe(mut fields: Fields<'_>) -> Result<Operation<'_>, TokenError> {
+    let (subject, sid, queue_group) = (fields.first()?, fields.last()?, fields.first().ok());
+    fields.end()?;
+    Ok(Operation::Subscribe { subject, queue_group, sid })
+}
+
+/// `SID [COUNT]`
+fn unsubscribe(mut fields: Fields<'_>) -> Result<Operation<'_>, TokenError> {
+    let sid = fields.first()?;
+    // nats-server takes a count that it cannot read for none.
+    let after = fields.first().and_then(number).unwrap_or(0);
+    fields.end()?;
+    Ok(Operation::Unsubscribe { sid, after })
 }
 
 /// The lengths of the payload and of the whole operation, for input that [`parse`] has found
 /// incomplete. `None` if it still lacks the end of its control line.
 pub(crate) fn announced_sizes(input: &[u8]) -> Option<(usize, usize)> {
-    let newline = memchr::memchr(b'\n', input)?;
-    let size = input[..newline].split(is_blank).rfind(|field| !field.is_empty())?;
-    let payload_bytes = number(size).ok()? as usize;
-    Some((payload_bytes, newline + 1 + payload_bytes + 2))
+    let mut tokens = Tokeniser::new(input);
+    let line = tokens.line(input.len()).ok()??;
+    let payload_bytes = Fields::new(line).last().and_then(number).ok()? as usize;
+    Some((payload_bytes, tokens.bytes_taken() + payload_bytes + 2))
 }
 
-/// The length that it returns is that of the body.
-fn publish<'a>(
-    arguments: &'a [u8],
-    is_hpub: bool,
-    body: &'a [u8],
-    limits: SizeLimits,
-) -> Parsed<'a> {
-    let none: &[u8] = b"";
-    let (label, reply, header_bytes, total_bytes) = match (is_hpub, &fields(arguments)?[..]) {
-        (false, &[label, total]) => (label, none, 0, number(total)?),
-        (false, &[label, reply, total]) => (label, reply, 0, number(total)?),
-        (true, &[label, headers, total]) => (label, none, number(headers)?, number(total)?),
-        (true, &[label, reply, headers, total]) => (label, reply, number(headers)?, number(total)?),
-        _ => return Err(Violation::BadArguments),
-    };
-    if header_bytes > total_bytes {
-        return Err(Violation::BadArguments);
-    }
-    if total_bytes > limits.payload_bytes as u64 {
-        return Err(Violation::PayloadTooLarge);
-    }
-    let Some((content, rest)) = body.split_at_checked(total_bytes as usize) else {
-        return Ok(None);
-    };
-    match rest {
-        [b'\r', b'\n', ..] => {}
-        [] | [b'\r'] => return Ok(None),
-        _ => return Err(Violation::UnknownOperation),
-    }
-    let (headers, payload) = content.split_at(header_bytes as usize);
-    let message = Message { label, reply, headers, payload };
-    Ok(Some((Operation::Publish { message, is_hpub }, content.len() + 2)))
-}
-
-fn subscribe(arguments: &[u8]) -> Result<Operation<'_>, Violation> {
-    match fields(arguments)?[..] {
-        [subject, sid] => Ok(Operation::Subscribe { subject, queue_group: None, sid }),
-        [subject, group, sid] => {
-            Ok(Operation::Subscribe { subject, queue_group: Some(group), sid })
+impl From<TokenError> for Violation {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::LineTooLong => Self::LineTooLong,
+            TokenError::BadFields => Self::BadArguments,
+            TokenError::PayloadTooLarge => Self::PayloadTooLarge,
+            TokenError::UnendedPayload => Self::UnknownOperation,
         }
-        _ => Err(Violation::BadArguments),
     }
-}
-
-fn unsubscribe(arguments: &[u8]) -> Result<Operation<'_>, Violation> {
-    match fields(arguments)?[..] {
-        [sid] => Ok(Operation::Unsubscribe { sid, after: 0 }),
-        // nats-server takes a count that it cannot read for none.
-        [sid, after] => Ok(Operation::Unsubscribe { sid, after: number(after).unwrap_or(0) }),
-        _ => Err(Violation::BadArguments),
-    }
-}
-
-fn fields(arguments: &[u8]) -> Result<ArrayVec<&[u8], 4>, Violation> {
-    let mut fields = ArrayVec::new();
-    for field in arguments.split(is_blank).filter(|field| !field.is_empty()) {
-        fields.try_push(field).map_err(|_| Violation::BadArguments)?;
-    }
-    Ok(fields)
-}
-
-fn is_blank(byte: &u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r')
-}
-
-fn number(digits: &[u8]) -> Result<u64, Violation> {
-    let append = |value: u64, digit: &u8| {
-        digit.is_ascii_digit().then_some(())?;
-        value.checked_mul(10)?.checked_add(u64::from(digit - b'0'))
-    };
-    digits.iter().try_fold(0, append).ok_or(Violation::BadArguments)
 }
 
 #[cfg(test)]

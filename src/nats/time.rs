@@ -1,38 +1,51 @@
-//! Times as the JetStream API writes them, held as nanoseconds since 1970.
+//! Times and durations as nats-server writes them. A stored time is nanoseconds since 1970.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// Zero is no time, which Go writes as the year 1.
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use jiff::{Timestamp, civil};
+
+/// For the JetStream API. Zero is no time, which Go writes as the year 1.
 #[cfg(any(test, feature = "streams"))]
 pub(crate) fn timestamp(nanos: u64) -> String {
-    let time = UNIX_EPOCH + std::time::Duration::from_nanos(nanos);
-    match nanos {
-        0 => "0001-01-01T00:00:00Z".to_owned(),
-        _ => humantime::format_rfc3339_nanos(time).to_string(),
-    }
+    let time = Timestamp::UNIX_EPOCH + Duration::from_nanos(nanos);
+    if nanos == 0 { "0001-01-01T00:00:00Z".to_owned() } else { format!("{time:.9}") }
 }
 
-/// Reads RFC 3339, in any zone. Times before 1970 give zero.
+/// For the monitor's pages.
+pub(crate) fn timestamp_micros(time: SystemTime) -> String {
+    format!("{:.6}", Timestamp::UNIX_EPOCH + Duration::from_nanos(nanos(time)))
+}
+
+/// Reads RFC 3339, in any zone. Times before 1970 give zero, and those after 2554 the most.
 pub(crate) fn parse_timestamp(text: &str) -> Option<u64> {
-    let (local, ahead_minutes) = match text.strip_suffix(['Z', 'z']) {
-        Some(local) => (local, 0),
-        None => {
-            let (local, zone) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
-            let (hours, minutes) = zone.strip_prefix(['+', '-'])?.split_once(':')?;
-            let [hours, minutes] = [hours, minutes].map(|part| part.parse::<u8>().ok());
-            let minutes = i64::from(hours?) * 60 + i64::from(minutes?);
-            (local, if zone.starts_with('+') { minutes } else { -minutes })
-        }
-    };
-    if local.get(..4)?.parse::<u16>().ok()? < 1970 {
-        return Some(0);
-    }
-    let as_utc = humantime::parse_rfc3339(&format!("{local}Z")).ok()?;
-    Some(nanos(as_utc).saturating_add_signed(-ahead_minutes * 60_000_000_000))
+    // jiff takes more of ISO 8601. A consumer's start time is shown to clients that would not.
+    let punctuation = text.replace(|it: char| it.is_ascii_digit() || it == '.', "");
+    matches!(&*punctuation, "--T::Z" | "--T::z" | "--T::+:" | "--T::-:").then_some(())?;
+    // A `Timestamp` would refuse the last day of 9999, which clients use for never.
+    let pieces = Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?);
+    let ahead = pieces.to_numeric_offset()?.duration_since(Offset::UTC);
+    let since_1970 = local.duration_since(civil::date(1970, 1, 1).into()) - ahead;
+    Some(since_1970.as_nanos().clamp(0, u64::MAX.into()) as u64)
 }
 
 pub(crate) fn nanos(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Zero if the clock has been set back past `start`.
+pub(crate) fn age(start: SystemTime) -> Duration {
+    start.elapsed().unwrap_or_default()
+}
+
+/// Such as `2d0h4m9s`.
+pub(crate) fn uptime(age: Duration) -> String {
+    let seconds = age.as_secs();
+    let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm')];
+    let parts = parts.into_iter().skip_while(|&(count, _)| count == 0).chain([(seconds % 60, 's')]);
+    parts.map(|(count, unit)| format!("{count}{unit}")).collect()
 }
 
 #[cfg(test)]
@@ -52,5 +65,26 @@ mod tests {
         {
             assert_eq!(parse_timestamp(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn all_of_rfc_3339_is_read_and_no_more() {
+        assert_eq!(parse_timestamp("9999-12-31T23:59:59Z"), Some(u64::MAX));
+        for text in ["2024-01-01 00:00:00Z", "2024-01-01T00:00Z", "2024-01-01T00:00:00+01"] {
+            assert_eq!(parse_timestamp(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn every_digit_is_written() {
+        assert_eq!(timestamp(1_500_000_000), "1970-01-01T00:00:01.500000000Z");
+        let time = UNIX_EPOCH + Duration::from_nanos(1_500_000_999);
+        assert_eq!(timestamp_micros(time), "1970-01-01T00:00:01.500000Z");
+    }
+
+    #[test]
+    fn an_uptime_starts_at_its_largest_unit() {
+        let shown = [0, 61, 3600, 173_049].map(|seconds| uptime(Duration::from_secs(seconds)));
+        assert_eq!(shown, ["0s", "1m1s", "1h0m0s", "2d0h4m9s"]);
     }
 }

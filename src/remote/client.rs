@@ -1,14 +1,17 @@
 //! A connection to a server.
 
 use std::fmt;
-use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "tls")]
+use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
+
+use super::Error;
+use super::blocking::{BlockingTransport, Wait};
 use super::parser::{self, Malformed, Message, Operation};
-use super::transport::{self, Transport, Wait};
-use super::{Endpoint, Error};
+use crate::net::{Endpoint, Transport, connect_to_any};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The input buffer starts at this size, and grows only for a message that does not fit.
@@ -47,7 +50,7 @@ struct ServerInfo {
 /// [`Client::receive`] reads; [`Client::next_message`] yields what was read, without a copy. The
 /// same calls serve a blocking program and an event loop, as [`Wait`] decides.
 pub struct Client {
-    transport: Transport,
+    transport: BlockingTransport,
     input: Vec<u8>,
     unparsed: Range<usize>,
     output: Vec<u8>,
@@ -57,40 +60,52 @@ pub struct Client {
     max_payload_bytes: usize,
     is_labelcast: bool,
     pub(crate) server_id: String,
+    #[cfg(feature = "tls")]
+    connected_at: UnixTime,
 }
 
 impl Client {
     /// Connects, and returns once the server has accepted the client, which its monitor will list
     /// as `name`. Calls block for a few seconds at most until [`Client::set_wait`] says otherwise.
     pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
-        let socket = transport::dial(server, HANDSHAKE_TIMEOUT)
+        let transport = server
+            .resolve()
+            .and_then(|addresses| connect_to_any(&addresses, HANDSHAKE_TIMEOUT, Transport::connect))
             .map_err(|cause| Error::Unreachable { url: server.to_string(), cause })?;
-        Self::over(socket, server, name)
+        Self::over(transport, server, name)
     }
 
     /// The same, over a socket that is connected already.
-    pub(crate) fn over(socket: TcpStream, server: &Endpoint, name: &str) -> Result<Self, Error> {
-        let mut transport = Transport::new(socket)?;
+    pub(crate) fn over(inner: Transport, server: &Endpoint, name: &str) -> Result<Self, Error> {
+        inner.stream.set_nodelay(true)?;
+        let mut transport = BlockingTransport::new(inner, Wait::UpTo(HANDSHAKE_TIMEOUT));
+        let mut input = transport.read_line(parser::LINE_MAX_BYTES + 1)?;
+        let (info, info_bytes) = parse_greeting(&input).map_err(Error::Malformed)?;
+        let mut unparsed = info_bytes..input.len();
+        let uses_tls = server.requires_tls || info.tls_required;
+        if uses_tls {
+            if !info.tls_required && !info.tls_available {
+                return Err(Error::TlsNotOffered);
+            }
+            // Whatever followed INFO came in the clear, and must not pass for the server's word.
+            unparsed = 0..0;
+            transport.start_tls(server)?;
+        }
         transport.set_wait(Wait::UpTo(HANDSHAKE_TIMEOUT))?;
+        input.resize(input.len().max(INPUT_BYTES), 0);
         let mut client = Self {
             transport,
-            input: vec![0; INPUT_BYTES],
-            unparsed: 0..0,
+            input,
+            unparsed,
             output: Vec::new(),
             sent_bytes: 0,
             unanswered_pings: 0,
-            max_payload_bytes: 0,
-            is_labelcast: false,
-            server_id: String::new(),
+            max_payload_bytes: info.max_payload,
+            is_labelcast: info.labelcast.is_some(),
+            server_id: info.server_id,
+            #[cfg(feature = "tls")]
+            connected_at: UnixTime::now(),
         };
-        let info = client.await_info()?;
-        let uses_tls = server.requires_tls || info.tls_required;
-        if uses_tls {
-            client.encrypt(server, &info)?;
-        }
-        client.max_payload_bytes = info.max_payload;
-        client.is_labelcast = info.labelcast.is_some();
-        client.server_id.clone_from(&info.server_id);
         let mut options = serde_json::json!({
             "name": name, "lang": "rust", "version": env!("CARGO_PKG_VERSION"), "protocol": 1,
             "verbose": false, "pedantic": false, "tls_required": uses_tls,
@@ -102,39 +117,12 @@ impl Client {
         Ok(client)
     }
 
-    fn encrypt(&mut self, server: &Endpoint, info: &ServerInfo) -> Result<(), Error> {
-        if !info.tls_required && !info.tls_available {
-            return Err(Error::TlsNotOffered);
-        }
-        // Whatever followed INFO came in the clear, and must not pass for the server's word.
-        self.unparsed = 0..0;
-        self.transport.encrypt(server)
-    }
-
-    fn await_info(&mut self) -> Result<ServerInfo, Error> {
-        let started = Instant::now();
-        while started.elapsed() < HANDSHAKE_TIMEOUT && self.receive()? != Received::Nothing {
-            match parser::parse(&self.input[self.unparsed.clone()]).map_err(Error::Malformed)? {
-                None => {}
-                Some((Operation::Info(json), length)) => {
-                    self.unparsed.start += length;
-                    return serde_json::from_slice(json)
-                        .map_err(|_| Error::Malformed(Malformed::NoInfo));
-                }
-                Some(_) => return Err(Error::Malformed(Malformed::NoInfo)),
-            }
-        }
-        Err(Error::TimedOut)
-    }
-
-    /// Whether the verifier accepts the certificate that the server showed.
+    /// Whether the verifier accepts the certificate that the server showed. It is judged as of the
+    /// handshake, so that one that has expired since costs no outage.
     #[cfg(feature = "tls")]
-    pub(crate) fn satisfies(
-        &self,
-        verifier: &dyn rustls::client::danger::ServerCertVerifier,
-        host: &str,
-    ) -> bool {
-        self.transport.session().is_some_and(|session| session.satisfies(verifier, host))
+    pub(crate) fn is_trusted_by(&self, verifier: &dyn ServerCertVerifier, host: &str) -> bool {
+        let chain = self.transport.inner.peer_certificates();
+        crate::net::tls::is_server_trusted(verifier, chain, host, self.connected_at)
     }
 
     /// Whether the server knows `$LC`: the full pattern language, tags and loss notices.
@@ -250,13 +238,11 @@ impl Client {
         } else if self.unparsed.end == self.input.len() {
             self.input.resize(self.input.len() * 2, 0);
         }
-        match self.transport.read(&mut self.input[self.unparsed.end..])? {
-            None => return Ok(Received::Nothing),
-            Some(0) => return Err(Error::Closed),
-            Some(bytes) => self.unparsed.end += bytes,
-        }
-        let is_drained = self.unparsed.end < self.input.len() && self.transport.short_read_drains();
-        Ok(if is_drained { Received::Everything } else { Received::Part })
+        let Some(read) = self.transport.read(&mut self.input[self.unparsed.end..])? else {
+            return Ok(Received::Nothing);
+        };
+        self.unparsed.end += read.bytes;
+        Ok(if read.is_drained { Received::Everything } else { Received::Part })
     }
 
     /// The next whole message that has been read. This queues the answers to the server's PINGs,
@@ -303,6 +289,16 @@ impl Client {
     }
 }
 
+/// The server's first line, and its length.
+fn parse_greeting(input: &[u8]) -> Result<(ServerInfo, usize), Malformed> {
+    match parser::parse(input)? {
+        Some((Operation::Info(json), length)) => {
+            Ok((serde_json::from_slice(json).map_err(|_| Malformed::NoInfo)?, length))
+        }
+        _ => Err(Malformed::NoInfo),
+    }
+}
+
 /// A blank would shift the line's other fields, and a line end would begin another command.
 #[inline]
 fn check_field(field: &[u8]) -> Result<&[u8], Error> {
@@ -315,7 +311,7 @@ fn check_field(field: &[u8]) -> Result<&[u8], Error> {
 
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.transport.as_fd()
+        self.transport.inner.stream.as_fd()
     }
 }
 

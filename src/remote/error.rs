@@ -4,6 +4,7 @@ use std::io;
 
 use super::parser::Malformed;
 use crate::escape::printable_message;
+use crate::net::{TlsError, TlsFault};
 
 /// Why a [`Client`](super::Client)'s call failed. No error holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -68,20 +69,6 @@ pub enum Error {
     Io(#[source] io::Error),
 }
 
-/// The setting to blame for an [`Error::Tls`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TlsFault {
-    /// The authorities that the client trusts.
-    Authorities,
-    /// The host in the URL.
-    Host,
-    /// The client's certificate or key.
-    Identity,
-    /// None of the client's.
-    Other,
-}
-
 impl Error {
     /// The error for an `-ERR` with this text.
     pub(crate) fn refusal(reason: &[u8]) -> Self {
@@ -105,12 +92,14 @@ impl Error {
     }
 }
 
+impl From<TlsError> for Error {
+    fn from(TlsError { reason, fault }: TlsError) -> Self {
+        Self::Tls { reason, fault }
+    }
+}
+
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        #[cfg(feature = "tls")]
-        if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            return super::tls::failure(cause);
-        }
-        if error.kind() == io::ErrorKind::WouldBlock { Self::TimedOut } else { Self::Io(error) }
+        TlsError::within(&error).map_or(Self::Io(error), Self::from)
     }
 }

@@ -19,26 +19,24 @@
 //!
 //! [`Streams`] manages the streams of any server with the JetStream API, and a [`Durable`] reads one.
 
+mod blocking;
 mod client;
-mod endpoint;
 mod error;
 pub(crate) mod parser;
 mod streams;
-#[cfg(feature = "tls")]
-mod tls;
-mod transport;
 
+pub use blocking::Wait;
 pub use client::{Client, Received};
-pub use endpoint::{Credentials, Endpoint, EndpointError};
-pub use error::{Error, TlsFault};
+pub use error::Error;
 pub use parser::{Malformed, Message};
 pub use streams::{
     ConsumerInfo, Delivery, Durable, Keep, Start, Storage, StreamConfig, StreamError, StreamInfo,
     StreamState, Streams,
 };
-pub use transport::Wait;
+
+pub use crate::net::{Credentials, Endpoint, EndpointError, TlsFault};
 
 /// Runs the manual's Rust blocks as doctests.
 #[cfg(all(doctest, feature = "streams"))]
-#[doc = include_str!("../../docs/stream-commands.md")]
+#[doc = include_str!("../../docs/guides/streams.md")]
 struct StreamManual;

@@ -1,9 +1,13 @@
-//! Parses what a NATS server sends, in place and without keeping state.
+//! The grammar of what a server sends to a client.
 
-use memchr::{memchr, memchr2};
+use crate::nats::tokeniser::{
+    Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, number, operation_name,
+};
 
 /// Generous, since INFO lists every server of a cluster.
-const LINE_MAX_BYTES: usize = 1 << 20;
+pub(super) const LINE_MAX_BYTES: usize = 1 << 20;
+const LIMITS: SizeLimits =
+    SizeLimits { line_bytes: LINE_MAX_BYTES - 1, payload_bytes: u32::MAX as usize };
 
 /// One thing that a server said.
 #[derive(Debug, PartialEq, Eq)]
@@ -76,115 +80,69 @@ pub enum Malformed {
     NoInfo,
 }
 
-type Parsed<'a> = Result<Option<(Operation<'a>, usize)>, Malformed>;
+impl From<TokenError> for Malformed {
+    fn from(error: TokenError) -> Self {
+        match error {
+            TokenError::LineTooLong => Self::EndlessLine,
+            TokenError::BadFields | TokenError::PayloadTooLarge => Self::BadFields,
+            TokenError::UnendedPayload => Self::WrongSize,
+        }
+    }
+}
 
-/// Returns the first operation in `bytes` and its length, or `None` until all of it is there.
 #[inline]
-pub(crate) fn parse(bytes: &[u8]) -> Parsed<'_> {
-    let Some(newline) = memchr(b'\n', bytes) else {
-        return if bytes.len() > LINE_MAX_BYTES { Err(Malformed::EndlessLine) } else { Ok(None) };
+pub(crate) fn parse(input: &[u8]) -> Parsed<Operation<'_>, Malformed> {
+    match parse_plain_message(input) {
+        Some(parsed) => Ok(Some(parsed)),
+        None => parse_any(input),
+    }
+}
+
+/// `MSG` without headers. It agrees with [`parse_any`] whenever it succeeds.
+#[inline]
+fn parse_plain_message(input: &[u8]) -> Option<(Operation<'_>, usize)> {
+    let mut tokens = Tokeniser::new(input);
+    tokens.exactly(b"MSG ")?;
+    let (label, sid) = (tokens.plain_subject()?, tokens.plain_number()? as u64);
+    tokens.exactly(b" ")?;
+    let reply = tokens.plain_subject();
+    let message = Message { reply, ..Message::new(label, sid, tokens.plain_payload(LIMITS)?) };
+    Some((Operation::Message(message), tokens.bytes_taken()))
+}
+
+fn parse_any(input: &[u8]) -> Parsed<Operation<'_>, Malformed> {
+    let mut tokens = Tokeniser::new(input);
+    let line = tokens.line(LIMITS.line_bytes + 2)?;
+    let Some(mut fields) = line.map(Fields::new) else { return Ok(None) };
+    let operation = match &*operation_name(fields.first_with_cr()) {
+        name @ (b"MSG" | b"HMSG") => match message(fields, name == b"HMSG", &mut tokens)? {
+            Some(message) => Operation::Message(message),
+            None => return Ok(None),
+        },
+        b"PING" => Operation::Ping,
+        b"PONG" => Operation::Pong,
+        b"INFO" => Operation::Info(fields.rest()),
+        b"+OK" => Operation::Ok,
+        b"-ERR" => Operation::Err(fields.unquoted()),
+        _ => return Err(Malformed::UnknownOperation),
     };
-    let (line, rest) = bytes.split_at(newline + 1);
-    match line.strip_prefix(b"MSG ") {
-        Some(fields) => parse_message(fields, false, line.len(), rest),
-        None => parse_by_verb(line, rest),
-    }
+    Ok(Some((operation, tokens.bytes_taken())))
 }
 
-fn parse_by_verb<'a>(line: &'a [u8], rest: &'a [u8]) -> Parsed<'a> {
-    let (verb, fields) = split_first_field(line);
-    let is = |name: &str| verb.eq_ignore_ascii_case(name.as_bytes());
-    let operation = if is("MSG") || is("HMSG") {
-        return parse_message(fields, is("HMSG"), line.len(), rest);
-    } else if is("PING") {
-        Operation::Ping
-    } else if is("PONG") {
-        Operation::Pong
-    } else if is("INFO") {
-        Operation::Info(fields)
-    } else if is("+OK") {
-        Operation::Ok
-    } else if is("-ERR") {
-        Operation::Err(if let [b'\'', reason @ .., b'\''] = fields { reason } else { fields })
-    } else {
-        return Err(Malformed::UnknownOperation);
-    };
-    Ok(Some((operation, line.len())))
-}
-
-/// `fields` is `LABEL SID [REPLY] [HEADER_BYTES] TOTAL_BYTES`, and `rest` follows their line.
-#[inline(always)]
-fn parse_message<'a>(
-    fields: &'a [u8],
-    has_headers: bool,
-    line_bytes: usize,
-    rest: &'a [u8],
-) -> Parsed<'a> {
-    let (label, fields) = split_first_field(fields);
-    let (sid, fields) = split_first_number(fields)?;
-    let (fields, total_bytes) = split_last_size(fields)?;
-    let (reply, header_bytes) = if has_headers { split_last_size(fields)? } else { (fields, 0) };
-    if header_bytes > total_bytes || memchr2(b' ', b'\t', reply).is_some() {
-        return Err(Malformed::BadFields);
-    }
-    let Some((body, after)) = rest.split_at_checked(total_bytes) else { return Ok(None) };
-    match after.first_chunk() {
-        None => return Ok(None),
-        Some(b"\r\n") => {}
-        Some(_) => return Err(Malformed::WrongSize),
-    }
-    let (headers, payload) = body.split_at(header_bytes);
-    let reply = (!reply.is_empty()).then_some(reply);
-    let message = Message { label, sid, reply, headers, payload };
-    Ok(Some((Operation::Message(message), line_bytes + total_bytes + 2)))
-}
-
-#[inline(always)]
-fn split_first_field(fields: &[u8]) -> (&[u8], &[u8]) {
-    let fields = trim_start(trim_end(fields));
-    let end = memchr2(b' ', b'\t', fields).unwrap_or(fields.len());
-    (&fields[..end], trim_start(&fields[end..]))
-}
-
-#[inline(always)]
-fn split_first_number(fields: &[u8]) -> Result<(u64, &[u8]), Malformed> {
-    let end = fields.iter().position(is_blank).unwrap_or(fields.len());
-    let (digits, rest) = fields.split_at(end);
-    Ok((decimal(digits)?, trim_start(rest)))
-}
-
-#[inline(always)]
-fn split_last_size(fields: &[u8]) -> Result<(&[u8], usize), Malformed> {
-    let start = fields.iter().rposition(is_blank).map_or(0, |space| space + 1);
-    let (rest, digits) = fields.split_at(start);
-    let size = u32::try_from(decimal(digits)?).map_err(|_| Malformed::BadFields)?;
-    Ok((trim_end(rest), size as usize))
-}
-
-/// Not `is_ascii_whitespace`: to a server, a form feed is part of a subject.
-#[inline(always)]
-fn is_blank(byte: &u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
-}
-
-/// nats-server lets a client put a carriage return anywhere in a subject.
-#[inline(always)]
-fn trim_start(bytes: &[u8]) -> &[u8] {
-    &bytes[bytes.iter().position(|byte| !matches!(byte, b' ' | b'\t')).unwrap_or(bytes.len())..]
-}
-
-#[inline(always)]
-fn trim_end(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().rposition(|byte| !is_blank(byte)).map_or(0, |last| last + 1)]
-}
-
-#[inline(always)]
-fn decimal(digits: &[u8]) -> Result<u64, Malformed> {
-    let number = digits.iter().try_fold(0u64, |number, byte| {
-        let digit = byte.checked_sub(b'0').filter(|digit| *digit < 10)?;
-        number.checked_mul(10)?.checked_add(digit.into())
-    });
-    number.filter(|_| !digits.is_empty()).ok_or(Malformed::BadFields)
+/// `SUBJECT SID [REPLY] [HEADER_BYTES] TOTAL_BYTES`, and the body.
+fn message<'a>(
+    mut fields: Fields<'a>,
+    has_header_size: bool,
+    tokens: &mut Tokeniser<'a>,
+) -> Result<Option<Message<'a>>, TokenError> {
+    // nats-server lets a client put a carriage return anywhere in a subject.
+    let (label, sid) = (fields.first_with_cr(), number(fields.first()?)?);
+    let total_bytes = number(fields.last()?)?;
+    let header_bytes = if has_header_size { number(fields.last()?)? } else { 0 };
+    let reply = Some(fields.first_with_cr()).filter(|reply| !reply.is_empty());
+    fields.end()?;
+    let body = tokens.body(header_bytes, total_bytes, LIMITS.payload_bytes)?;
+    Ok(body.map(|Body { headers, payload }| Message { label, sid, reply, headers, payload }))
 }
 
 #[cfg(test)]
@@ -243,6 +201,24 @@ mod tests {
                 assert_eq!(parse(&wire[..length]), Ok(None), "{}", wire.escape_ascii());
             }
         }
+    }
+
+    #[test]
+    fn the_fast_path_agrees_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut fast_hits = 0;
+        for _ in 0..30_000 {
+            let (reply, size) = (random.choice(["", "r.s ", "42 "]).unwrap(), random.usize(0..24));
+            let text = format!("MSG a.é 17 {reply}{size}\r\n{}\r\nPING\r\n", "x".repeat(size));
+            let mut bytes = text.into_bytes();
+            for _ in 0..random.usize(0..3) {
+                let at = random.usize(..bytes.len());
+                bytes[at] = random.choice(*b" \t\r\n\x0009a\xff").unwrap();
+            }
+            fast_hits += usize::from(parse_plain_message(&bytes).is_some());
+            assert_eq!(parse(&bytes), parse_any(&bytes), "{}", bytes.escape_ascii());
+        }
+        assert!(fast_hits > 10_000);
     }
 
     #[test]

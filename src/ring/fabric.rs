@@ -1,4 +1,4 @@
-//! The state that writers and readers share: every ring, every client's account, and the pool.
+//! The state that writers and readers share: every ring, every client's state, and the pool.
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::pool::Pool;
 use super::record::{LossCause, Losses};
-use super::wake::{Alarm, Desk};
+use super::wake::{WakeFlag, WakeQueue};
 use crate::sys::clock::Time;
 use crate::sys::memory::{BLOCK_BYTES, Slab, Zeroable};
 use crate::sys::sync::{AtomicU32, AtomicU64, fence};
@@ -22,6 +22,8 @@ pub(crate) struct Sizes {
     pub(crate) slots: usize,
     pub(crate) client_bytes: usize,
     pub(crate) total_bytes: usize,
+    /// How much of the total is taken at once, so that no producer waits for the kernel to.
+    pub(crate) prefault_bytes: usize,
 }
 
 /// The shared end of one ring.
@@ -45,26 +47,26 @@ impl Ring {
 /// What all the rings of one client have in common.
 #[derive(Zeroable)]
 #[repr(align(64))]
-pub(super) struct Account {
-    /// Blocks that the client pins, shared ones counted in full.
-    pub(super) held: AtomicU32,
-    /// Its backlog outside the rings, in blocks. Only its reader changes it.
-    pub(super) kept: AtomicU32,
-    pub(super) alarm: Alarm,
-    /// One more than the number of the desk that serves the client; 0 if it has its own thread.
-    desk: AtomicU32,
+pub(super) struct ClientState {
+    /// Blocks that the client's rings pin, shared ones counted in full.
+    pub(super) ring_blocks: AtomicU32,
+    /// The size of its conflation table, in blocks. Only its reader changes it.
+    pub(super) conflated_blocks: AtomicU32,
+    pub(super) wake_flag: WakeFlag,
+    /// One more than the number of the client's wake queue; 0 if it has its own thread.
+    wake_queue: AtomicU32,
     /// What other threads have asked of its reader.
     requests: AtomicU32,
-    /// A [`Time`].
-    pub(super) draining_until: AtomicU64,
+    /// The [`Time`] until which the client counts as reading its socket.
+    pub(super) reading_until: AtomicU64,
 }
 
-impl Account {
-    pub(super) const SHED: u32 = 1;
+impl ClientState {
+    pub(super) const DROP_BACKLOG: u32 = 1;
     pub(super) const PROBE: u32 = 2;
 
     fn backlog(&self) -> u32 {
-        self.held.load(Relaxed) + self.kept.load(Relaxed)
+        self.ring_blocks.load(Relaxed) + self.conflated_blocks.load(Relaxed)
     }
 
     pub(super) fn take_request(&self, request: u32) -> bool {
@@ -76,8 +78,8 @@ impl Account {
 pub(crate) struct Fabric {
     pub(super) pool: Pool,
     rings: Slab<Ring>,
-    accounts: Slab<Account>,
-    desks: Vec<Desk>,
+    clients: Slab<ClientState>,
+    wake_queues: Vec<WakeQueue>,
     /// Readers look at no lane from this one up.
     lanes_open: AtomicU32,
     /// The blocks that one client may hold.
@@ -85,27 +87,24 @@ pub(crate) struct Fabric {
 }
 
 impl Fabric {
-    pub(crate) fn new(sizes: Sizes, desks: Vec<Desk>) -> io::Result<Self> {
+    pub(super) fn new(sizes: Sizes, wake_queues: Vec<WakeQueue>) -> io::Result<Self> {
         let blocks = |bytes: usize| {
             u32::try_from(bytes / BLOCK_BYTES).map_err(|_| io::ErrorKind::OutOfMemory)
         };
-        Ok(Self {
+        let mut fabric = Self {
             pool: Pool::new(blocks(sizes.total_bytes)?, sizes.lanes)?,
             rings: Slab::zeroed(sizes.lanes * sizes.slots)?,
-            accounts: Slab::zeroed(sizes.slots)?,
-            desks,
+            clients: Slab::zeroed(sizes.slots)?,
+            wake_queues,
             lanes_open: AtomicU32::new(0),
             client_blocks: blocks(sizes.client_bytes)?,
-        })
+        };
+        fabric.pool.memory.prefault(sizes.prefault_bytes.div_ceil(BLOCK_BYTES));
+        Ok(fabric)
     }
 
-    /// Takes this much of the pool's memory now, so that no producer waits for the kernel to.
-    pub(crate) fn prefault(&mut self, bytes: usize) {
-        self.pool.memory.prefault(bytes.div_ceil(BLOCK_BYTES));
-    }
-
-    pub(crate) fn desks(&self) -> &[Desk] {
-        &self.desks
+    pub(crate) fn wake_queues(&self) -> &[WakeQueue] {
+        &self.wake_queues
     }
 
     /// What one client may hold.
@@ -113,33 +112,34 @@ impl Fabric {
         self.client_blocks as usize * BLOCK_BYTES
     }
 
-    pub(crate) fn slots(&self) -> usize {
-        self.accounts.len()
+    pub(super) fn slots(&self) -> usize {
+        self.clients.len()
     }
 
-    /// Says which desk hears of the client's messages. With none, it sleeps on its own alarm.
-    pub(crate) fn assign(&self, slot: Slot, desk: Option<usize>) {
-        self.account(slot).desk.store(desk.map_or(0, |desk| desk as u32 + 1), Relaxed);
-        self.account(slot).draining_until.store(0, Relaxed);
+    /// Says which wake queue hears of the client's messages. With none, it sleeps on its own flag.
+    pub(crate) fn assign(&self, slot: Slot, wake_queue: Option<usize>) {
+        let client = self.client(slot);
+        client.wake_queue.store(wake_queue.map_or(0, |index| index as u32 + 1), Relaxed);
+        client.reading_until.store(0, Relaxed);
     }
 
     /// Asks that the client be told of the next commit.
     pub(crate) fn arm(&self, slot: Slot) {
-        self.account(slot).alarm.arm();
+        self.client(slot).wake_flag.arm();
     }
 
-    /// For a client without a desk: sleeps until it is told. May return early.
+    /// For a client without a wake queue: sleeps until it is told. May return early.
     pub(crate) fn sleep(&self, slot: Slot, timeout: Duration) {
-        self.account(slot).alarm.sleep(Some(timeout));
+        self.client(slot).wake_flag.sleep(Some(timeout));
     }
 
-    /// Has the client looked at, whether or not it asked to be.
-    pub(crate) fn nudge(&self, slot: Slot) {
-        // Pairs with the fence in `Alarm::arm`.
+    /// Wakes the client's reader, whether or not it is armed.
+    pub(crate) fn wake(&self, slot: Slot) {
+        // Pairs with the fence in `WakeFlag::arm`.
         fence(SeqCst);
-        self.account(slot).alarm.take();
-        if let Some(desk) = self.signal(slot) {
-            self.desks[desk].doorbell.ring();
+        self.client(slot).wake_flag.take();
+        if let Some(wake_queue) = self.notify(slot) {
+            self.wake_queues[wake_queue].doorbell.ring();
         }
     }
 
@@ -149,7 +149,7 @@ impl Fabric {
 
     /// The memory that a client's backlog pins.
     pub(crate) fn bytes_held(&self, slot: Slot) -> usize {
-        self.account(slot).backlog() as usize * BLOCK_BYTES
+        self.client(slot).backlog() as usize * BLOCK_BYTES
     }
 
     /// The messages for which a client has had no room.
@@ -158,42 +158,42 @@ impl Fabric {
     }
 
     /// Whether a client is near its limit and still reading, so that a publisher should wait.
-    pub(crate) fn is_crowded(&self, slot: Slot, now: Time) -> bool {
-        let account = self.account(slot);
-        let held = account.held.load(Relaxed);
+    pub(crate) fn is_congested(&self, slot: Slot, now: Time) -> bool {
+        let client = self.client(slot);
+        let held = client.ring_blocks.load(Relaxed);
         // The margin is for what a turn adds, and for publishers on other threads.
         let is_near_limit = held >= self.client_blocks - self.client_blocks / 3
             || held > 1
                 && self.pool.in_use() >= self.pool.capacity() / 2 + self.pool.capacity() / 8;
-        is_near_limit && now.0 < account.draining_until.load(Relaxed)
+        is_near_limit && now.0 < client.reading_until.load(Relaxed)
     }
 
     /// Has a client's socket tried again, to learn whether it is still read.
     pub(crate) fn probe(&self, slot: Slot) {
-        self.request(slot, Account::PROBE);
+        self.request(slot, ClientState::PROBE);
     }
 
-    /// Whether the pool has reached the part that is kept for clients that keep up.
-    pub(crate) fn is_scarce(&self) -> bool {
-        self.pool.in_use() >= self.scarce_from()
+    /// Whether the pool is past its high watermark. The rest is kept for clients that keep up.
+    pub(crate) fn is_pool_low(&self) -> bool {
+        self.pool.in_use() >= self.high_watermark()
     }
 
-    /// Asks as few of the clients furthest behind as will end the scarcity to give up their
-    /// backlogs, and returns them.
-    pub(crate) fn ask_to_shed(&self, clients: impl Iterator<Item = Slot>) -> Vec<Slot> {
+    /// Asks the clients furthest behind to drop their backlogs, and returns them. It asks only as
+    /// many as will bring the pool below its high watermark.
+    pub(crate) fn request_backlog_drops(&self, clients: impl Iterator<Item = Slot>) -> Vec<Slot> {
         let mut behind: Vec<(u32, Slot)> =
-            clients.map(|slot| (self.account(slot).backlog(), slot)).collect();
+            clients.map(|slot| (self.client(slot).backlog(), slot)).collect();
         // A single block is no backlog.
         behind.retain(|&(held, _)| held > 1);
         behind.sort_unstable_by(|a, b| b.cmp(a));
         let mut in_use = self.pool.in_use();
         let mut asked = Vec::new();
         for (held, slot) in behind {
-            if in_use < self.scarce_from() {
+            if in_use < self.high_watermark() {
                 break;
             }
             in_use = in_use.saturating_sub(held);
-            self.request(slot, Account::SHED);
+            self.request(slot, ClientState::DROP_BACKLOG);
             asked.push(slot);
         }
         asked
@@ -201,24 +201,24 @@ impl Fabric {
 
     /// Whether a client that holds `held` blocks may take more.
     pub(super) fn admits(&self, held: u32) -> bool {
-        // While blocks are scarce a client's share shrinks with what is free, so however many
+        // While the pool is low a client's share shrinks with what is free, so however many
         // clients stall, they leave room for one that holds little.
         let free = || self.pool.capacity().saturating_sub(self.pool.in_use());
-        held < self.client_blocks && (!self.is_scarce() || held <= free() / 4)
+        held < self.client_blocks && (!self.is_pool_low() || held <= free() / 4)
     }
 
-    /// Wakes a client that has its own thread. For any other, returns the desk to ring.
-    pub(super) fn signal(&self, slot: Slot) -> Option<usize> {
-        let desk = self.desk_of(slot);
-        match desk {
-            Some(desk) => self.desks[desk].ready.insert(slot),
-            None => self.account(slot).alarm.wake_sleeper(),
+    /// Wakes a client that has its own thread. For any other, returns the wake queue to ring.
+    pub(super) fn notify(&self, slot: Slot) -> Option<usize> {
+        let wake_queue = self.wake_queue_of(slot);
+        match wake_queue {
+            Some(wake_queue) => self.wake_queues[wake_queue].ready.insert(slot),
+            None => self.client(slot).wake_flag.wake_sleeper(),
         }
-        desk
+        wake_queue
     }
 
-    pub(super) fn desk_of(&self, slot: Slot) -> Option<usize> {
-        (self.account(slot).desk.load(Relaxed) as usize).checked_sub(1)
+    pub(super) fn wake_queue_of(&self, slot: Slot) -> Option<usize> {
+        (self.client(slot).wake_queue.load(Relaxed) as usize).checked_sub(1)
     }
 
     pub(super) fn open_lane(&self, lane: Lane) {
@@ -235,16 +235,16 @@ impl Fabric {
     }
 
     #[inline]
-    pub(super) fn account(&self, slot: Slot) -> &Account {
-        &self.accounts[slot as usize]
+    pub(super) fn client(&self, slot: Slot) -> &ClientState {
+        &self.clients[slot as usize]
     }
 
     fn request(&self, slot: Slot, request: u32) {
-        self.account(slot).requests.fetch_or(request, Relaxed);
-        self.nudge(slot);
+        self.client(slot).requests.fetch_or(request, Relaxed);
+        self.wake(slot);
     }
 
-    fn scarce_from(&self) -> u32 {
+    fn high_watermark(&self) -> u32 {
         self.pool.capacity() - self.pool.capacity() / 4
     }
 }

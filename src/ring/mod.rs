@@ -4,7 +4,12 @@
 //! thread) and a [`Slot`] (a client). A ring is a chain of blocks from one pool. It holds frames
 //! as they will go on the wire, so a worker writes to its socket straight from the blocks. A
 //! drained ring gives its last block back, and then costs one cache line.
+//!
+//! The `unsafe` blocks of the two ends rely on every file of this module, and on nothing outside
+//! it. A caller that misuses what is exported here may get a panic or a wrong stream of frames,
+//! but no data race.
 
+mod ends;
 mod fabric;
 mod pool;
 mod reader;
@@ -15,10 +20,11 @@ mod tests;
 mod wake;
 mod writer;
 
+pub(crate) use ends::{Readers, Rings, Writers};
 pub(crate) use fabric::{Fabric, Lane, Sizes, Slot};
 pub(crate) use reader::{Reader, Report};
 pub(crate) use ready::ReadySet;
 pub use record::LossCause;
 pub(crate) use record::Losses;
-pub(crate) use wake::{Desk, Doorbell};
-pub(crate) use writer::{Parcel, SHORT_FRAME_BYTES_MAX, Writer};
+pub(crate) use wake::{Doorbell, WakeQueue};
+pub(crate) use writer::{SHORT_FRAME_BYTES_MAX, Writer};

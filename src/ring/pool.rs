@@ -17,15 +17,15 @@ pub(super) const MIXED: u32 = 1 << 31;
 
 pub(super) struct Pool {
     pub(super) memory: Blocks,
-    /// The next block on a shelf, or in a chain.
+    /// The next block on a free list, or in a chain.
     links: Slab<AtomicU32>,
-    /// For a parcel's first block: how many rings still refer to it. For a ring's full block: the
-    /// messages that end in it, or [`MIXED`].
+    /// For a shared payload's first block: how many rings still refer to it. For a ring's full
+    /// block: the messages that end in it, or [`MIXED`].
     counts: Slab<AtomicU32>,
     /// A stack of free blocks for each lane, so that a lane reuses what is warm in its cache.
     /// The low half is the top block. The high half counts changes, so that a pop that was
     /// overtaken cannot succeed.
-    shelves: Box<[CachePadded<AtomicU64>]>,
+    free_lists: Box<[CachePadded<AtomicU64>]>,
     /// Blocks above this number have never been used, and so take no memory.
     touched: CachePadded<AtomicU32>,
     in_use: CachePadded<AtomicU32>,
@@ -39,7 +39,7 @@ impl Pool {
             memory: Blocks::reserve(numbers)?,
             links: Slab::zeroed(numbers)?,
             counts: Slab::zeroed(numbers)?,
-            shelves: (0..lanes).map(|_| CachePadded::default()).collect(),
+            free_lists: (0..lanes).map(|_| CachePadded::default()).collect(),
             touched: CachePadded::default(),
             in_use: CachePadded::default(),
             capacity,
@@ -55,30 +55,30 @@ impl Pool {
     }
 
     /// Counts memory outside the pool against it. The change is in blocks, and wraps to go down.
-    pub(super) fn count_elsewhere(&self, change: u32) {
+    pub(super) fn count_external(&self, change: u32) {
         self.in_use.fetch_add(change, Relaxed);
     }
 
-    /// Takes a block: the lane's own if it has one, else another lane's, else an untouched one.
-    pub(super) fn take(&self, lane: usize) -> Option<Block> {
+    /// The lane's own block if it has one, else another lane's, else an untouched one.
+    pub(super) fn allocate(&self, lane: usize) -> Option<Block> {
         let block = self
-            .pop(&self.shelves[lane])
-            .or_else(|| self.shelves.iter().find_map(|shelf| self.pop(shelf)))
+            .pop(&self.free_lists[lane])
+            .or_else(|| self.free_lists.iter().find_map(|free_list| self.pop(free_list)))
             .or_else(|| self.touch())?;
         self.in_use.fetch_add(1, Relaxed);
         Some(block)
     }
 
     /// Frees `count` blocks that are linked from `first` to `last`, in one step.
-    pub(super) fn give_back(&self, first: Block, last: Block, count: u32, lane: usize) {
+    pub(super) fn free(&self, first: Block, last: Block, count: u32, lane: usize) {
         self.in_use.fetch_sub(count, Relaxed);
-        let shelf = &self.shelves[lane];
-        let mut top = shelf.load(Relaxed);
+        let free_list = &self.free_lists[lane];
+        let mut top = free_list.load(Relaxed);
         loop {
             self.link(last, top as Block);
             // Release pairs with the Acquire in `pop`: our reads of the blocks end before the
             // next owner writes to them.
-            match shelf.compare_exchange(top, restacked(top, first), Release, Relaxed) {
+            match free_list.compare_exchange(top, with_top(top, first), Release, Relaxed) {
                 Ok(_) => return,
                 Err(changed) => top = changed,
             }
@@ -86,11 +86,11 @@ impl Pool {
     }
 
     /// Frees a chain that ends with [`NO_BLOCK`].
-    pub(super) fn give_back_chain(&self, first: Block, lane: usize) {
+    pub(super) fn free_chain(&self, first: Block, lane: usize) {
         let real = |block: Block| (block != NO_BLOCK).then_some(block);
         let blocks = std::iter::successors(real(first), |&block| real(self.next(block)));
         if let Some((last, count)) = blocks.zip(1..).last() {
-            self.give_back(first, last, count, lane);
+            self.free(first, last, count, lane);
         }
     }
 
@@ -123,15 +123,15 @@ impl Pool {
     pub(super) fn release_chain(&self, first: Block, lane: usize) {
         // AcqRel, as in `Arc`: every holder's reads end before the last holder frees.
         if self.counts[first as usize].fetch_sub(1, AcqRel) == 1 {
-            self.give_back_chain(first, lane);
+            self.free_chain(first, lane);
         }
     }
 
-    fn pop(&self, shelf: &AtomicU64) -> Option<Block> {
-        let mut top = shelf.load(Acquire);
+    fn pop(&self, free_list: &AtomicU64) -> Option<Block> {
+        let mut top = free_list.load(Acquire);
         while top as Block != NO_BLOCK {
             let below = self.next(top as Block);
-            match shelf.compare_exchange(top, restacked(top, below), Acquire, Acquire) {
+            match free_list.compare_exchange(top, with_top(top, below), Acquire, Acquire) {
                 Ok(_) => return Some(top as Block),
                 Err(changed) => top = changed,
             }
@@ -145,6 +145,6 @@ impl Pool {
     }
 }
 
-fn restacked(shelf: u64, top: Block) -> u64 {
-    (shelf >> 32).wrapping_add(1) << 32 | u64::from(top)
+fn with_top(head: u64, top: Block) -> u64 {
+    (head >> 32).wrapping_add(1) << 32 | u64::from(top)
 }

@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::fabric::{Account, Fabric, Lane, Slot};
+use super::fabric::{ClientState, Fabric, Lane, Slot};
 use super::pool::Block;
 use super::record::{HEADER_BYTES, LossCause, Losses, Position, Record, Tail};
-use super::writer::parcel_blocks;
+use super::writer::payload_blocks;
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::memory::BLOCK_BYTES;
 
@@ -21,8 +21,8 @@ pub(crate) enum Report<'a> {
     Lost(Losses),
 }
 
-/// What giving up a backlog cost.
-pub(crate) struct Shed {
+/// What dropping a backlog cost.
+pub(crate) struct DroppedBacklog {
     /// All that the client has yet to be told of, from before as well.
     pub(crate) losses: Losses,
     /// The messages that were in the backlog.
@@ -30,7 +30,7 @@ pub(crate) struct Shed {
 }
 
 #[derive(Default)]
-struct Cursor {
+struct ReadCursor {
     at: Position,
     /// The tail as it was when the round began.
     until: Tail,
@@ -43,7 +43,7 @@ struct Cursor {
 pub(crate) struct Reader {
     fabric: Arc<Fabric>,
     slot: Slot,
-    cursors: Vec<Cursor>,
+    cursors: Vec<ReadCursor>,
     /// The lane that the round has reached.
     lane: Lane,
     /// The bytes of that lane's next record that are consumed already.
@@ -51,13 +51,13 @@ pub(crate) struct Reader {
     /// The last record consumed left a frame unfinished.
     mid_frame: bool,
     delivered: u64,
-    /// Messages that were consumed, and wait in memory of the client's own.
-    kept: u64,
+    /// Messages that were consumed, and wait in the client's conflation table.
+    conflated_messages: u64,
 }
 
 impl Reader {
-    /// A slot must have one reader only.
-    pub(crate) fn new(fabric: Arc<Fabric>, slot: Slot) -> Self {
+    /// [`Readers`](super::Readers) calls this, once for each slot.
+    pub(super) fn new(fabric: Arc<Fabric>, slot: Slot) -> Self {
         let cursors = Vec::new();
         Self {
             fabric,
@@ -67,8 +67,12 @@ impl Reader {
             consumed: 0,
             mid_frame: false,
             delivered: 0,
-            kept: 0,
+            conflated_messages: 0,
         }
+    }
+
+    pub(crate) fn slot(&self) -> Slot {
+        self.slot
     }
 
     /// The messages consumed since the last call.
@@ -83,7 +87,7 @@ impl Reader {
 
     /// Extends the reader's view to all that is committed. Call only between frames.
     pub(crate) fn begin_round(&mut self) {
-        self.cursors.resize_with(self.fabric.lanes_open(), Cursor::default);
+        self.cursors.resize_with(self.fabric.lanes_open(), ReadCursor::default);
         for (lane, cursor) in self.cursors.iter_mut().enumerate() {
             let ring = self.fabric.ring(lane, self.slot);
             // Acquire pairs with the Release in `Writer::commit`.
@@ -105,8 +109,8 @@ impl Reader {
                 let skip = std::mem::take(&mut skip);
                 let flow = match record {
                     Record::Frames { .. } => visit(&body[skip..]),
-                    Record::Parcel { first, .. } => {
-                        self.peek_parcel(first, skip..parcel_bytes(body), &mut visit)
+                    Record::SharedPayload { first, .. } => {
+                        self.peek_payload(first, skip..payload_bytes(body), &mut visit)
                     }
                     Record::Link { .. } => ControlFlow::Continue(()),
                     Record::Losses | Record::Notice { .. } => return,
@@ -157,24 +161,24 @@ impl Reader {
 
     /// How far the client may lag.
     pub(crate) fn bytes_max(&self) -> usize {
-        self.fabric.client_blocks as usize * BLOCK_BYTES
+        self.fabric.client_bytes()
     }
 
-    /// Says what has left the rings and still waits, so that the total buffer covers it.
-    pub(crate) fn set_kept(&mut self, bytes: usize, messages: u64) {
+    /// Says what waits in the conflation table, so that the total buffer covers it.
+    pub(crate) fn set_conflated(&mut self, bytes: usize, messages: u64) {
         let blocks = bytes.div_ceil(BLOCK_BYTES) as u32;
-        let kept = &self.fabric.account(self.slot).kept;
-        let before = kept.load(Relaxed);
+        let counted = &self.fabric.client(self.slot).conflated_blocks;
+        let before = counted.load(Relaxed);
         if blocks != before {
-            kept.store(blocks, Relaxed);
-            self.fabric.pool.count_elsewhere(blocks.wrapping_sub(before));
+            counted.store(blocks, Relaxed);
+            self.fabric.pool.count_external(blocks.wrapping_sub(before));
         }
-        self.kept = messages;
+        self.conflated_messages = messages;
     }
 
-    /// Has the client looked at again soon.
-    pub(crate) fn nudge(&self) {
-        self.fabric.nudge(self.slot);
+    /// Has this reader's thread come back to it soon.
+    pub(crate) fn wake(&self) {
+        self.fabric.wake(self.slot);
     }
 
     /// Hands over the next report, if one comes next. Otherwise breaks with whether the round is
@@ -209,24 +213,24 @@ impl Reader {
         })
     }
 
-    /// Whether [`Fabric::ask_to_shed`] has picked this client since the last call.
-    pub(crate) fn take_shed_request(&self) -> bool {
-        self.fabric.account(self.slot).take_request(Account::SHED)
+    /// Whether [`Fabric::request_backlog_drops`] has picked this client since the last call.
+    pub(crate) fn take_drop_request(&self) -> bool {
+        self.fabric.client(self.slot).take_request(ClientState::DROP_BACKLOG)
     }
 
     /// Whether there has been a [`Fabric::probe`] since the last call.
     pub(crate) fn take_probe(&self) -> bool {
-        self.fabric.account(self.slot).take_request(Account::PROBE)
+        self.fabric.client(self.slot).take_request(ClientState::PROBE)
     }
 
     /// Says until when the client counts as reading, so that publishers are paced for it.
-    pub(crate) fn set_draining_until(&self, time: Time) {
-        self.fabric.account(self.slot).draining_until.store(time.0, Relaxed);
+    pub(crate) fn set_reading_until(&self, time: Time) {
+        self.fabric.client(self.slot).reading_until.store(time.0, Relaxed);
     }
 
-    /// Gives up the backlog, and returns what that lost. Frames that are partly consumed are not
+    /// Drops the backlog, and returns what that lost. Frames that are partly consumed are not
     /// lost: the rest of them is appended to `unfinished`.
-    pub(crate) fn shed(&mut self, unfinished: &mut Vec<u8>) -> Shed {
+    pub(crate) fn drop_backlog(&mut self, unfinished: &mut Vec<u8>) -> DroppedBacklog {
         while !self.is_between_frames() {
             self.copy_next(unfinished);
         }
@@ -258,21 +262,21 @@ impl Reader {
         }
         self.end_round(&mut merge);
         merge(Report::Lost(dropped));
-        self.take_shed_request();
-        Shed { losses: lost, messages: dropped[LossCause::Slow] }
+        self.take_drop_request();
+        DroppedBacklog { losses: lost, messages: dropped[LossCause::Slow] }
     }
 
-    /// Empties the rings for the slot's next client. No producer may still match this one.
-    /// Returns how many messages were left in them.
-    pub(crate) fn retire(mut self) -> u64 {
-        let shed = self.shed(&mut Vec::new());
-        for lane in 0..self.cursors.len() {
+    /// Empties the rings and zeroes every count. Returns how many messages the client never got.
+    pub(super) fn reset(&mut self) -> u64 {
+        let dropped = self.drop_backlog(&mut Vec::new());
+        for (lane, cursor) in self.cursors.iter_mut().enumerate() {
             let ring = self.fabric.ring(lane, self.slot);
             ring.losses.iter().for_each(|total| total.store(0, Relaxed));
+            cursor.reported = Losses::default();
         }
-        let kept = self.kept;
-        self.set_kept(0, 0);
-        shed.messages + self.delivered + kept
+        let messages = dropped.messages + self.take_delivered() + self.conflated_messages;
+        self.set_conflated(0, 0);
+        messages
     }
 
     /// Moves past links and finished lanes to the round's next record.
@@ -294,9 +298,9 @@ impl Reader {
     /// Moves past the record that `seek` found.
     fn pass_record(&mut self) {
         let (record, body, next) = self.record_at(self.cursors[self.lane].at);
-        if let Record::Parcel { first, .. } = record {
-            let blocks = parcel_blocks(parcel_bytes(body));
-            self.fabric.account(self.slot).held.fetch_sub(blocks, Relaxed);
+        if let Record::SharedPayload { first, .. } = record {
+            let blocks = payload_blocks(payload_bytes(body));
+            self.fabric.client(self.slot).ring_blocks.fetch_sub(blocks, Relaxed);
             self.fabric.pool.release_chain(first, self.lane);
         }
         self.cursors[self.lane].at = next;
@@ -305,7 +309,7 @@ impl Reader {
     /// From the start of a full block, frees all that hold nothing but frames, without reading
     /// them. Returns how many messages they held.
     fn pass_plain_blocks(&mut self) -> Option<u64> {
-        let Cursor { at: first, until, .. } = self.cursors[self.lane];
+        let ReadCursor { at: first, until, .. } = self.cursors[self.lane];
         let pool = &self.fabric.pool;
         let (mut block, mut last, mut count, mut messages) = (first.block, None, 0, 0);
         while first.offset == 0
@@ -323,7 +327,7 @@ impl Reader {
     /// Reports the losses that no record follows, and frees the blocks of rings that are empty.
     fn end_round(&mut self, report: &mut impl FnMut(Report<'_>)) {
         for lane in 0..self.cursors.len() {
-            let Cursor { at, until, .. } = self.cursors[lane];
+            let ReadCursor { at, until, .. } = self.cursors[lane];
             if until.is_lossy() {
                 let ring = self.fabric.ring(lane, self.slot);
                 let totals = ring.losses();
@@ -359,8 +363,8 @@ impl Reader {
     }
 
     fn free(&self, first: Block, last: Block, count: u32, lane: Lane) {
-        self.fabric.account(self.slot).held.fetch_sub(count, Relaxed);
-        self.fabric.pool.give_back(first, last, count, lane);
+        self.fabric.client(self.slot).ring_blocks.fetch_sub(count, Relaxed);
+        self.fabric.pool.free(first, last, count, lane);
     }
 
     /// The record at a place between a cursor and its round's end, its body, and the next place.
@@ -381,7 +385,7 @@ impl Reader {
         (record, body, next)
     }
 
-    fn peek_parcel<'a>(
+    fn peek_payload<'a>(
         &'a self,
         mut block: Block,
         range: std::ops::Range<usize>,
@@ -390,7 +394,7 @@ impl Reader {
         for start in (0..range.end).step_by(BLOCK_BYTES) {
             let within = range.start.saturating_sub(start)..BLOCK_BYTES.min(range.end - start);
             if !within.is_empty() {
-                // SAFETY: a committed parcel never changes, and this ring still holds it.
+                // SAFETY: a committed payload never changes, and this ring still holds it.
                 visit(unsafe { self.fabric.pool.memory.read(block, within) })?;
             }
             block = self.fabric.pool.next(block);
@@ -404,12 +408,12 @@ impl Reader {
 fn frames_in(record: Record, body: &[u8]) -> Option<(usize, u32, bool, Stamp)> {
     match record {
         Record::Frames { messages, whole, stamp } => Some((body.len(), messages, whole, stamp)),
-        Record::Parcel { stamp, .. } => Some((parcel_bytes(body), 1, true, stamp)),
+        Record::SharedPayload { stamp, .. } => Some((payload_bytes(body), 1, true, stamp)),
         _ => None,
     }
 }
 
-fn parcel_bytes(body: &[u8]) -> usize {
+fn payload_bytes(body: &[u8]) -> usize {
     bytemuck::pod_read_unaligned::<u32>(body) as usize
 }
 

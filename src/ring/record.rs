@@ -25,7 +25,7 @@ pub(super) enum Record {
     /// They were read at the time of `stamp`.
     Frames { messages: u32, whole: bool, stamp: Stamp },
     /// A chain of blocks, shared with other rings, ends a frame. The body is its length.
-    Parcel { first: Block, stamp: Stamp },
+    SharedPayload { first: Block, stamp: Stamp },
     /// The body is the ring's [`Losses`] up to this point.
     Losses,
     /// The body is an amount, then the text of a notice.
@@ -39,7 +39,7 @@ impl Record {
     pub(super) fn encode(self, body_bytes: usize) -> [u8; HEADER_BYTES] {
         let (kind, flag, number, Stamp(stamp)) = match self {
             Self::Frames { messages, whole, stamp } => (0, whole.into(), messages, stamp),
-            Self::Parcel { first, stamp } => (1, 0, first, stamp),
+            Self::SharedPayload { first, stamp } => (1, 0, first, stamp),
             Self::Losses => (2, 0, 0, Stamp(0)),
             Self::Notice { cause } => (3, cause as u8, 0, Stamp(0)),
             Self::Link { next } => (4, 0, next, Stamp(0)),
@@ -53,7 +53,7 @@ impl Record {
         let Header { kind, flag, body_bytes, number, stamp } = bytemuck::pod_read_unaligned(header);
         let record = match kind {
             0 => Self::Frames { messages: number, whole: flag != 0, stamp: Stamp(stamp) },
-            1 => Self::Parcel { first: number, stamp: Stamp(stamp) },
+            1 => Self::SharedPayload { first: number, stamp: Stamp(stamp) },
             2 => Self::Losses,
             3 => Self::Notice { cause: LossCause::ALL[usize::from(flag)] },
             _ => Self::Link { next: number },

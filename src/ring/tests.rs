@@ -1,12 +1,12 @@
 //! Rings against a model, with a writer and readers stepped by hand.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use super::*;
 
-fn fabric(lanes: usize, slots: usize, client_bytes: usize, total_bytes: usize) -> Arc<Fabric> {
-    Arc::new(Fabric::new(Sizes { lanes, slots, client_bytes, total_bytes }, Vec::new()).unwrap())
+fn rings(lanes: usize, slots: usize, client_bytes: usize, total_bytes: usize) -> Rings {
+    let sizes = Sizes { lanes, slots, client_bytes, total_bytes, prefault_bytes: 0 };
+    Rings::new(sizes, Vec::new()).unwrap()
 }
 
 /// A frame is a line: its lane, its number, and padding that depends on the number.
@@ -44,9 +44,9 @@ impl Client {
         !self.is_in_round
     }
 
-    fn shed(&mut self) {
-        let shed = self.reader.shed(&mut self.stream);
-        note(&mut self.stream, shed.losses);
+    fn drop_backlog(&mut self) {
+        let dropped = self.reader.drop_backlog(&mut self.stream);
+        note(&mut self.stream, dropped.losses);
         self.is_in_round = false;
     }
 
@@ -62,8 +62,9 @@ fn note(stream: &mut Vec<u8>, losses: Losses) {
         .for_each(|(cause, amount)| stream.extend(format!("{cause:?} {amount}\n").bytes()));
 }
 
-fn client(fabric: &Arc<Fabric>, slot: Slot) -> Client {
-    Client { reader: Reader::new(Arc::clone(fabric), slot), stream: Vec::new(), is_in_round: false }
+/// The client of the next free slot.
+fn client(readers: &mut Readers) -> Client {
+    Client { reader: readers.open().unwrap(), stream: Vec::new(), is_in_round: false }
 }
 
 #[test]
@@ -73,10 +74,10 @@ fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let lanes = random.usize(1..=2);
-        let fabric = fabric(lanes, SLOTS, 64 << 10, random.choice([160 << 10, 1 << 20]).unwrap());
-        let mut writers: Vec<_> =
-            (0..lanes).map(|lane| Writer::new(Arc::clone(&fabric), lane).unwrap()).collect();
-        let mut clients: Vec<_> = (0..SLOTS as Slot).map(|slot| client(&fabric, slot)).collect();
+        let total_bytes = random.choice([160 << 10, 1 << 20]).unwrap();
+        let Rings { fabric, mut writers, mut readers } = rings(lanes, SLOTS, 64 << 10, total_bytes);
+        let mut writers: Vec<_> = (0..lanes).map(|_| writers.open().unwrap()).collect();
+        let mut clients: Vec<_> = (0..SLOTS).map(|_| client(&mut readers)).collect();
         let (mut sent, mut gaps) = (vec![0; lanes], 0);
         for _ in 0..1500 {
             let lane = random.usize(..lanes);
@@ -86,15 +87,16 @@ fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
                     let size = random.choice([20, 20, 200, 1100, 9000]).unwrap();
                     let (head, body) = frame(lane, sent[lane], random.usize(..size));
                     sent[lane] += 1;
-                    let mut parcel =
-                        random.bool().then(|| writer.wrap(&[body.as_bytes()])).flatten();
+                    if random.bool() {
+                        writer.begin_sharing(&[body.as_bytes()]);
+                    }
                     for slot in 0..SLOTS as Slot {
-                        match &mut parcel {
-                            Some(parcel) => writer.push_shared(slot, &[head.as_bytes()], parcel),
-                            None => writer.push(slot, &[head.as_bytes(), body.as_bytes()]),
+                        match writer.is_sharing() {
+                            true => writer.push_shared(slot, &[head.as_bytes()]),
+                            false => writer.push(slot, &[head.as_bytes(), body.as_bytes()]),
                         };
                     }
-                    parcel.into_iter().for_each(|parcel| writer.unwrap(parcel));
+                    writer.end_sharing();
                 }
                 50..53 => {
                     (0..SLOTS as Slot)
@@ -102,7 +104,7 @@ fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
                     gaps += 7;
                 }
                 53..70 => writer.commit(),
-                70 if random.u8(..4) == 0 => clients[random.usize(..SLOTS)].shed(),
+                70 if random.u8(..4) == 0 => clients[random.usize(..SLOTS)].drop_backlog(),
                 // The last client reads far less than the first.
                 _ => {
                     let slot = random.usize(..SLOTS);
@@ -144,43 +146,92 @@ fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
 #[test]
 fn stalled_clients_leave_room_for_one_that_keeps_up() {
     const STALLED: Slot = 20;
-    let fabric = fabric(1, STALLED as usize + 1, 64 << 20, 1 << 20);
-    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
-    let mut healthy = client(&fabric, STALLED);
+    let Rings { fabric, mut writers, mut readers } =
+        rings(1, STALLED as usize + 1, 64 << 20, 1 << 20);
+    let mut writer = writers.open().unwrap();
+    let mut healthy = (0..=STALLED).map(|_| client(&mut readers)).last().unwrap();
     let line = [b"x".repeat(999), b"\n".to_vec()].concat();
     for _ in 0..500 {
         (0..=STALLED).for_each(|slot| _ = writer.push(slot, &[&line]));
         writer.commit();
         assert_eq!(healthy.finish().as_bytes(), line);
     }
-    assert!(fabric.is_scarce());
+    assert!(fabric.is_pool_low());
 }
 
 #[test]
-fn only_the_furthest_behind_is_asked_to_shed() {
-    let fabric = fabric(1, 2, 64 << 20, 1 << 20);
-    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
-    for turn in (0..).take_while(|_| !fabric.is_scarce()) {
+fn only_the_furthest_behind_is_asked_to_drop_its_backlog() {
+    let Rings { fabric, mut writers, mut readers } = rings(1, 2, 64 << 20, 1 << 20);
+    let mut writer = writers.open().unwrap();
+    for turn in (0..).take_while(|_| !fabric.is_pool_low()) {
         writer.push(u32::from(turn % 4 > 0), &[&[0; 1000]]);
         writer.commit();
     }
-    assert_eq!(fabric.ask_to_shed(0..2), [1]);
-    assert_eq!([0, 1].map(|slot| client(&fabric, slot).reader.take_shed_request()), [false, true]);
+    assert_eq!(fabric.request_backlog_drops(0..2), [1]);
+    assert_eq!([(); 2].map(|()| readers.open().unwrap().take_drop_request()), [false, true]);
 }
 
 #[test]
 fn a_slot_begins_afresh_for_its_next_client() {
-    let fabric = fabric(1, 1, 16 << 10, 1 << 20);
-    let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
+    let Rings { mut writers, mut readers, .. } = rings(1, 1, 16 << 10, 1 << 20);
+    let mut writer = writers.open().unwrap();
     let queued = (0..100).filter(|_| writer.push(0, &[&[0; 1000]])).count() as u64;
     writer.commit();
-    assert_eq!(client(&fabric, 0).reader.retire(), queued);
+    let first = readers.open().unwrap();
+    assert_eq!(readers.recycle(first), queued);
 
-    let mut next = client(&fabric, 0);
+    let mut next = client(&mut readers);
     assert!(!next.reader.has_overflowed());
     writer.push(0, &[b"new\n"]);
     writer.commit();
     assert_eq!(next.finish(), "new\n");
+}
+
+#[test]
+fn no_lane_has_two_writers_and_no_slot_two_readers() {
+    let Rings { mut writers, mut readers, .. } = rings(5, 3, 16 << 10, 1 << 20);
+    let lanes = |writers: &mut Writers| -> Vec<Lane> {
+        std::iter::from_fn(|| Some(writers.open().ok()?.lane())).collect()
+    };
+    assert_eq!(lanes(&mut writers.split_off_last(2)), [3, 4]);
+    assert_eq!(lanes(&mut writers), [0, 1, 2]);
+
+    let mut open: Vec<_> = std::iter::from_fn(|| readers.open()).collect();
+    assert_eq!(open.iter().map(Reader::slot).collect::<Vec<_>>(), [0, 1, 2]);
+    readers.recycle(open.remove(1));
+    assert_eq!([(); 2].map(|()| readers.open().map(|reader| reader.slot())), [Some(1), None]);
+}
+
+#[test]
+fn a_reader_that_is_recycled_too_soon_reads_no_freed_block() {
+    let Rings { fabric, mut writers, mut readers } = rings(1, 1, 64 << 10, 1 << 20);
+    let mut writer = writers.open().unwrap();
+    (0..10).for_each(|_| assert!(writer.push(0, &[&[b'x'; 1000]])));
+    writer.commit();
+    writer.push(0, &[b"late\n"]);
+    let first = readers.open().unwrap();
+    assert_eq!(readers.recycle(first), 10);
+    writer.commit();
+    assert_eq!(client(&mut readers).finish(), "late\n");
+    assert_eq!(fabric.bytes_in_use(), 0);
+}
+
+#[test]
+fn a_commit_counts_the_holders_of_a_payload_that_is_still_shared() {
+    let Rings { fabric, mut writers, mut readers } = rings(1, 2, 64 << 10, 1 << 20);
+    let mut writer = writers.open().unwrap();
+    writer.begin_sharing(&[b"payload\n"]);
+    (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[b"head "])));
+    writer.commit();
+    assert!(!writer.is_sharing());
+    (0..2).for_each(|_| assert_eq!(client(&mut readers).finish(), "head payload\n"));
+    assert_eq!(fabric.bytes_in_use(), 0);
+}
+
+#[test]
+#[should_panic = "a short frame of 0 bytes"]
+fn an_empty_frame_gets_no_space_in_a_ring_that_is_not_claimed() {
+    rings(1, 1, 16 << 10, 1 << 20).writers.open().unwrap().reserve(0, 0);
 }
 
 #[test]

@@ -11,11 +11,6 @@ type Chunk<T> = [Option<Arc<T>>; CHUNK_SLOTS];
 pub(super) struct BySlot<T: ?Sized>(Arc<Vec<Arc<Chunk<T>>>>);
 
 impl<T: ?Sized> BySlot<T> {
-    /// Whether no slot has ever had a value.
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(super) fn get(&self, slot: Slot) -> Option<&T> {
         self.0.get(slot as usize / CHUNK_SLOTS)?[slot as usize % CHUNK_SLOTS].as_deref()
     }

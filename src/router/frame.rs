@@ -47,6 +47,33 @@ pub(crate) fn write_nats(
     });
 }
 
+/// A `MSG` or `HMSG` out of a ring. A ring's records cover whole runs of frames, since a length or
+/// an offset for each frame would cost every client a store and a slice of its write.
+pub(crate) struct NatsFrame<'a> {
+    pub(crate) bytes: &'a [u8],
+    /// With the space between them.
+    pub(crate) label_and_sid: &'a [u8],
+    pub(crate) has_reply: bool,
+}
+
+impl<'a> NatsFrame<'a> {
+    /// The inverse of [`with_nats_parts`]. It takes the first of `frames`, which only this file
+    /// may have written, and so checks nothing.
+    pub(crate) fn split_off(frames: &mut &'a [u8]) -> Self {
+        let line = &frames[..memchr::memchr(b'\n', frames).expect("a frame has a line") - 1];
+        let (mut spaces, mut count) = ([0; 5], 0);
+        for (at, _) in line.iter().enumerate().filter(|(_, byte)| **byte == b' ') {
+            (spaces[count], count) = (at, count + 1);
+        }
+        let digits = line[spaces[count - 1] + 1..].iter();
+        let total = digits.fold(0, |total, digit| total * 10 + usize::from(digit - b'0'));
+        let bytes;
+        (bytes, *frames) = frames.split_at(line.len() + END.len() + total + END.len());
+        let has_reply = count > 3 + usize::from(line[0] == b'H');
+        Self { bytes, label_and_sid: &line[spaces[0] + 1..spaces[2]], has_reply }
+    }
+}
+
 /// Calls `use_parts` with the pieces of a local frame: four lengths, four fields, and [`END`].
 pub(super) fn with_local_parts<R>(
     message: &Message<'_>,
@@ -203,6 +230,20 @@ mod tests {
             out.resize(frame.local_len(), 0);
             frame.write_local(&mut out);
             assert_eq!(out, with_local_parts(&message, |parts| parts.concat()));
+        }
+    }
+
+    #[test]
+    fn nats_frames_split_where_they_were_joined() {
+        let plain = Message::new("a.b", b"MSG c 8 0\r\n");
+        for message in [plain, plain.with_headers(b"NATS/1.0\r\n\r\n")] {
+            for (message, has_reply) in [(message, false), (message.with_reply("9"), true)] {
+                let one = nats(&message, b"7", true).into_bytes();
+                let mut frames = &one.repeat(2)[..];
+                let frame = NatsFrame::split_off(&mut frames);
+                assert_eq!((frame.bytes, frames), (&one[..], &one[..]));
+                assert_eq!((frame.label_and_sid, frame.has_reply), (&b"a.b 7"[..], has_reply));
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use super::target::{TargetId, TargetPool, Targets};
 pub(super) type GroupNumber = u32;
 
 struct Group {
-    nameplate: TargetId,
+    name_target: TargetId,
     members: u32,
     /// Those that are clients, not links.
     local_members: u32,
@@ -29,14 +29,14 @@ impl Groups {
         (pool, targets): (&mut TargetPool, &Targets),
     ) -> Option<GroupNumber> {
         if !self.0.contains_key(name) {
-            let nameplate = pool.create(targets, (0, 0), 0, name)?;
-            self.0.insert(name.into(), Group { nameplate, members: 0, local_members: 0 });
+            let name_target = pool.create(targets, (0, 0), 0, name)?;
+            self.0.insert(name.into(), Group { name_target, members: 0, local_members: 0 });
         }
         let group = self.0.get_mut(name)?;
         group.members += 1;
         group.local_members += u32::from(is_local);
-        targets.get(group.nameplate).set_notes([group.local_members.into(), 0]);
-        Some(group.nameplate + 1)
+        targets.get(group.name_target).set_words([group.local_members.into(), 0]);
+        Some(group.name_target + 1)
     }
 
     /// After the last member, returns a target to recycle once no producer can read it.
@@ -49,8 +49,8 @@ impl Groups {
         let group = self.0.get_mut(name)?;
         group.members -= 1;
         group.local_members -= u32::from(is_local);
-        targets.get(group.nameplate).set_notes([group.local_members.into(), 0]);
-        if group.members > 0 { None } else { self.0.remove(name).map(|group| group.nameplate) }
+        targets.get(group.name_target).set_words([group.local_members.into(), 0]);
+        if group.members > 0 { None } else { self.0.remove(name).map(|group| group.name_target) }
     }
 }
 
@@ -60,5 +60,5 @@ pub(super) fn copy_name(targets: &Targets, group: GroupNumber, name: &mut Vec<u8
 }
 
 pub(super) fn has_local_members(targets: &Targets, group: GroupNumber) -> bool {
-    targets.get(group - 1).notes()[0] > 0
+    targets.get(group - 1).words()[0] > 0
 }

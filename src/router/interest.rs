@@ -1,18 +1,8 @@
 //! What the text of a subscription asks for.
 
-use super::registry::Refusal;
+use super::registry::SubscribeError;
+use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
 use crate::label::{Pattern, PatternLimits, Step, has_wildcard, subject_steps};
-
-/// Subjects that begin so are addressed to the engine, and are never routed.
-pub(crate) const CONTROL_PREFIX: &[u8] = b"$LC.";
-pub(crate) const LOSS_SUBJECT: &str = "$LC.loss";
-pub(super) const CONFLATE_SUBJECT: &[u8] = b"$LC.loss.conflate";
-pub(crate) const MATCH_PREFIX: &[u8] = b"$LC.match.";
-
-#[inline]
-pub(crate) fn is_control(subject: &[u8]) -> bool {
-    subject.starts_with(CONTROL_PREFIX)
-}
 
 pub(super) enum Interest {
     /// Labels that match any of these alternatives.
@@ -22,18 +12,21 @@ pub(super) enum Interest {
 
 impl Interest {
     /// Reads the subject of a `SUB`, or the empty one of the library's subscriber.
-    pub(super) fn of_subject(subject: &[u8], limits: PatternLimits) -> Result<Self, Refusal> {
+    pub(super) fn of_subject(
+        subject: &[u8],
+        limits: PatternLimits,
+    ) -> Result<Self, SubscribeError> {
         if let Some(pattern) = subject.strip_prefix(MATCH_PREFIX) {
-            let text = str::from_utf8(pattern).map_err(|_| Refusal::Subject)?;
+            let text = str::from_utf8(pattern).map_err(|_| SubscribeError::Subject)?;
             return Ok(Self::of_pattern(&Pattern::parse_within(text, limits)?));
         }
         if subject.is_empty() || subject == LOSS_SUBJECT.as_bytes() || subject == CONFLATE_SUBJECT {
             return Ok(Self::Losses);
         }
-        let steps = subject_steps(subject).ok_or(Refusal::Subject)?;
+        let steps = subject_steps(subject).ok_or(SubscribeError::Subject)?;
         // Two bytes of `*.` cost a whole node of the trie, where literal text costs its length.
         if steps.iter().filter(|step| **step == Step::Any).count() > limits.segments {
-            return Err(Refusal::Wildcards(limits.segments));
+            return Err(SubscribeError::Wildcards(limits.segments));
         }
         Ok(Self::Labels(vec![steps]))
     }

@@ -1,10 +1,10 @@
 //! The forms in which a message crosses a route or a leaf link.
 
+use super::annotations::Annotations;
 use super::frame::END;
 use super::message::Message;
-use super::notes::Notes;
-use super::reach::Place;
 use super::target::Target;
+use super::topology::Location;
 
 /// The frames that a link's peer reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,26 +41,26 @@ pub(crate) struct FarEnd {
 impl Target {
     const PAYLOAD_BYTES_MAX: usize = (1 << 29) - 1;
 
-    pub(super) fn set_link(&self, place: Place, far_end: FarEnd, weight: u32) {
+    pub(super) fn set_link(&self, location: Location, far_end: FarEnd, weight: u32) {
         let payload_bytes = far_end.payload_bytes_max.min(Self::PAYLOAD_BYTES_MAX) as u64;
         let bits = payload_bytes << 3 | u64::from(far_end.is_labelcast) << 2 | far_end.form as u64;
-        self.set_notes([place.to_bits(), bits << 32 | u64::from(weight)]);
+        self.set_words([location.to_bits(), bits << 32 | u64::from(weight)]);
     }
 
     #[inline]
-    pub(super) fn place(&self) -> Place {
-        Place::from_bits(self.notes()[0])
+    pub(super) fn location(&self) -> Location {
+        Location::from_bits(self.words()[0])
     }
 
     #[inline]
     pub(super) fn far_end(&self) -> FarEnd {
-        let bits = (self.notes()[1] >> 32) as usize;
+        let bits = (self.words()[1] >> 32) as usize;
         let (form, is_labelcast) = (LinkForm::ALL[bits & 3], bits & 4 != 0);
         FarEnd { form, is_labelcast, payload_bytes_max: bits >> 3 }
     }
 
     pub(super) fn weight(&self) -> u32 {
-        self.notes()[1] as u32
+        self.words()[1] as u32
     }
 }
 
@@ -73,7 +73,7 @@ pub(super) struct Envelope<'a> {
     pub(super) origin: &'a [u8],
     /// The queue groups that the peer is to serve, each after a space.
     pub(super) queues: &'a [u8],
-    pub(super) notes: Notes<'a>,
+    pub(super) annotations: Annotations<'a>,
 }
 
 impl Envelope<'_> {
@@ -86,17 +86,25 @@ impl Envelope<'_> {
     /// Whether the frame's first line is one that every peer takes.
     #[inline]
     pub(super) fn has_room_for(&self, message: &Message<'_>) -> bool {
-        /// The verb, the account, the notes' prefixes and the sizes take the rest of nats-server's 64 KiB.
+        /// The verb, the account, the annotations' prefixes and the sizes take the rest of
+        /// nats-server's 64 KiB.
         const FIELD_BYTES_MAX: usize = (64 << 10) - 96;
-        let Notes { requester, recipient, about } = self.notes;
-        let fields =
-            [message.label, message.reply, self.origin, self.queues, requester.0, recipient, about];
+        let Annotations { requester, recipient, revealed } = self.annotations;
+        let fields = [
+            message.label,
+            message.reply,
+            self.origin,
+            self.queues,
+            requester.0,
+            recipient,
+            revealed,
+        ];
         fields.iter().map(|field| field.len()).sum::<usize>() <= FIELD_BYTES_MAX
     }
 
     #[inline]
     fn lists_groups(&self) -> bool {
-        !(self.queues.is_empty() && self.notes.is_empty())
+        !(self.queues.is_empty() && self.annotations.is_empty())
     }
 
     #[inline]
@@ -131,7 +139,7 @@ impl Envelope<'_> {
             false => (b"", b""),
         };
         let total = total_digits.format(headers.len() + payload.len()).as_bytes();
-        let [n0, n1, n2, n3, n4, n5, n6, n7, n8] = self.notes.parts();
+        let [n0, n1, n2, n3, n4, n5, n6, n7, n8] = self.annotations.parts();
         #[rustfmt::skip]
         let parts = [
             verb, origin, account, label, marker, reply, self.queues,
@@ -149,7 +157,8 @@ mod tests {
 
     fn frame(form: LinkForm, origin: &str, queues: &str, message: Message<'_>) -> String {
         let (origin, queues) = (origin.as_bytes(), queues.as_bytes());
-        let envelope = Envelope { form, takes_headers: true, origin, queues, notes: Notes::NONE };
+        let envelope =
+            Envelope { form, takes_headers: true, origin, queues, annotations: Annotations::NONE };
         String::from_utf8(envelope.with_parts(&message, |parts| parts.concat())).unwrap()
     }
 

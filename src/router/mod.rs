@@ -1,40 +1,43 @@
 //! Who gets what: the trie, the registry that edits it, and the fan-out that reads it.
 //!
 //! The control thread owns the [`Registry`], and publishes each new version of the trie in
-//! [`Routes`]. Every producing thread owns a [`Router`], which matches messages against the
+//! [`RoutingTable`]. Every producing thread owns a [`Router`], which matches messages against the
 //! current version and encodes them into its rings.
+//!
+//! The router knows [kinds of target](TargetKind), and no service's subjects or formats. What it
+//! needs of those, it asks through the [`Hooks`] that the table is given.
 
+mod annotations;
 mod by_slot;
 mod fanout;
 pub(crate) mod frame;
 mod generation;
 mod groups;
+mod hooks;
 mod interest;
-mod jetstream;
 mod journal;
 mod link_frame;
 mod loss;
 mod matcher;
 mod message;
-mod notes;
-pub(crate) mod reach;
-mod redirect;
+#[cfg(test)]
+mod race_tests;
 mod registry;
-mod remains;
-pub(crate) mod requester;
-mod routes;
+mod removal_queue;
+mod requester;
 mod rules;
+mod subjects;
 mod subscription;
+mod table;
 mod target;
+pub(crate) mod topology;
 mod trie;
 mod watches;
 
-pub(crate) use fanout::{Router, RouterCounters, Source};
-pub(crate) use interest::{CONTROL_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control};
-#[cfg(feature = "streams")]
-pub(crate) use jetstream::NOT_RECORDED;
-pub(crate) use jetstream::takes_refusal;
-pub(crate) use journal::{Holder, InterestChange};
+pub(crate) use annotations::Annotations;
+pub(crate) use fanout::{Ingress, Match, Matches, Router, RouterCounters};
+pub(crate) use hooks::Hooks;
+pub(crate) use journal::InterestChange;
 pub(crate) use link_frame::{FarEnd, LinkForm};
 pub use loss::Loss;
 pub(crate) use loss::{Listeners, LossNotice};
@@ -42,15 +45,15 @@ pub use matcher::{MatchKey, Matcher};
 pub use message::Message;
 #[cfg(feature = "streams")]
 pub(crate) use message::{header_fields, header_values};
-pub(crate) use notes::Notes;
-#[cfg(feature = "streams")]
-pub(crate) use redirect::shown;
-pub(crate) use registry::{Limits, Refusal, Registry, Wanted};
+pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
-pub(crate) use routes::Routes;
 pub(crate) use rules::{Permissions, Rules};
+pub(crate) use subjects::{
+    CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control, is_inbox,
+};
 pub(crate) use subscription::{Edit, Subscribe};
-pub(crate) use target::Format;
+pub(crate) use table::RoutingTable;
+pub(crate) use target::TargetKind;
+pub(crate) use trie::LABELS_MAX;
 pub use trie::MatcherFull;
-pub(crate) use trie::{GLOBS_PER_ANCHOR, LABELS_MAX};
 pub(crate) use watches::Watch;

@@ -6,18 +6,19 @@ mod tags;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use self::links::Wanted;
+pub(crate) use self::links::LinkInterest;
+use super::annotations::is_reserved_group;
 use super::by_slot::BySlot;
 use super::groups::Groups;
-use super::interest::{CONFLATE_SUBJECT, Interest, LOSS_SUBJECT, MATCH_PREFIX};
+use super::interest::Interest;
 use super::journal::{InterestChange, Journal};
 use super::loss::Listeners;
-use super::notes::is_reserved_group;
-use super::remains::Remains;
-use super::routes::{Retired, Routes, Snapshot};
+use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
+use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
 use super::subscription::{Subscribe, Subscription};
-use super::target::{Address, Format, TargetId, TargetPool};
+use super::table::{Retired, RoutingTable, Snapshot};
+use super::target::{Egress, TargetId, TargetKind, TargetPool};
 use super::trie::{Builder, Garbage, MatcherFull, Walk};
 use super::watches::{Watch, Watches};
 use crate::label::{Pattern, PatternError, PatternLimits, ShortBytes, Step};
@@ -29,7 +30,7 @@ const LISTENERS_MAX: usize = 1024;
 const TURN_REMOVALS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct RegistryLimits {
     pub(crate) pattern: PatternLimits,
     /// Subscriptions and tagged patterns together.
     pub(crate) patterns_per_client: usize,
@@ -40,7 +41,7 @@ pub(crate) struct Limits {
 
 /// Why a change was not made.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum SubscribeError {
     #[error("the subject has an empty token, or tokens after '>'; remove them")]
     Subject,
     #[error("queue groups that begin with $LC.from, $LC.for or $LC.about are reserved; rename it")]
@@ -61,7 +62,7 @@ pub(crate) enum Refusal {
     Trie(#[from] MatcherFull),
 }
 
-impl Refusal {
+impl SubscribeError {
     pub(crate) fn is_over_limit(&self) -> bool {
         match self {
             Self::Subject | Self::ReservedGroup | Self::NotPermitted => false,
@@ -94,14 +95,14 @@ impl Client {
 }
 
 pub(crate) struct Registry {
-    routes: Arc<Routes>,
-    limits: Limits,
+    routing: Arc<RoutingTable>,
+    limits: RegistryLimits,
     builder: Builder,
     walk: Walk,
     checker: Checker,
     rules: BySlot<Rules>,
     users: BySlot<str>,
-    remains: Remains,
+    removals: RemovalQueue,
     /// Patterns added since the last [`tidy`](Self::tidy), which removes at least as many.
     attached: usize,
     targets: TargetPool,
@@ -119,18 +120,18 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub(crate) fn new(routes: Arc<Routes>, limits: Limits) -> Self {
+    pub(crate) fn new(routing: Arc<RoutingTable>, limits: RegistryLimits) -> Self {
         let mut builder = Builder::new();
         builder.globs_per_anchor_max = limits.globs_per_anchor;
         builder.limit_memory(limits.pattern_bytes);
         Self {
-            routes,
+            routing,
             limits,
             builder,
             checker: Checker::default(),
             rules: BySlot::default(),
             users: BySlot::default(),
-            remains: Remains::default(),
+            removals: RemovalQueue::default(),
             attached: 0,
             walk: Walk::default(),
             targets: TargetPool::default(),
@@ -147,7 +148,7 @@ impl Registry {
         }
     }
 
-    pub(crate) fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> RegistryLimits {
         self.limits
     }
 
@@ -174,12 +175,12 @@ impl Registry {
         let mut journal = Journal::default();
         journal.open();
         for subscription in self.clients.values().flat_map(|client| client.subscriptions.values()) {
-            let address = self.routes.targets.get(subscription.target).address();
+            let kind = self.routing.targets.get(subscription.target).egress().kind();
             let own = Interest::of_subject(&subscription.subject, self.limits.pattern);
             let own = own.expect("it was accepted before");
-            journal.record(true, || own, subscription.queue_group(), address);
+            journal.record(true, || own, subscription.queue_group(), kind);
             let tagged = subscription.extras.iter().flat_map(|it| it.tags.values().flatten());
-            tagged.for_each(|text| journal.record(true, || self.reparse(text), None, address));
+            tagged.for_each(|text| journal.record(true, || self.reparse(text), None, kind));
         }
         journal.take()
     }
@@ -196,7 +197,7 @@ impl Registry {
             (client.permissions.subscribe.is_some(), permissions.subscribe.is_some());
         if is_guarded && !was_guarded {
             let targets = client.subscriptions.values().map(|subscription| subscription.target);
-            targets.for_each(|id| self.routes.targets.get(id).add_flags(Address::GUARDED));
+            targets.for_each(|id| self.routing.targets.get(id).add_flags(Egress::GUARDED));
         }
         if is_guarded || was_guarded {
             self.rules.set(slot, permissions.subscribe.clone());
@@ -220,13 +221,17 @@ impl Registry {
     }
 
     /// A sid that is in use is no error: the first subscription stands.
-    pub(crate) fn subscribe(&mut self, slot: Slot, request: &Subscribe) -> Result<(), Refusal> {
-        let &Subscribe { ref sid, ref subject, ref queue_group, format, echo } = request;
+    pub(crate) fn subscribe(
+        &mut self,
+        slot: Slot,
+        request: &Subscribe,
+    ) -> Result<(), SubscribeError> {
+        let &Subscribe { ref sid, ref subject, ref queue_group, kind, headers, echo } = request;
         if self.live(slot, sid).is_some() {
             return Ok(());
         }
         if queue_group.as_deref().is_some_and(is_reserved_group) {
-            return Err(Refusal::ReservedGroup);
+            return Err(SubscribeError::ReservedGroup);
         }
         let interest = Interest::of_subject(subject, self.limits.pattern)?;
         // As in NATS, a plain subject must itself be permitted, wildcards and all.
@@ -238,35 +243,32 @@ impl Registry {
             Interest::Labels(_) => self.checker.permits(rules, subject),
         });
         // A link's interest is taken as it comes, and only its messages are checked.
-        let is_link = matches!(format, Format::Link { .. });
+        let is_link = kind == TargetKind::Link;
         if !is_permitted && !is_link {
-            return Err(Refusal::NotPermitted);
+            return Err(SubscribeError::NotPermitted);
         }
         // A link speaks for many clients, and its own table bounds what it may have.
         if !is_link {
             self.check_room(slot, 1, 0)?;
         }
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
-        let flags = flag(format == Format::Local, Address::LOCAL)
-            | flag(format == Format::Recorder, Address::LOCAL | Address::HEADERS)
-            | flag(format == Format::Nats { headers: true }, Address::HEADERS)
-            | flag(is_link, Address::LINK)
-            | flag(format == Format::Link { headers: true }, Address::HEADERS)
-            | flag(!echo, Address::NO_ECHO)
-            | flag(self.rules.get(slot).is_some(), Address::GUARDED)
-            | flag(interest.can_repeat(), Address::ONCE)
-            | flag(queue_group.is_some(), Address::GROUPED);
+        let flags = Egress::kind_bits(kind)
+            | flag(headers, Egress::HEADERS)
+            | flag(!echo, Egress::NO_ECHO)
+            | flag(self.rules.get(slot).is_some(), Egress::GUARDED)
+            | flag(interest.can_repeat(), Egress::ONCE)
+            | flag(queue_group.is_some(), Egress::GROUPED);
         let group = match queue_group {
             Some(name) => {
-                let pool = (&mut self.targets, &self.routes.targets);
-                self.groups.join(name, !is_link, pool).ok_or(Refusal::Subscriptions)?
+                let pool = (&mut self.targets, &self.routing.targets);
+                self.groups.join(name, !is_link, pool).ok_or(SubscribeError::Subscriptions)?
             }
             None => 0,
         };
-        let target = self.targets.create(&self.routes.targets, (slot, flags), group, sid);
-        let attached = target.ok_or(Refusal::Subscriptions).and_then(|target| {
+        let target = self.targets.create(&self.routing.targets, (slot, flags), group, sid);
+        let attached = target.ok_or(SubscribeError::Subscriptions).and_then(|target| {
             self.attach(slot, sid, target, &interest)
-                .inspect_err(|_| self.targets.recycle(&self.routes.targets, target))?;
+                .inspect_err(|_| self.targets.recycle(&self.routing.targets, target))?;
             Ok(target)
         });
         let target = attached.inspect_err(|_| self.leave_group(queue_group.as_deref(), is_link))?;
@@ -277,8 +279,7 @@ impl Registry {
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
         self.watches.touch(subject);
-        let address = self.routes.targets.get(target).address();
-        self.journal.record(true, || interest, queue_group.as_deref(), address);
+        self.journal.record(true, || interest, queue_group.as_deref(), kind);
         Ok(())
     }
 
@@ -291,7 +292,7 @@ impl Registry {
         let limit = after.min(1 << 62) as i64;
         let before = std::mem::replace(&mut subscription.extras().limit, limit);
         let id = subscription.target;
-        self.routes.targets.get(id).move_limit(limit - before);
+        self.routing.targets.get(id).move_limit(limit - before);
         // The wait for this generation is what lets every producer see the limit.
         self.changed = true;
         self.live(slot, sid);
@@ -304,35 +305,35 @@ impl Registry {
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
-        client.subscriptions.into_values().for_each(|subscription| self.bury(subscription));
+        client.subscriptions.into_values().for_each(|subscription| self.retire(subscription));
     }
 
-    pub(crate) fn has_remains(&self) -> bool {
-        !self.remains.is_empty()
+    pub(crate) fn has_pending_removals(&self) -> bool {
+        !self.removals.is_empty()
     }
 
     /// Ends spent subscriptions, and takes some patterns of ended ones out of the trie.
     pub(crate) fn tidy(&mut self) {
         self.end_spent();
         for _ in 0..TURN_REMOVALS + 2 * std::mem::take(&mut self.attached) {
-            if self.remains.is_empty() {
+            if self.removals.is_empty() {
                 return;
             }
             self.changed = true;
-            let journal = (&mut self.journal, &self.routes.targets);
-            let emptied = self.remains.remove_one(&mut self.builder, self.limits.pattern, journal);
+            let journal = (&mut self.journal, &self.routing.targets);
+            let emptied = self.removals.remove_one(&mut self.builder, self.limits.pattern, journal);
             self.dropped_targets.extend(emptied);
         }
     }
 
     /// Ends the subscriptions that have had their last message.
     fn end_spent(&mut self) {
-        let (routes, mut sid) = (Arc::clone(&self.routes), Vec::new());
-        routes.spent.drain(|id| {
+        let (routing, mut sid) = (Arc::clone(&self.routing), Vec::new());
+        routing.spent.drain(|id| {
             // The number may be stale, but then its target is not spent, or has no subscription.
-            if routes.targets.get(id).is_spent() {
-                routes.targets.copy_sid(id, &mut sid);
-                self.live(routes.targets.get(id).address().slot(), &sid);
+            if routing.targets.get(id).is_spent() {
+                routing.targets.copy_sid(id, &mut sid);
+                self.live(routing.targets.get(id).egress().slot(), &sid);
             }
         });
     }
@@ -359,9 +360,9 @@ impl Registry {
                 rules: self.rules.clone(),
                 users: self.users.clone(),
             };
-            self.retired.replace(&self.routes, snapshot, dropped);
+            self.retired.replace(&self.routing, snapshot, dropped);
         }
-        self.retired.published(&self.routes)
+        self.retired.published(&self.routing)
     }
 
     pub(crate) fn watch(&mut self, watch: Arc<Watch>) {
@@ -376,12 +377,12 @@ impl Registry {
     pub(crate) fn update_watches(&mut self) -> bool {
         let (mut has_news, mut ids, mut sid) = (false, Vec::new(), Vec::new());
         for (subject, watch) in self.watches.take_stale() {
-            let (trie, targets) = (self.builder.trie(), &self.routes.targets);
+            let (trie, targets) = (self.builder.trie(), &self.routing.targets);
             self.walk.run(&trie, &[&*subject], |subject| subject);
             self.walk.collect(&trie, 0, &mut ids);
-            has_news |= watch.set_bound(ids.iter().any(|&id| {
+            has_news |= watch.set_interest(ids.iter().any(|&id| {
                 targets.copy_sid(id, &mut sid);
-                let client = self.clients.get(&targets.get(id).address().slot());
+                let client = self.clients.get(&targets.get(id).egress().slot());
                 client.and_then(|client| client.subscriptions.get(&sid[..])).is_some_and(|found| {
                     found.subject == subject && found.queue_group() == watch.queue_group.as_deref()
                 })
@@ -394,9 +395,9 @@ impl Registry {
     pub(crate) fn reclaim(&mut self) -> u64 {
         while let Some((garbage, targets)) = self.retired.pop_unused() {
             self.builder.recycle(garbage);
-            targets.into_iter().for_each(|id| self.targets.recycle(&self.routes.targets, id));
+            targets.into_iter().for_each(|id| self.targets.recycle(&self.routing.targets, id));
         }
-        self.retired.in_force(&self.routes)
+        self.retired.in_force(&self.routing)
     }
 
     fn client(&mut self, slot: Slot) -> &mut Client {
@@ -406,16 +407,21 @@ impl Registry {
     /// Finds a subscription, unless it has had its last message. Then it ends it.
     fn live(&mut self, slot: Slot, sid: &[u8]) -> Option<&mut Subscription> {
         let target = self.clients.get(&slot)?.subscriptions.get(sid)?.target;
-        if self.routes.targets.get(target).is_spent() {
+        if self.routing.targets.get(target).is_spent() {
             self.end(slot, sid);
         }
         self.clients.get_mut(&slot)?.subscriptions.get_mut(sid)
     }
 
-    fn check_room(&mut self, slot: Slot, added: usize, removed: usize) -> Result<(), Refusal> {
+    fn check_room(
+        &mut self,
+        slot: Slot,
+        added: usize,
+        removed: usize,
+    ) -> Result<(), SubscribeError> {
         let limit = self.limits.patterns_per_client;
         let fits = self.client(slot).patterns + added - removed <= limit;
-        fits.then_some(()).ok_or(Refusal::Patterns(limit))
+        fits.then_some(()).ok_or(SubscribeError::Patterns(limit))
     }
 
     fn end(&mut self, slot: Slot, sid: &[u8]) {
@@ -425,22 +431,22 @@ impl Registry {
         client.patterns -= patterns;
         self.patterns -= patterns;
         self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
-        self.bury(subscription);
+        self.retire(subscription);
     }
 
-    fn bury(&mut self, subscription: Subscription) {
-        let target = self.routes.targets.get(subscription.target);
-        target.add_flags(Address::DEAD);
-        self.leave_group(subscription.queue_group(), target.address().has(Address::LINK));
+    fn retire(&mut self, subscription: Subscription) {
+        let target = self.routing.targets.get(subscription.target);
+        target.add_flags(Egress::DEAD);
+        self.leave_group(subscription.queue_group(), target.egress().is_link());
         self.watches.touch(&subscription.subject);
         self.builder.refund(subscription.name_bytes());
-        self.remains.push(subscription);
+        self.removals.push(subscription);
         self.changed = true;
     }
 
     fn leave_group(&mut self, name: Option<&[u8]>, is_link: bool) {
         let Some(name) = name else { return };
-        self.dropped_targets.extend(self.groups.leave(name, !is_link, &self.routes.targets));
+        self.dropped_targets.extend(self.groups.leave(name, !is_link, &self.routing.targets));
         self.changed = true;
     }
 
@@ -450,13 +456,13 @@ impl Registry {
         sid: &[u8],
         target: TargetId,
         interest: &Interest,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SubscribeError> {
         let listeners = &self.client(slot).listeners;
-        let is_crowded = listeners.len() >= LISTENERS_MAX && !listeners.contains_key(sid);
-        let address = self.routes.targets.get(target).address();
-        let is_plain_link = address.has(Address::LINK) && !address.has(Address::GROUPED);
+        let is_full = listeners.len() >= LISTENERS_MAX && !listeners.contains_key(sid);
+        let egress = self.routing.targets.get(target).egress();
+        let is_plain_link = egress.is_link() && !egress.has(Egress::GROUPED);
         match interest {
-            Interest::Losses if is_crowded => return Err(Refusal::Listeners),
+            Interest::Losses if is_full => return Err(SubscribeError::Listeners),
             // It stands for all of a link's interest that there is no room for.
             Interest::Labels(all) if is_plain_link && *all == [[Step::Rest]] => {}
             Interest::Labels(_) if self.builder.is_full() => return Err(MatcherFull::Memory.into()),
@@ -471,7 +477,7 @@ impl Registry {
         sid: &[u8],
         target: TargetId,
         interest: &Interest,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SubscribeError> {
         self.changed = true;
         match interest {
             Interest::Labels(alternatives) => self.builder.insert(alternatives, target)?,

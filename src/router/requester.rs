@@ -1,24 +1,20 @@
-//! Who made a request, so that a stream can answer with that user's authority and not its own.
+//! Who made a request, so that a recorder can answer with that user's authority and not its own.
 //!
-//! A request reaches a stream with a *return address* in place of its reply subject: that subject,
-//! a space, and the requester. Between labelcasts it crosses in a [`Notes`](super::Notes).
+//! A request reaches a recorder with a *return address* in place of its reply subject: that
+//! subject, a space, and the requester. Between labelcasts it crosses in the
+//! [`Annotations`](super::Annotations).
 
 use std::net::SocketAddr;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::message::Message;
-
 const READER: u8 = b'r';
 const WRITER: u8 = b'w';
-/// A consumer's owner who had no permissions when this server last knew it.
-#[cfg(feature = "streams")]
-const WAS_UNRESTRICTED: &[u8] = b"u";
 
-/// The text `USER/ROLE/ADDRESS`, or nothing for the engine itself and for other makes' clients.
+/// The text `USER/ROLE/ADDRESS`, or nothing for the engine itself and for foreign servers' clients.
 ///
 /// The user is percent-encoded. The role is empty for a user without permissions. Otherwise it is
-/// a letter, which says whether the user may change streams, and then a digest of the permissions,
+/// a letter, which says whether the user only reads, and then a digest of the permissions,
 /// by which another server tells whether its own user of that name is the same.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Requester<'a>(pub(crate) &'a [u8]);
@@ -51,29 +47,22 @@ impl<'a> Requester<'a> {
         self.field(0)
     }
 
+    pub(crate) fn role(self) -> &'a [u8] {
+        self.field(1)
+    }
+
     #[inline]
     pub(crate) fn is_restricted(self) -> bool {
-        !self.0.is_empty() && !self.field(1).is_empty()
+        !self.0.is_empty() && !self.role().is_empty()
     }
 
     pub(crate) fn only_reads(self) -> bool {
-        self.field(1).first() == Some(&READER)
+        self.role().first() == Some(&READER)
     }
 
     /// Who alone gets an answer that the requester could not have published itself.
     pub(super) fn recipient(self) -> &'a [u8] {
         if self.is_restricted() { self.user() } else { b"" }
-    }
-
-    /// Whether a stream that gets this message needs to know who sent it.
-    #[inline]
-    pub(super) fn signs(self, message: &Message<'_>) -> bool {
-        let is_plain = message.reply.len() + message.headers.len() == 0;
-        match message.label.strip_prefix(b"$JS.") {
-            Some(rest) if rest.starts_with(b"API.") => !self.0.is_empty(),
-            None if is_plain => false,
-            _ => self.is_restricted(),
-        }
     }
 
     fn field(self, index: usize) -> &'a [u8] {
@@ -90,31 +79,6 @@ impl<'a> Requester<'a> {
     pub(crate) fn peer(self) -> std::borrow::Cow<'a, str> {
         String::from_utf8_lossy(self.field(2))
     }
-
-    /// Whether this server's `user` is the one who made the request.
-    pub(crate) fn is(self, user: Requester<'_>) -> bool {
-        self.user() == user.user() && (self.field(1).len() == 1 || self.field(1) == user.field(1))
-    }
-
-    pub(crate) fn was_unrestricted(self) -> bool {
-        self.field(1) == WAS_UNRESTRICTED
-    }
-
-    /// The text to keep with a consumer. If this server knows the requester as `user`, it has no
-    /// digest, and so stands for whatever permissions the user has from now on.
-    pub(crate) fn to_owner(self, user: Option<Requester<'_>>) -> String {
-        let role =
-            user.map_or(self.field(1), |it| it.field(1).get(..1).unwrap_or(WAS_UNRESTRICTED));
-        match self.user() {
-            b"" => String::new(),
-            user => String::from_utf8_lossy(&[user, b"/", role].concat()).into_owned(),
-        }
-    }
-}
-
-/// By NATS's convention, as `_INBOX.x` and a user's own `_INBOX_alice.x` are.
-pub(crate) fn is_inbox(subject: &[u8]) -> bool {
-    subject.starts_with(b"_INBOX")
 }
 
 #[cfg(all(test, feature = "streams"))]
@@ -134,14 +98,5 @@ mod tests {
             assert!(requester.is_restricted() && !requester.only_reads());
         }
         assert!(!Requester(&Requester::of_client(None, peer)).is_restricted());
-    }
-
-    #[test]
-    fn only_an_owner_that_was_known_follows_a_change_of_permissions() {
-        let [before, after] = [1, 2].map(|digest| Requester::of_user("a", false, Some(digest)));
-        let [before, after] = [&before, &after].map(|text| Requester(text.as_bytes()));
-        assert!(before.is(before) && !before.is(after));
-        assert!(Requester(before.to_owner(Some(before)).as_bytes()).is(after));
-        assert!(!Requester(before.to_owner(None).as_bytes()).is(after));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::target::{Format, TargetId};
+use super::target::{TargetId, TargetKind};
 use crate::label::{Pattern, ShortBytes};
 
 /// A request for a new subscription.
@@ -12,7 +12,9 @@ pub(crate) struct Subscribe {
     /// Empty for the library's subscriber, which wants nothing at first but loss notices.
     pub(crate) subject: Box<[u8]>,
     pub(crate) queue_group: Option<Box<[u8]>>,
-    pub(crate) format: Format,
+    pub(crate) kind: TargetKind,
+    /// Whether a client, or a link's peer, takes headers. The other kinds always do.
+    pub(crate) headers: bool,
     pub(crate) echo: bool,
 }
 

@@ -12,47 +12,51 @@ use crate::sys::sync::{AtomicI64, AtomicU32, AtomicU64};
 
 pub(super) type TargetId = u32;
 
-/// How a client wants its messages.
+/// What is at the far end of a target's rings, which decides the form of its frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Nats {
-        headers: bool,
-    },
-    Local,
-    /// As `Local`, for a stream. A publish that finds no room is answered with an error.
+pub(crate) enum TargetKind {
+    /// A NATS client.
+    Client,
+    /// The library's subscriber.
+    Subscriber,
+    /// Stores messages and answers requests about them. It takes a subscriber's frames, and is
+    /// told who made a request.
     Recorder,
-    /// For the far end of a route or a leaf link.
-    Link {
-        headers: bool,
-    },
+    /// The server at the far end of a route or a leaf link.
+    Link,
 }
 
-/// A slot in the low 22 bits, and flags above.
+/// Where and how a target's messages leave: a slot in the low 22 bits, then flags, and the
+/// [`TargetKind`] in the top two.
 #[derive(Clone, Copy)]
-pub(super) struct Address(u32);
+pub(super) struct Egress(u32);
 
-impl Address {
+impl Egress {
     const SLOT: u32 = (1 << 22) - 1;
     /// Its client has rules, which each label must pass.
     pub(super) const GUARDED: u32 = 1 << 22;
     /// Has ended, and is on its way out of the trie.
     pub(super) const DEAD: u32 = 1 << 23;
+    /// Its client, or its link's peer, takes headers.
     pub(super) const HEADERS: u32 = 1 << 24;
-    pub(super) const LOCAL: u32 = 1 << 25;
+    /// Ends after a number of messages.
+    const LIMITED: u32 = 1 << 25;
     const LONG_SID: u32 = 1 << 26;
-    /// Takes nothing that its own client publishes.
+    /// Takes nothing that its own client publishes. Every link's target has it.
     pub(super) const NO_ECHO: u32 = 1 << 27;
     /// May match a label in several ways, and still wants it once.
     pub(super) const ONCE: u32 = 1 << 28;
     /// Is a member of a queue group.
     pub(super) const GROUPED: u32 = 1 << 29;
-    /// Ends after a number of messages.
-    const LIMITED: u32 = 1 << 30;
-    /// Stands for what the far end of a link wants.
-    pub(super) const LINK: u32 = 1 << 31;
     /// A match alone does not decide whether it gets a message.
     pub(super) const CONDITIONAL: u32 =
-        Self::DEAD | Self::NO_ECHO | Self::GUARDED | Self::ONCE | Self::GROUPED | Self::LINK;
+        Self::DEAD | Self::NO_ECHO | Self::GUARDED | Self::ONCE | Self::GROUPED;
+    const KIND_SHIFT: u32 = 30;
+
+    /// The bits that stand for a kind, to go with a new target's flags.
+    pub(super) fn kind_bits(kind: TargetKind) -> u32 {
+        (kind as u32) << Self::KIND_SHIFT | if kind == TargetKind::Link { Self::NO_ECHO } else { 0 }
+    }
 
     #[inline]
     pub(super) fn slot(self) -> Slot {
@@ -64,15 +68,26 @@ impl Address {
         self.0 & any_of != 0
     }
 
-    /// Local frames always have headers, so that flag is free to mark a recorder.
-    pub(super) fn is_recorder(self) -> bool {
-        self.has(Self::LOCAL) && self.has(Self::HEADERS)
+    #[inline]
+    pub(super) fn kind(self) -> TargetKind {
+        match self.0 >> Self::KIND_SHIFT {
+            0 => TargetKind::Client,
+            1 => TargetKind::Subscriber,
+            2 => TargetKind::Recorder,
+            _ => TargetKind::Link,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_link(self) -> bool {
+        self.kind() == TargetKind::Link
     }
 
     /// Whether the target takes a `MSG` and has a short sid.
     #[inline]
     pub(super) fn is_plain(self) -> bool {
-        !self.has(Self::LOCAL | Self::LONG_SID)
+        // A client's kind is 0, so this is one test.
+        !self.has(u32::MAX << Self::KIND_SHIFT | Self::LONG_SID)
     }
 }
 
@@ -100,7 +115,7 @@ impl ShortSid {
 
 /// Whether a target may have a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Claim {
+pub(super) enum Allowance {
     Granted,
     /// Granted, and it is the subscription's last.
     Last,
@@ -110,7 +125,7 @@ pub(super) enum Claim {
 #[derive(Zeroable)]
 #[repr(align(32))]
 pub(super) struct Target {
-    address: AtomicU32,
+    egress: AtomicU32,
     /// The queue group's number.
     group: AtomicU32,
     /// A [`ShortSid`]; or a long one's length, and above it the first of the spare targets that
@@ -127,8 +142,8 @@ impl Target {
     const OWNER_SHIFT: u32 = 52;
 
     #[inline]
-    pub(super) fn address(&self) -> Address {
-        Address(self.address.load(Relaxed))
+    pub(super) fn egress(&self) -> Egress {
+        Egress(self.egress.load(Relaxed))
     }
 
     pub(super) fn group(&self) -> u32 {
@@ -141,39 +156,39 @@ impl Target {
     }
 
     pub(super) fn add_flags(&self, flags: u32) {
-        self.address.fetch_or(flags, Relaxed);
+        self.egress.fetch_or(flags, Relaxed);
     }
 
     /// A target whose deliveries are not counted keeps two other words in place of the counts.
-    pub(super) fn set_notes(&self, [first, second]: [u64; 2]) {
+    pub(super) fn set_words(&self, [first, second]: [u64; 2]) {
         self.owner_count.store(first, Relaxed);
         self.shared_count.store(second.cast_signed(), Relaxed);
     }
 
     #[inline]
-    pub(super) fn notes(&self) -> [u64; 2] {
+    pub(super) fn words(&self) -> [u64; 2] {
         [self.owner_count.load(Relaxed), self.shared_count.load(Relaxed).cast_unsigned()]
     }
 
     /// Counts a delivery, on behalf of a lane.
     #[inline]
-    pub(super) fn claim(&self, address: Address, lane: Lane) -> Claim {
-        if self.claim_as_owner(address, lane) {
-            return Claim::Granted;
+    pub(super) fn count_delivery(&self, egress: Egress, lane: Lane) -> Allowance {
+        if self.count_as_owner(egress, lane) {
+            return Allowance::Granted;
         }
         if self.owner_count.load(Relaxed) == 0 {
             let mark = lane as u64 + 1;
             // Whoever wins counts there from its next delivery on.
             _ = self.owner_count.compare_exchange(0, mark << Self::OWNER_SHIFT, Relaxed, Relaxed);
         }
-        self.claim_shared()
+        self.count_shared()
     }
 
     /// Counts a delivery if there is no limit and the count is this lane's, and says whether.
     #[inline]
-    pub(super) fn claim_as_owner(&self, address: Address, lane: Lane) -> bool {
+    pub(super) fn count_as_owner(&self, egress: Egress, lane: Lane) -> bool {
         let count = self.owner_count.load(Relaxed);
-        let may = count >> Self::OWNER_SHIFT == lane as u64 + 1 && !address.has(Address::LIMITED);
+        let may = count >> Self::OWNER_SHIFT == lane as u64 + 1 && !egress.has(Egress::LIMITED);
         if may {
             self.owner_count.store(count + 1, Relaxed);
         }
@@ -181,24 +196,24 @@ impl Target {
     }
 
     /// Counts a delivery, from any thread.
-    pub(super) fn claim_shared(&self) -> Claim {
+    pub(super) fn count_shared(&self) -> Allowance {
         // Pairs with `move_limit`: a count that lacks its limit would look spent.
-        let limited = Address(self.address.load(Acquire)).has(Address::LIMITED);
+        let limited = Egress(self.egress.load(Acquire)).has(Egress::LIMITED);
         match self.shared_count.fetch_add(1, Relaxed) + self.owner_deliveries() {
-            -1 if limited => Claim::Last,
-            0.. if limited => Claim::Spent,
-            _ => Claim::Granted,
+            -1 if limited => Allowance::Last,
+            0.. if limited => Allowance::Spent,
+            _ => Allowance::Granted,
         }
     }
 
     /// Changes the limit by this much. It is 0 before the first call.
     pub(super) fn move_limit(&self, change: i64) {
         self.shared_count.fetch_sub(change, Relaxed);
-        self.address.fetch_or(Address::LIMITED, Release);
+        self.egress.fetch_or(Egress::LIMITED, Release);
     }
 
     pub(super) fn is_spent(&self) -> bool {
-        self.address().has(Address::LIMITED)
+        self.egress().has(Egress::LIMITED)
             && self.shared_count.load(Relaxed) + self.owner_deliveries() >= 0
     }
 
@@ -206,8 +221,8 @@ impl Target {
         (self.owner_count.load(Relaxed) & ((1 << Self::OWNER_SHIFT) - 1)) as i64
     }
 
-    fn set(&self, address: u32, group: u32, sid: u64) {
-        self.address.store(address, Relaxed);
+    fn set(&self, egress: u32, group: u32, sid: u64) {
+        self.egress.store(egress, Relaxed);
         self.group.store(group, Relaxed);
         self.sid.store(sid, Relaxed);
         self.owner_count.store(0, Relaxed);
@@ -230,7 +245,7 @@ impl Target {
 
 const SPARE_BYTES: usize = 16;
 
-/// Every target. Their places never change, because producers count in them.
+/// Every target. They never move, because producers count in them.
 pub(super) struct Targets(Slab<Target>);
 
 impl Targets {
@@ -252,7 +267,7 @@ impl Targets {
     pub(super) fn copy_sid(&self, id: TargetId, sid: &mut Vec<u8>) {
         let target = self.get(id);
         sid.clear();
-        if target.address().has(Address::LONG_SID) {
+        if target.egress().has(Egress::LONG_SID) {
             self.spares(id).for_each(|spare| sid.extend(self.get(spare).spare_bytes()));
             sid.truncate(target.sid.load(Relaxed) as u32 as usize);
         } else {
@@ -263,8 +278,7 @@ impl Targets {
 
     fn spares(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
         let target = self.get(id);
-        let word =
-            if target.address().has(Address::LONG_SID) { target.sid.load(Relaxed) } else { 0 };
+        let word = if target.egress().has(Egress::LONG_SID) { target.sid.load(Relaxed) } else { 0 };
         std::iter::successors(Some((word >> 32) as TargetId), |&spare| {
             Some(self.get(spare).group())
         })
@@ -293,7 +307,7 @@ impl TargetPool {
             return None;
         }
         let word = short.map(|short| short.0).unwrap_or_else(|| {
-            flags |= Address::LONG_SID;
+            flags |= Egress::LONG_SID;
             let first = sid.chunks(SPARE_BYTES).rfold(0, |next, bytes| {
                 let spare = self.take();
                 targets.get(spare).set_spare(bytes, next);

@@ -1,4 +1,4 @@
-//! Tells the store whether anyone subscribes to a push consumer's subject.
+//! Tells another thread whether anyone subscribes to a subject.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,25 +9,25 @@ use std::sync::atomic::Ordering;
 pub(crate) struct Watch {
     subject: Box<[u8]>,
     pub(super) queue_group: Option<Box<[u8]>>,
-    is_bound: AtomicBool,
+    has_interest: AtomicBool,
 }
 
 impl Watch {
     #[cfg(feature = "streams")]
     pub(crate) fn new(subject: &[u8], queue_group: Option<&[u8]>) -> Self {
         let (subject, queue_group) = (subject.into(), queue_group.map(Into::into));
-        Self { subject, queue_group, is_bound: AtomicBool::new(false) }
+        Self { subject, queue_group, has_interest: AtomicBool::new(false) }
     }
 
     #[cfg(feature = "streams")]
-    pub(crate) fn is_bound(&self) -> bool {
-        self.is_bound.load(Ordering::Acquire)
+    pub(crate) fn has_interest(&self) -> bool {
+        self.has_interest.load(Ordering::Acquire)
     }
 
     /// Returns whether that is news.
-    pub(super) fn set_bound(&self, is_bound: bool) -> bool {
-        // Pairs with `is_bound`, whose caller goes on to load the trie that has the subscription.
-        self.is_bound.swap(is_bound, Ordering::Release) != is_bound
+    pub(super) fn set_interest(&self, has_interest: bool) -> bool {
+        // Pairs with `has_interest`, whose caller goes on to load the trie that has the subscription.
+        self.has_interest.swap(has_interest, Ordering::Release) != has_interest
     }
 }
 

@@ -5,15 +5,16 @@ use std::iter::zip;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result};
+use super::error::{Error, Result, check_all};
 use super::json::{Object, excerpt, is_default};
-use super::store::{self, Limits};
+use super::store::{Limits, Storage};
 use super::subject;
-use super::time::span;
+use super::time::duration;
+use crate::nats::jetstream::is_name;
 
 const DUPLICATE_WINDOW_NANOS: i64 = 120_000_000_000;
 
-// These bind consumers too.
+// These limits apply to consumers too.
 pub(super) const DESCRIPTION_BYTES_MAX: usize = 4096;
 pub(super) const DESCRIPTION_RULE: &str = "a description has at most 4096 bytes";
 pub(super) const METADATA_RULE: &str = "metadata has at most 128 KiB of keys and values";
@@ -91,23 +92,6 @@ enum Discard {
     New,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Storage {
-    #[default]
-    File,
-    Memory,
-}
-
-impl From<Storage> for store::Storage {
-    fn from(storage: Storage) -> Self {
-        match storage {
-            Storage::File => Self::File,
-            Storage::Memory => Self::Memory,
-        }
-    }
-}
-
 impl Config {
     /// Reads a request about the stream `name`, fills in the defaults, and checks it.
     pub(super) fn parse(name: &str, body: &[u8]) -> Result<Self> {
@@ -121,12 +105,12 @@ impl Config {
         if config.name != name {
             return Err(Error::NAME_MISMATCH);
         }
-        if !subject::is_name(name) {
+        if !is_name(name) {
             let (code, err_code) =
                 if name.contains(['/', '\\']) { (400, 10128) } else { (500, 10052) };
             return Err(Error::new(code, err_code, subject::NAME_RULE));
         }
-        config.fill_in();
+        config.apply_defaults();
         config.check()?;
         config.check_subjects()?;
         if config.sealed {
@@ -140,7 +124,7 @@ impl Config {
         Limits {
             max_messages: limit(self.max_msgs),
             max_bytes: limit(self.max_bytes),
-            max_age: span(self.max_age),
+            max_age: duration(self.max_age),
             max_per_subject: limit(self.max_msgs_per_subject),
             discard_new: self.discard == Discard::New,
             discard_new_per_subject: self.discard_new_per_subject,
@@ -161,7 +145,7 @@ impl Config {
             [it.max_messages, it.max_bytes, it.max_per_subject].map(|max| max.unwrap_or(u64::MAX))
         };
         let is_lower = zip(counts(new.limits()), counts(self.limits())).any(|(new, old)| new < old);
-        let fixed = [
+        let changes = [
             (self.storage != new.storage, "change storage type"),
             (self.retention != new.retention, "change retention policy"),
             (self.max_consumers != new.max_consumers, "change max_consumers"),
@@ -170,12 +154,12 @@ impl Config {
             (self.deny_delete && !new.deny_delete, "cancel deny_delete"),
             (self.deny_purge && !new.deny_purge, "cancel deny_purge"),
         ];
-        fixed.iter().find(|(is_changed, _)| *is_changed).map_or(Ok(()), |(_, what)| {
-            Err(Error::bad_stream(format!("stream configuration update can not {what}")))
+        check_all(changes).map_err(|what| {
+            Error::bad_stream(format!("stream configuration update can not {what}"))
         })
     }
 
-    fn fill_in(&mut self) {
+    fn apply_defaults(&mut self) {
         if self.subjects.is_empty() {
             self.subjects.push(self.name.clone());
         }
@@ -237,8 +221,7 @@ impl Config {
                 "a rollup is a purge, so allow_rollup_hdrs cannot go with deny_purge",
             ),
         ];
-        let fault = faults.iter().find(|(is_so, _)| *is_so);
-        fault.map_or(Ok(()), |&(_, text)| Err(Error::bad_stream(text)))
+        check_all(faults).map_err(Error::bad_stream)
     }
 
     fn check_subjects(&self) -> Result<()> {

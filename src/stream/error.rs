@@ -51,7 +51,7 @@ impl Error {
         Self::new(500, 10012, text)
     }
 
-    /// The disk's errors name paths, which are not for clients.
+    /// Converts without logging. Errors of the disk name paths, so clients get a fixed text.
     pub(super) fn unlogged(error: &store::Error) -> Self {
         use store::Error::{
             TooLarge, TooManyBytes, TooManyErasures, TooManyForSubject, TooManyIds,
@@ -65,13 +65,22 @@ impl Error {
     }
 }
 
+/// Fails with the first fault whose condition is true.
+pub(super) fn check_all<T>(
+    faults: impl IntoIterator<Item = (bool, T)>,
+) -> std::result::Result<(), T> {
+    faults
+        .into_iter()
+        .try_for_each(|(is_faulty, fault)| if is_faulty { Err(fault) } else { Ok(()) })
+}
+
 /// What the client is not told goes to the log.
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        let told = Self::unlogged(&error);
-        if told == Self::STORE_FAILED {
+        let reported = Self::unlogged(&error);
+        if reported == Self::STORE_FAILED {
             tracing::error!("a request to the store failed: {error}");
         }
-        told
+        reported
     }
 }

@@ -59,7 +59,7 @@ fn is_set(key: &str, value: &Value) -> bool {
     }
 }
 
-/// It goes by the key, since elsewhere such a text is a name: a stream may be called `default`.
+/// Whether a text means "off". That depends on the key: a stream may well be called `default`.
 fn is_neutral(key: &str, text: &str) -> bool {
     match key {
         "compression" | "persist_mode" | "priority_policy" => matches!(text, "none" | "default"),

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::error::{Error, Result};
-use super::held::Form;
 use super::json::{encode, excerpt};
+use super::pending_replies::Reply;
 use super::recording::Stream;
 use super::store::{self, Filter, Purge, id_in};
 use super::{Host, subject};
@@ -13,7 +13,7 @@ use crate::router::{Message, Requester, header_fields};
 
 /// What a publish's headers ask for. Each is empty if it is absent.
 #[derive(Default)]
-struct Terms<'a> {
+struct PublishOptions<'a> {
     stream: &'a [u8],
     last_seq: &'a [u8],
     last_subject_seq: &'a [u8],
@@ -21,7 +21,7 @@ struct Terms<'a> {
     rollup: &'a [u8],
 }
 
-impl<'a> Terms<'a> {
+impl<'a> PublishOptions<'a> {
     const UNSUPPORTED: [&'static str; 5] = [
         "Nats-Batch-Id",
         "Nats-Expected-Last-Subject-Sequence-Subject",
@@ -31,7 +31,7 @@ impl<'a> Terms<'a> {
     ];
 
     fn read(block: &'a [u8], label: &[u8]) -> Result<Self> {
-        let mut terms = Self::default();
+        let mut options = Self::default();
         for (name, value) in header_fields(block) {
             let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
             if let Some(name) = Self::UNSUPPORTED.into_iter().find(|name| is(name))
@@ -41,11 +41,11 @@ impl<'a> Terms<'a> {
                 return Err(Error::bad_request(text));
             }
             let known = [
-                ("Nats-Expected-Stream", &mut terms.stream),
-                ("Nats-Expected-Last-Sequence", &mut terms.last_seq),
-                ("Nats-Expected-Last-Subject-Sequence", &mut terms.last_subject_seq),
-                ("Nats-Expected-Last-Msg-Id", &mut terms.last_id),
-                ("Nats-Rollup", &mut terms.rollup),
+                ("Nats-Expected-Stream", &mut options.stream),
+                ("Nats-Expected-Last-Sequence", &mut options.last_seq),
+                ("Nats-Expected-Last-Subject-Sequence", &mut options.last_subject_seq),
+                ("Nats-Expected-Last-Msg-Id", &mut options.last_id),
+                ("Nats-Rollup", &mut options.rollup),
             ];
             if let Some((_, term)) = known.into_iter().find(|(name, _)| is(name))
                 && term.is_empty()
@@ -53,7 +53,7 @@ impl<'a> Terms<'a> {
                 *term = value;
             }
         }
-        Ok(terms)
+        Ok(options)
     }
 }
 
@@ -78,7 +78,7 @@ impl Stream {
             if let Err(error) = outcome
                 && !self.config.sealed
             {
-                self.miss(1, error.description);
+                self.count_missed(1, error.description);
             }
             return;
         }
@@ -99,7 +99,7 @@ impl Stream {
                 &refusal
             }
         };
-        self.held.push(self.log.mark(), Form::Json, &Message::plain(message.reply, answer), b"");
+        self.pending_replies.push(self.log.lsn(), Reply::json(message.reply, answer));
     }
 
     fn store(
@@ -115,8 +115,8 @@ impl Stream {
         }
         let (mut id, mut digest, mut rollup) = (&b""[..], None, None);
         if !headers.is_empty() {
-            let terms = Terms::read(headers, label)?;
-            if !terms.stream.is_empty() && terms.stream != self.config.name.as_bytes() {
+            let options = PublishOptions::read(headers, label)?;
+            if !options.stream.is_empty() && options.stream != self.config.name.as_bytes() {
                 return Err(Error::fixed(400, 10060, "expected stream does not match"));
             }
             id = id_in(headers);
@@ -124,8 +124,8 @@ impl Stream {
             if let Some(seq) = digest.and_then(|digest| self.log.seq_of_id(digest)) {
                 return Ok(Stored::Before(seq));
             }
-            self.check_expectations(&terms, message)?;
-            rollup = self.rollup(terms.rollup, message, host)?;
+            self.check_expectations(&options, message)?;
+            rollup = self.rollup(options.rollup, message, host)?;
         }
         let size = headers.len() + payload.len();
         if usize::try_from(self.config.max_msg_size).is_ok_and(|limit| size > limit) {
@@ -150,29 +150,33 @@ impl Stream {
     /// Logs the first of a run of messages that the disk refuses.
     #[cold]
     fn refusal(&mut self, error: &store::Error) -> Error {
-        let told = Error::unlogged(error);
-        if told == Error::STORE_FAILED && !std::mem::replace(&mut self.is_refusing, true) {
+        let reported = Error::unlogged(error);
+        if reported == Error::STORE_FAILED && !std::mem::replace(&mut self.is_refusing, true) {
             tracing::error!(stream = self.config.name, "a stream cannot record: {error}");
         }
-        told
+        reported
     }
 
-    fn check_expectations(&mut self, terms: &Terms<'_>, message: &Message<'_>) -> Result<()> {
+    fn check_expectations(
+        &mut self,
+        options: &PublishOptions<'_>,
+        message: &Message<'_>,
+    ) -> Result<()> {
         let expect = |text: &[u8], last: u64| {
             let is_met = str::from_utf8(text).is_ok_and(|text| text.parse() == Ok(last));
             let unmet = || Error::new(400, 10071, format!("wrong last sequence: {last}"));
             if is_met { Ok(()) } else { Err(unmet()) }
         };
-        if !terms.last_subject_seq.is_empty() {
+        if !options.last_subject_seq.is_empty() {
             expect(
-                terms.last_subject_seq,
+                options.last_subject_seq,
                 self.log.last_seq(&as_filter(message.label)?)?.unwrap_or(0),
             )?;
         }
-        if !terms.last_seq.is_empty() {
-            expect(terms.last_seq, self.log.totals().last_seq)?;
+        if !options.last_seq.is_empty() {
+            expect(options.last_seq, self.log.totals().last_seq)?;
         }
-        if !terms.last_id.is_empty() && !self.is_last_id(terms.last_id) {
+        if !options.last_id.is_empty() && !self.is_last_id(options.last_id) {
             // The id is part of a message that this user might not be allowed to see.
             let is_hidden = Requester::split(message.reply).1.is_restricted();
             let last = String::from_utf8_lossy(if is_hidden { b"" } else { &self.last_id });

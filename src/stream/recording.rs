@@ -7,19 +7,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::Survey;
+use super::Host;
+use super::api::InfoScan;
 use super::config::Config;
-use super::consumer::{Consumer, Turn};
+use super::consumer::{Consumer, DELETED, Turn};
 use super::error::{Error, Result};
-use super::held::Held;
-use super::json::encode;
+use super::json::{encode, excerpt};
+use super::pending_replies::{PendingReplies, Reply};
+use super::stats::StreamStats;
 use super::store::{self, Storage, Store, Totals, id_in};
 use super::time::{AT_ONCE, Now};
-use super::{Host, json};
 use crate::nats::time::timestamp;
 use crate::sys::clock::Time;
 
-/// Of the JSON in which a stream and its consumers are saved.
+/// The version of the JSON in which a stream and its consumers are saved.
 pub(super) const SAVED_VERSION: u32 = 1;
 /// How often missed messages are logged and saved, at most.
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
@@ -41,43 +42,34 @@ struct Metadata<'a> {
     config: Cow<'a, Config>,
 }
 
-/// What the monitor shows of a stream.
-pub(crate) struct Summary {
-    pub(crate) is_in_memory: bool,
-    pub(crate) totals: Totals,
-    pub(crate) consumers: usize,
-    pub(crate) missed: u64,
-    pub(crate) refused: u64,
-    pub(crate) is_failing: bool,
-}
-
 pub(super) struct Stream {
     pub(super) config: Config,
     created: u64,
     pub(super) log: store::Stream,
     pub(super) consumers: BTreeMap<String, Consumer>,
-    pub(super) held: Held,
-    /// Answers that wait for an erasure, which no publish's answer should wait behind.
-    pub(super) erasing: Held,
-    pub(super) surveys: VecDeque<Survey>,
+    pub(super) pending_replies: PendingReplies,
+    /// Replies that wait for an erasure. They are kept apart so that they delay no publish.
+    pub(super) erasing: PendingReplies,
+    pub(super) info_scans: VecDeque<InfoScan>,
     /// The `Nats-Msg-Id` of the last message, which may be none.
     pub(super) last_id: Vec<u8>,
     /// A publish's answer is built here, after a prefix that stays.
     pub(super) ack: Vec<u8>,
     pub(super) ack_prefix_bytes: usize,
-    /// Messages that it never got, or did not store and could tell nobody of.
+    /// Messages that never reached it, or that it refused and could not answer.
     missed: u64,
     /// Publishes that it answered with an error, since the server started.
     pub(super) refused: u64,
     /// Of the missed messages, those not yet logged, and why the last was missed.
     unreported: Option<(u64, Cow<'static, str>)>,
     next_report: Time,
-    /// The disk failed its last commit; and refused its last message, as a full one does.
+    /// Its last commit failed.
     pub(super) is_failing: bool,
+    /// The disk refused its last message, as a full one does.
     pub(super) is_refusing: bool,
     cannot_erase: bool,
-    /// Its summary may have changed.
-    pub(super) has_news: bool,
+    /// Its [`stats`](Self::stats) may have changed.
+    pub(super) has_new_stats: bool,
 }
 
 impl Stream {
@@ -85,12 +77,8 @@ impl Stream {
         let saved = Cow::Borrowed(&config);
         let metadata =
             Metadata { version: SAVED_VERSION, created: now.wall, missed: 0, config: saved };
-        let log = store.create(
-            &config.name,
-            config.storage.into(),
-            config.limits(),
-            &encode(&metadata),
-        )?;
+        let log =
+            store.create(&config.name, config.storage, config.limits(), &encode(&metadata))?;
         Ok(Self::new(log, metadata))
     }
 
@@ -103,7 +91,7 @@ impl Stream {
             tracing::error!(stream = this.config.name, "a stream may store duplicates: {error}");
         }
         // Consumers count what is there, so they must not also hear of what recovery removed.
-        this.absorb_removals();
+        this.notify_removals();
         for (name, saved) in this.log.saved() {
             let consumer = Consumer::recover(&this.config.name, saved, now)
                 .map_err(|cause| format!("consumer {name:?}: {cause}"))?;
@@ -135,9 +123,9 @@ impl Stream {
             created: metadata.created,
             log,
             consumers: BTreeMap::new(),
-            held: Held::default(),
-            surveys: VecDeque::new(),
-            erasing: Held::default(),
+            pending_replies: PendingReplies::default(),
+            info_scans: VecDeque::new(),
+            erasing: PendingReplies::default(),
             last_id: Vec::new(),
             ack_prefix_bytes: ack.len(),
             ack,
@@ -148,7 +136,7 @@ impl Stream {
             is_failing: false,
             is_refusing: false,
             cannot_erase: false,
-            has_news: true,
+            has_new_stats: true,
         }
     }
 
@@ -157,19 +145,24 @@ impl Stream {
         let metadata = Metadata { version: SAVED_VERSION, created, missed, config: saved };
         self.log.configure(config.limits(), &encode(&metadata))?;
         self.config = config;
-        self.absorb_removals();
+        self.notify_removals();
         Ok(())
     }
 
-    pub(super) fn miss(&mut self, messages: u64, cause: Cow<'static, str>) {
+    pub(super) fn count_missed(&mut self, messages: u64, cause: Cow<'static, str>) {
         self.missed += messages;
         let earlier = self.unreported.take().map_or(0, |(earlier, _)| earlier);
         self.unreported = Some((earlier + messages, cause));
-        self.has_news = true;
+        self.has_new_stats = true;
     }
 
-    /// Tells the consumers what the log has lost. It must follow whatever may remove a message.
-    pub(super) fn absorb_removals(&mut self) {
+    /// Sends a reply once all that has been done to the stream so far is on disk.
+    pub(super) fn reply_when_safe(&mut self, reply: Reply<'_>) {
+        self.pending_replies.push(self.log.lsn(), reply);
+    }
+
+    /// Tells the consumers which messages were removed. Call it after whatever may remove one.
+    pub(super) fn notify_removals(&mut self) {
         let Self { log, consumers, .. } = self;
         let is_listed = log.take_removals(|seq, subject| {
             consumers.values_mut().for_each(|consumer| consumer.on_removal(seq, subject));
@@ -178,11 +171,11 @@ impl Stream {
             let first_seq = log.totals().first_seq;
             consumers.values_mut().for_each(|consumer| consumer.on_many_removals(first_seq));
         }
-        self.has_news = true;
+        self.has_new_stats = true;
     }
 
-    /// What it takes of the store's limit on bytes. With `max_bytes`, all that is set aside.
-    pub(super) fn claim(&self) -> u64 {
+    /// What it counts against the store's limit: its `max_bytes` if it has one, or else its size.
+    pub(super) fn charged_bytes(&self) -> u64 {
         self.config.limits().max_bytes.unwrap_or_else(|| self.log.totals().bytes)
     }
 
@@ -193,18 +186,19 @@ impl Stream {
             if let Err(error) = self.log.expire(now.wall) {
                 tracing::error!(stream = self.config.name, "a stream cannot expire: {error}");
             }
-            self.absorb_removals();
+            self.notify_removals();
         }
         if now.time >= self.next_report {
             self.report_missed(now);
         }
         let ids = self.expire_ids(now);
         // First, so that the disk works while the consumers do.
-        self.commit(now, turn.host);
-        let mark = self.log.mark();
+        let committed = self.log.commit(now.instant);
+        self.release_replies(committed, turn.host);
+        let lsn = self.log.lsn();
         let mut next = self.run_consumers(turn);
-        self.run_survey(turn);
-        if !self.surveys.is_empty() || self.log.mark() != mark {
+        self.run_info_scan(turn);
+        if !self.info_scans.is_empty() || self.log.lsn() != lsn {
             next = AT_ONCE;
         }
         let expiry = self.log.next_expiry().map(|at| {
@@ -219,47 +213,42 @@ impl Stream {
     }
 
     fn run_consumers(&mut self, turn: &mut Turn<'_>) -> Time {
-        let Self { log, consumers, is_failing, has_news, .. } = self;
+        let Self { log, consumers, is_failing, has_new_stats, .. } = self;
         let (mut next, safe_seq) = (Time::NEVER, log.safe_seq());
         turn.is_failing = *is_failing;
         consumers.retain(|_, consumer| {
             let was_stuck = consumer.is_stuck();
             if consumer.has_work(turn.now.time, safe_seq) && !consumer.run_once(log, turn) {
-                _ = consumer.delete(log, turn.host);
-                *has_news = true;
+                consumer.delete(log, turn.host);
+                *has_new_stats = true;
                 return false;
             }
-            *has_news |= consumer.is_stuck() != was_stuck;
+            *has_new_stats |= consumer.is_stuck() != was_stuck;
             next = next.min(consumer.due());
             true
         });
         next
     }
 
-    fn commit(&mut self, now: Now, host: &mut dyn Host) {
-        let outcome = self.log.commit(now.instant);
-        self.answer_held(outcome, host);
-    }
-
     pub(super) fn sync(&mut self, host: &mut dyn Host) {
         let outcome = self.log.sync();
-        self.answer_held(outcome, host);
+        self.release_replies(outcome, host);
     }
 
     /// Sends the answers that have become safe, and after a failure, errors for the rest.
-    fn answer_held(&mut self, outcome: store::Result<()>, host: &mut dyn Host) {
-        self.held.release(|mark| self.log.is_safe(mark), host);
-        self.erasing.release(|mark| self.log.is_erased(mark), host);
+    fn release_replies(&mut self, outcome: store::Result<()>, host: &mut dyn Host) {
+        self.pending_replies.release(|lsn| self.log.is_safe(lsn), host);
+        self.erasing.release(|lsn| self.log.is_erased(lsn), host);
         if outcome.is_err() {
-            self.held.fail(&Error::STORE_FAILED, host);
+            self.pending_replies.fail(&Error::STORE_FAILED, host);
         }
         if outcome.is_err() || self.log.cannot_erase() {
             self.erasing.fail(&NOT_ERASED, host);
         }
-        self.has_news |= self.cannot_erase != self.log.cannot_erase();
+        self.has_new_stats |= self.cannot_erase != self.log.cannot_erase();
         self.cannot_erase = self.log.cannot_erase();
         if self.is_failing != outcome.is_err() {
-            (self.is_failing, self.has_news) = (outcome.is_err(), true);
+            (self.is_failing, self.has_new_stats) = (outcome.is_err(), true);
             let stream = &self.config.name;
             match outcome {
                 Ok(()) => tracing::info!(stream, "a stream is recording again"),
@@ -270,7 +259,7 @@ impl Stream {
 
     fn report_missed(&mut self, now: Now) {
         let Some((messages, cause)) = self.unreported.take() else { return };
-        let (stream, cause) = (&self.config.name, json::excerpt(&cause));
+        let (stream, cause) = (&self.config.name, excerpt(&cause));
         tracing::warn!(stream, messages, cause, "a stream missed messages");
         self.next_report = now.time + REPORT_PERIOD;
         // If this fails, the count is saved by the next report, or at the stop.
@@ -286,22 +275,22 @@ impl Stream {
         }
         self.consumers.values_mut().for_each(|consumer| consumer.stop(&mut self.log, host));
         self.sync(host);
-        self.fail_surveys(&Error::fixed(503, 10008, "the server is stopping"), host);
+        self.fail_info_scans(&Error::fixed(503, 10008, "the server is stopping"), host);
     }
 
     /// Answers all who wait on a stream that has been deleted.
-    pub(super) fn dissolve(mut self, host: &mut dyn Host) {
-        self.held.fail(&Error::NO_STREAM, host);
+    pub(super) fn on_delete(mut self, host: &mut dyn Host) {
+        self.pending_replies.fail(&Error::NO_STREAM, host);
         self.erasing.fail(&Error::NO_STREAM, host);
-        self.fail_surveys(&Error::NO_STREAM, host);
-        self.consumers.values_mut().for_each(|consumer| consumer.dismiss(host));
+        self.fail_info_scans(&Error::NO_STREAM, host);
+        self.consumers.values_mut().for_each(|consumer| consumer.end_pulls(DELETED, host));
     }
 
     /// The gaps between its first and last messages.
     pub(super) fn deleted(&self) -> u64 {
         match self.log.totals() {
             Totals { messages: 0, .. } => 0,
-            // Counts that the segments do not bear out are reported when a removal meets them.
+            // Counts that disagree with the segments are reported when a removal runs into them.
             totals => (totals.last_seq + 1 - totals.first_seq).saturating_sub(totals.messages),
         }
     }
@@ -336,14 +325,19 @@ impl Stream {
         })
     }
 
-    pub(super) fn summary(&self) -> Summary {
-        Summary {
-            is_in_memory: self.log.storage() == Storage::Memory,
-            totals: self.log.totals(),
-            consumers: self.consumers.len(),
+    pub(super) fn stats(&self) -> StreamStats {
+        let Totals { messages, bytes, subjects, first_seq, last_seq, .. } = self.log.totals();
+        StreamStats {
+            storage: if self.config.storage == Storage::Memory { "memory" } else { "file" },
+            messages,
+            bytes,
+            subjects,
+            first_seq,
+            last_seq,
+            consumers: self.consumers.len() as u64,
             missed: self.missed,
             refused: self.refused,
-            is_failing: self.has_fault(),
+            failing: self.has_fault(),
         }
     }
 

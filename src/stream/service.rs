@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Host;
-use super::config::Storage;
 use super::consumer::Turn;
-use super::recording::{Stream, Summary};
-use super::store::{self, Store};
-use super::subject;
+use super::recording::Stream;
+use super::settings::ServiceLimits;
+use super::stats::StreamStats;
+use super::store::{self, Storage, Store};
 use super::time::Now;
+use super::{Host, subject};
 use crate::router::Message;
 use crate::sys::clock::Time;
 
@@ -16,28 +16,17 @@ use crate::sys::clock::Time;
 const TURN_BYTES: usize = 2 << 20;
 const SHARE_BYTES_MAX: usize = 256 << 10;
 /// With this much waiting for a sync, a stream takes no more, and its ring bears the backlog.
-const HELD_BYTES_MAX: usize = 8 << 20;
-
-pub(crate) struct Settings {
-    pub(crate) max_streams: usize,
-    pub(crate) max_consumers: usize,
-    pub(crate) max_message_ids: u64,
-    pub(crate) max_subject_bytes: u64,
-    pub(crate) max_memory_bytes: u64,
-    pub(crate) max_file_bytes: Option<u64>,
-    /// The longest answer that can reach a client.
-    pub(crate) max_answer_bytes: usize,
-}
+const PENDING_REPLY_BYTES_MAX: usize = 8 << 20;
 
 pub(crate) struct Streams {
-    pub(super) settings: Settings,
+    pub(super) settings: ServiceLimits,
     pub(super) streams: BTreeMap<String, Stream>,
     pub(super) store: Store,
     pub(super) requests: u64,
     pub(super) failed_requests: u64,
     /// How many consumers used up their share of the last turn.
     busy_consumers: usize,
-    /// That of all streams. What has been freed since the last turn may still count.
+    /// The total of all streams. What has been freed since the last turn may still count.
     usage: Usage,
 }
 
@@ -64,8 +53,8 @@ impl Usage {
     }
 }
 
-/// The most of a shared limit that one stream may take. It spares an eighth of what the others
-/// leave, so that a busy stream does not have the quiet ones refused.
+/// How much of a shared limit one stream may take. An eighth of what the others leave is held back,
+/// so that a busy stream cannot starve the quiet ones.
 fn share_of(limit: u64, others: u64) -> u64 {
     let left = limit.saturating_sub(others);
     left - left / 8
@@ -75,7 +64,7 @@ impl Streams {
     pub(crate) fn recover(
         store: Store,
         logs: Vec<store::Stream>,
-        settings: Settings,
+        settings: ServiceLimits,
         now: Now,
     ) -> Result<Self, String> {
         let mut streams = BTreeMap::new();
@@ -116,7 +105,9 @@ impl Streams {
 
     /// Whether a stream is too far ahead of its disk to be given more.
     pub(crate) fn is_congested(&self, name: &str) -> bool {
-        self.streams.get(name).is_some_and(|stream| stream.held.bytes() >= HELD_BYTES_MAX)
+        self.streams
+            .get(name)
+            .is_some_and(|stream| stream.pending_replies.bytes() >= PENDING_REPLY_BYTES_MAX)
     }
 
     /// Takes messages that carry a stream's subjects, and the number that were lost on their way.
@@ -129,7 +120,7 @@ impl Streams {
         host: &dyn Host,
     ) {
         let mut room = match self.streams.get(name).map(|stream| &stream.config) {
-            Some(config) if config.limits().max_bytes.is_none() => self.room(config.storage),
+            Some(config) if config.limits().max_bytes.is_none() => self.free_bytes(config.storage),
             _ => u64::MAX,
         };
         let Some(stream) = self.streams.get_mut(name) else { return };
@@ -142,15 +133,16 @@ impl Streams {
             stream.record(&message, now.wall, &mut room, host);
         }
         self.usage = others.with(stream);
-        stream.absorb_removals();
+        stream.notify_removals();
         if lost > 0 {
-            stream.miss(lost, "it fell behind by more than client_buffer or total_buffer".into());
+            let cause = "it fell behind by more than client_buffer or total_buffer";
+            stream.count_missed(lost, cause.into());
         }
     }
 
     /// Commits, answers and delivers, a bounded amount for each stream and consumer. Returns when
-    /// it must next be called. So it must after any other call, a sync's end, or a change of
-    /// [`Presence`](super::Presence).
+    /// it must next be called. Call it also after any other method, when a sync ends, and when a
+    /// push consumer gains or loses its subscribers.
     pub(crate) fn run_once(&mut self, now: Now, host: &mut dyn Host) -> Time {
         let mut turn = Turn {
             now,
@@ -167,10 +159,10 @@ impl Streams {
     }
 
     /// Visits the streams that may have changed since the last call.
-    pub(crate) fn take_news(&mut self, mut visit: impl FnMut(&str, Summary)) {
+    pub(crate) fn take_changed(&mut self, mut visit: impl FnMut(&str, StreamStats)) {
         for (name, stream) in &mut self.streams {
-            if std::mem::take(&mut stream.has_news) {
-                visit(name, stream.summary());
+            if std::mem::take(&mut stream.has_new_stats) {
+                visit(name, stream.stats());
             }
         }
     }
@@ -187,7 +179,7 @@ impl Streams {
         self.streams.values_mut().for_each(|stream| stream.stop(now, host));
     }
 
-    /// Tidies the files after a [`stop`](Self::stop), so that the next start is quick.
+    /// Writes checkpoints after a [`stop`](Self::stop), so that the next start is quick.
     pub(crate) fn close(mut self) {
         for (name, stream) in &mut self.streams {
             if let Err(error) = stream.log.close() {
@@ -197,12 +189,13 @@ impl Streams {
     }
 
     /// What is left of the limit on all streams of one kind.
-    pub(super) fn room(&self, storage: Storage) -> u64 {
+    pub(super) fn free_bytes(&self, storage: Storage) -> u64 {
         let limit = match storage {
             Storage::File => self.settings.max_file_bytes,
             Storage::Memory => Some(self.settings.max_memory_bytes),
         };
-        limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.sum(storage, Stream::claim)))
+        let charged = || self.sum(storage, Stream::charged_bytes);
+        limit.map_or(u64::MAX, |limit| limit.saturating_sub(charged()))
     }
 
     pub(super) fn sum(&self, storage: Storage, measure: impl Fn(&Stream) -> u64) -> u64 {

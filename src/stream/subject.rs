@@ -2,16 +2,10 @@
 
 /// The most subjects of a stream, and filters of a consumer. Each is compared with every other.
 pub(super) const LIST_MAX: usize = 1024;
-const NAME_BYTES_MAX: usize = 255;
 
+/// What [`is_name`](crate::nats::jetstream::is_name) asks.
 pub(super) const NAME_RULE: &str =
     "a name has 1 to 255 bytes, without white space, control characters or any of . * > / \\";
-
-pub(super) fn is_name(name: &str) -> bool {
-    let is_barred =
-        |symbol: char| symbol.is_whitespace() || symbol.is_control() || ".*>/\\".contains(symbol);
-    (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains(is_barred)
-}
 
 /// Whether one could subscribe to it.
 pub(super) fn is_valid(subject: &str) -> bool {

@@ -24,18 +24,18 @@ impl Now {
 pub(super) const AT_ONCE: Time = Time(0);
 
 /// A duration in the API's nanoseconds, where zero and less mean none.
-pub(super) fn span(nanos: i64) -> Option<Duration> {
+pub(super) fn duration(nanos: i64) -> Option<Duration> {
     (nanos > 0).then(|| Duration::from_nanos(nanos as u64))
 }
 
-/// When `span` has passed since `start`, which without one is never.
-pub(super) fn after(start: Time, span: Option<Duration>) -> Time {
-    span.map_or(Time::NEVER, |span| start + span)
+/// When `duration` has passed since `start`, which without one is never.
+pub(super) fn after(start: Time, duration: Option<Duration>) -> Time {
+    duration.map_or(Time::NEVER, |duration| start + duration)
 }
 
 /// As Go prints a duration, since clients match the texts that hold one.
-pub(super) fn go_duration(span: Duration) -> String {
-    let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
+pub(super) fn go_duration(duration: Duration) -> String {
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
     let in_minute = (seconds % 60 * 1_000_000_000 + u64::from(nanos)) as f64 / 1e9;
     match seconds {
         0 => format!("{}ms", f64::from(nanos) / 1e6),

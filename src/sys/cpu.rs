@@ -1,10 +1,12 @@
 //! The cores that a thread may run on, and the claims by which servers keep off each other's.
-#![allow(unsafe_code)]
 
 use std::fs::{File, TryLockError};
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{io, thread};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
 
 /// Every process can open this, and gets the same inode, whatever its user, its root directory,
 /// its mounts and its network. No path under `/run` or `/tmp` is like that.
@@ -19,9 +21,10 @@ pub(crate) fn allowed_cores() -> Vec<usize> {
 
 /// Lets the calling thread run on every core of its cpuset, isolated ones too.
 pub(crate) fn allow_whole_cpuset() {
-    let all = [u8::MAX; size_of::<libc::cpu_set_t>()];
-    // SAFETY: the kernel reads as many bytes as `all` has, and keeps those of the cpuset.
-    unsafe { libc::sched_setaffinity(0, all.len(), all.as_ptr().cast()) };
+    let mut all = CpuSet::new();
+    (0..CpuSet::count()).for_each(|core| _ = all.set(core));
+    // The kernel keeps those of the cpuset.
+    _ = sched_setaffinity(Pid::from_raw(0), &all);
 }
 
 /// Cores that this process has pinned threads to. A claim is a shared lock on the byte with the
@@ -30,8 +33,8 @@ pub(crate) fn allow_whole_cpuset() {
 pub(crate) struct CoreClaims(File);
 
 impl CoreClaims {
-    /// Claims the cores that `choose` returns. It is told whether a core is another's, and no
-    /// other server chooses meanwhile.
+    /// Claims the cores that `choose` returns. Its argument says whether another process has
+    /// claimed a core. No other server chooses meanwhile.
     pub(crate) fn take(
         choose: impl FnOnce(&dyn Fn(usize) -> bool) -> Vec<usize>,
     ) -> io::Result<Self> {
@@ -42,24 +45,21 @@ impl CoreClaims {
         {
             thread::sleep(Duration::from_millis(1));
         }
-        let obstacle = |core| claims.lock(libc::F_OFD_GETLK, libc::F_WRLCK, core);
-        let cores = choose(&|core| obstacle(core).is_ok_and(|kind| kind != libc::F_UNLCK));
-        for core in cores {
-            claims.lock(libc::F_OFD_SETLK, libc::F_RDLCK, core)?;
+        for core in choose(&|core| claims.is_claimed_by_another(core)) {
+            fcntl(&claims.0, FcntlArg::F_OFD_SETLK(&byte_lock(libc::F_RDLCK, core)))?;
         }
         claims.0.unlock()?;
         Ok(claims)
     }
 
-    /// Returns the kind of lock that the kernel answers with.
-    fn lock(&self, command: i32, kind: i32, core: usize) -> io::Result<i32> {
-        // SAFETY: a `flock` holds only integers, for which zero is valid.
-        let mut lock: libc::flock = unsafe { mem::zeroed() };
-        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, core as _, 1);
-        // SAFETY: both commands read, and may write, one `flock`, which outlives the call.
-        match unsafe { libc::fcntl(self.0.as_raw_fd(), command, &raw mut lock) } {
-            0 => Ok(lock.l_type.into()),
-            _ => Err(io::Error::last_os_error()),
-        }
+    fn is_claimed_by_another(&self, core: usize) -> bool {
+        // The kernel overwrites this with a lock that is in its way.
+        let mut lock = byte_lock(libc::F_WRLCK, core);
+        fcntl(&self.0, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && i32::from(lock.l_type) != libc::F_UNLCK
     }
+}
+
+fn byte_lock(kind: i32, offset: usize) -> libc::flock {
+    libc::flock { l_type: kind as _, l_whence: 0, l_start: offset as _, l_len: 1, l_pid: 0 }
 }

@@ -106,7 +106,7 @@ fn cgroups(proc: &Path, controller: &str) -> Vec<PathBuf> {
 }
 
 /// The number that follows `prefix` at the start of one of the file's lines.
-pub(super) fn number_after(path: impl AsRef<Path>, prefix: &str) -> Option<usize> {
+pub(crate) fn number_after(path: impl AsRef<Path>, prefix: &str) -> Option<usize> {
     let text = fs::read_to_string(path).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(prefix))?;
     rest.split_whitespace().next()?.parse().ok()

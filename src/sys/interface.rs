@@ -1,10 +1,11 @@
 //! The host's network interfaces.
-#![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU32;
-use std::{fmt, io, ptr};
+use std::{fmt, io};
+
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::{InterfaceFlags, if_nametoindex};
 
 #[derive(Clone, Debug)]
 pub(super) struct Interface {
@@ -18,26 +19,13 @@ pub(super) struct Interface {
 impl Interface {
     /// Every interface, including those that are down or have no address.
     pub(super) fn all() -> io::Result<Vec<Self>> {
-        let mut list = ptr::null_mut();
-        // SAFETY: `list` is a valid place for the call to store its result.
-        if unsafe { libc::getifaddrs(&mut list) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-
         let mut interfaces = Vec::<Self>::new();
-        let mut next = list;
-        // SAFETY: `next` is null or an entry of the list, which is freed only below.
-        while let Some(entry) = unsafe { next.as_ref() } {
-            next = entry.ifa_next;
-            // SAFETY: the entry is one that `getifaddrs` made.
-            let Some(found) = (unsafe { Self::from_entry(entry) }) else { continue };
+        for found in getifaddrs()?.filter_map(Self::from_entry) {
             match interfaces.iter_mut().find(|known| known.name == found.name) {
                 Some(known) => known.addresses.extend(found.addresses),
                 None => interfaces.push(found),
             }
         }
-        // SAFETY: `list` came from `getifaddrs`, and nothing borrows from it any more.
-        unsafe { libc::freeifaddrs(list) };
         Ok(interfaces)
     }
 
@@ -59,35 +47,17 @@ impl Interface {
     }
 
     /// An interface with the entry's one address, unless it has just been removed.
-    ///
-    /// # Safety
-    ///
-    /// The entry must be part of a live list from `getifaddrs`.
-    unsafe fn from_entry(entry: &libc::ifaddrs) -> Option<Self> {
-        // SAFETY: every entry has a NUL-terminated name.
-        let (name, index) =
-            unsafe { (CStr::from_ptr(entry.ifa_name), libc::if_nametoindex(entry.ifa_name)) };
-        // SAFETY: `ifa_addr` is null, or points to an address of the type that its family names.
-        let address = unsafe {
-            match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
-                Some(libc::AF_INET) => {
-                    let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
-                    Some(IpAddr::from(address.sin_addr.s_addr.to_ne_bytes()))
-                }
-                Some(libc::AF_INET6) => {
-                    let address = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
-                    Some(IpAddr::from(address.sin6_addr.s6_addr))
-                }
-                _ => None,
-            }
-        };
-        let has_flag = |flag: libc::c_int| entry.ifa_flags & flag.cast_unsigned() != 0;
+    fn from_entry(entry: InterfaceAddress) -> Option<Self> {
+        let address = entry.address.and_then(|address| match address.as_sockaddr_in() {
+            Some(v4) => Some(IpAddr::V4(v4.ip())),
+            None => Some(IpAddr::V6(address.as_sockaddr_in6()?.ip())),
+        });
         Some(Self {
-            name: name.to_string_lossy().into_owned(),
-            index: NonZeroU32::new(index)?,
+            index: NonZeroU32::new(if_nametoindex(&*entry.interface_name).ok()?)?,
+            name: entry.interface_name,
             addresses: address.into_iter().collect(),
-            is_up: has_flag(libc::IFF_UP),
-            is_loopback: has_flag(libc::IFF_LOOPBACK),
+            is_up: entry.flags.contains(InterfaceFlags::IFF_UP),
+            is_loopback: entry.flags.contains(InterfaceFlags::IFF_LOOPBACK),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 pub(crate) mod cpu;
+pub(crate) mod deadline;
 pub(crate) mod descriptors;
 pub(crate) mod host;
 mod interface;
@@ -11,6 +12,4 @@ pub(crate) mod reverse_path;
 pub(crate) mod sync;
 pub(crate) mod tcp;
 pub(crate) mod udp;
-mod udp_batch;
-mod udp_options;
 pub(crate) mod vector;

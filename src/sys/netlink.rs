@@ -1,11 +1,11 @@
-//! Asks the kernel where a route leads, and hears of changes to interfaces, addresses and routes.
-#![allow(unsafe_code)]
+//! Asks the kernel where a route leads, and watches interfaces, addresses and routes.
 
 use std::io::{self, ErrorKind, Read};
+use std::iter;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, RawFd};
-use std::{iter, mem};
 
+use nix::sys::socket::{NetlinkAddr, bind};
 use socket2::{Domain, Protocol, Socket, Type};
 
 const MESSAGE_HEADER_BYTES: usize = size_of::<libc::nlmsghdr>();
@@ -24,31 +24,24 @@ pub(crate) struct NetworkChanges(Socket);
 impl NetworkChanges {
     pub(crate) fn subscribe() -> io::Result<Self> {
         let socket = open()?;
-        // SAFETY: the address holds only integers, for which zero is valid.
-        let mut address: libc::sockaddr_nl = unsafe { mem::zeroed() };
-        address.nl_family = libc::AF_NETLINK as _;
-        address.nl_groups = (libc::RTMGRP_LINK
+        let groups = libc::RTMGRP_LINK
             | libc::RTMGRP_IPV4_IFADDR
             | libc::RTMGRP_IPV6_IFADDR
             | libc::RTMGRP_IPV4_ROUTE
-            | libc::RTMGRP_IPV6_ROUTE) as _;
-        let (pointer, length) = ((&raw const address).cast(), size_of_val(&address) as _);
-        // SAFETY: the kernel reads `length` bytes at `pointer`, which outlives the call.
-        match unsafe { libc::bind(socket.as_raw_fd(), pointer, length) } {
-            0 => Ok(Self(socket)),
-            _ => Err(io::Error::last_os_error()),
-        }
+            | libc::RTMGRP_IPV6_ROUTE;
+        bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups.cast_unsigned()))?;
+        Ok(Self(socket))
     }
 
-    /// Reads all the news, and returns whether there was any. The indexes of interfaces that were
-    /// deleted are added to `deleted`, since another may have taken the same index already.
+    /// Reads every notification, and returns whether there was any. The indexes of deleted
+    /// interfaces are added to `deleted`, since another may have taken the same index already.
     pub(crate) fn read(&self, deleted: &mut Vec<u32>) -> bool {
         let mut buffer = [0; BUFFER_BYTES];
         let mut has_changed = false;
         loop {
             match (&self.0).read(&mut buffer) {
                 Ok(length) => deleted.extend(deleted_interface(&buffer[..length])),
-                // The kernel had more to say than the socket could hold.
+                // The kernel had more notifications than the socket could hold.
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => return has_changed,

@@ -1,4 +1,4 @@
-//! Whether reverse-path filtering keeps a feed's datagrams from its socket. It is IPv4's alone.
+//! Whether reverse-path filtering keeps a feed's datagrams from its socket. Only IPv4 has it.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
@@ -15,8 +15,8 @@ const STRICT: usize = 1;
 /// The filter on a line's interface, where it could drop the feed.
 #[derive(Debug)]
 pub(crate) struct ReversePathFilter {
-    /// Whether the routes fail the line's `source`, or without one, any distant sender. If not,
-    /// only a sender with a route of its own by another interface is dropped.
+    /// Whether the filter drops the line's `source`, or a distant sender if the line names none.
+    /// Otherwise it drops only a sender whose own route uses another interface.
     pub(crate) lacks_route: bool,
     pub(crate) problem: String,
     pub(crate) cure: String,
@@ -25,7 +25,7 @@ pub(crate) struct ReversePathFilter {
 impl ReversePathFilter {
     pub(crate) fn on(endpoint: &Endpoint) -> Option<Self> {
         let address = Some(endpoint.address.ip()).filter(IpAddr::is_ipv4)?;
-        let index = udp::locate(endpoint).ok()?;
+        let index = udp::current_interface(endpoint).ok()?;
         let interface = Interface::all().ok()?.into_iter().find(|it| match index {
             Some(index) => it.index.get() == index,
             None => it.addresses.contains(&address),
@@ -39,8 +39,9 @@ impl ReversePathFilter {
         let route = route_interface(endpoint.source.unwrap_or(DISTANT_SENDER));
         // Without an address on the interface, the loose mode is as strict as the other.
         let passes_loose = route.is_some() && interface.first_ipv4().is_some();
-        let passes = route == Some(interface.index.get()) || mode != STRICT && passes_loose;
-        if passes && (endpoint.source.is_some() || mode != STRICT && passes_loose) {
+        let passes_any_sender = mode != STRICT && passes_loose;
+        let passes = passes_any_sender || route == Some(interface.index.get());
+        if passes_any_sender || passes && endpoint.source.is_some() {
             return None;
         }
         let sender = endpoint.source.map_or("a sender".to_owned(), |source| source.to_string());

@@ -1,4 +1,4 @@
-//! Vector instructions, each with a portable twin.
+//! Vector instructions, each with a portable equivalent.
 #![allow(unsafe_code)]
 
 /// A bit for each of sixteen little-endian bytes that is `byte`.

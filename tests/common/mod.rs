@@ -10,8 +10,6 @@ mod connection;
 mod environment;
 mod isolation;
 pub mod mold;
-#[path = "../../src/bin/labelcast/namespace.rs"]
-mod namespace;
 mod nats_server;
 mod network;
 mod process;

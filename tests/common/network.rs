@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use labelcast::tooling::namespace;
 use socket2::SockRef;
 
 use super::environment::report_shortfall;
 use super::isolation::rerun;
-use super::namespace;
 
 const HAS_ENTERED: &str = "LABELCAST_TEST_HAS_ENTERED";
 

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use crate::common::{Process, Server, labelcast, mold, report_shortfall, wait_until, with_network};
+use crate::common::{
+    Process, Server, Threads, labelcast, mold, report_shortfall, wait_until, with_network,
+};
 use crate::{expect_numbered, listen, numbered, serve};
 
 #[test]
@@ -35,6 +37,23 @@ fn a_burst_after_idleness_loses_nothing_with_the_default_settings() {
         let message = |number: u64| format!("m {number:098}");
         (1..=10_000).for_each(|number| group.send(mold::packet("S", number, &[message(number)])));
         (1..=10_000).for_each(|number| assert_eq!(client.message().line(), message(number)));
+    });
+}
+
+/// Each burst fits in the client's socket, so it does not matter how soon the client reads.
+#[test]
+fn a_datagram_or_a_filled_hole_may_bring_more_than_a_clients_buffer() {
+    with_network(|network| {
+        let group = network.group();
+        let flags = ["--client-buffer=16KiB", "--feed", &group.url("mold", "gap_wait=60s")];
+        let server = Server::start_on(Threads::Shared, &flags);
+        let mut client = listen(&server);
+        group.send(numbered(1..=2000));
+        expect_numbered(&mut client, 1..=2000);
+
+        (2002..4002).step_by(100).for_each(|first| group.send(numbered(first..=first + 99)));
+        group.send(numbered(2001..=2001));
+        expect_numbered(&mut client, 2001..=4001);
     });
 }
 

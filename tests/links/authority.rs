@@ -70,7 +70,7 @@ fn log_in(node: &Node, user: &str) -> Client {
 
 /// The role of the manual, with its name for a password.
 fn documented_reader() -> String {
-    let manual = fs::read_to_string(crate_root().join("docs/security.md")).unwrap();
+    let manual = fs::read_to_string(crate_root().join("docs/guides/security.md")).unwrap();
     let example = manual
         .split("```")
         .find(|block| block.contains("read_only_streams") && block.starts_with("toml"))

@@ -1,12 +1,13 @@
 //! Servers that die, stall, meet twice or form a loop.
 
 use std::io::Write;
+use std::net::Shutdown;
 
 use crate::client::assert_all_hear_all;
 use crate::common::{Connection, Frame, wait_until};
 use crate::node::Make::Labelcast;
 use crate::node::{Node, makes, pairs};
-use crate::peer::{NO_PINGS, Peer};
+use crate::peer::{NO_PINGS, PATIENT, Peer};
 
 #[test]
 fn either_end_of_either_link_may_be_killed_and_restarted() {
@@ -208,4 +209,19 @@ fn a_peer_that_is_dialled_need_say_nothing_but_its_info() {
     let mut route = Peer(Connection::accept(&listener));
     route.say(r#"INFO {"server_id":"R","server_name":"quiet"}"#);
     node.wait_for_links(&["quiet"]);
+}
+
+#[test]
+fn an_endless_line_is_counted_as_refused_before_its_connection_closes() {
+    let node = Labelcast.named("a").cluster("east").flags([PATIENT]).start();
+    for refused in 1..=20 {
+        let mut peer = Connection::open(node.route_address());
+        // It is only just too long, so the end of the input comes in the same turn.
+        peer.send("x".repeat((64 << 10) + 100));
+        // The server may have reset the connection already.
+        _ = peer.stream().shutdown(Shutdown::Write);
+        peer.read_to_end();
+        assert_eq!(node.metric("links_refused_total"), refused);
+    }
+    node.wait_for_log("it sent a line over the limit for links");
 }

@@ -16,9 +16,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use loom::thread;
-use ring::{Desk, Doorbell, Fabric, LossCause, Reader, Report, Sizes, Writer};
+use ring::{Doorbell, LossCause, Reader, Report, Rings, Sizes, WakeQueue, Writers};
 use sys::memory::BLOCK_BYTES;
-use target::{Claim, TargetPool, Targets};
+use target::{Allowance, TargetPool, Targets};
 
 const FRAME_BYTES: usize = 32;
 
@@ -32,19 +32,15 @@ fn model(test: impl Fn() + Send + Sync + 'static) {
     });
 }
 
-fn fabric(lanes: usize, slots: usize, client_blocks: usize, desks: Vec<Desk>) -> Arc<Fabric> {
+fn rings(lanes: usize, slots: usize, client_blocks: usize, wake_queues: Vec<WakeQueue>) -> Rings {
     let (client_bytes, total_bytes) = (client_blocks * BLOCK_BYTES, 8 * BLOCK_BYTES);
-    Arc::new(Fabric::new(Sizes { lanes, slots, client_bytes, total_bytes }, desks).unwrap())
+    let sizes = Sizes { lanes, slots, client_bytes, total_bytes, prefault_bytes: 0 };
+    Rings::new(sizes, wake_queues).unwrap()
 }
 
-/// Commits each batch of numbered frames, on a thread of its own.
-fn produce(
-    fabric: &Arc<Fabric>,
-    lane: usize,
-    slot: u32,
-    batches: &'static [&[u8]],
-) -> thread::JoinHandle<()> {
-    let mut writer = Writer::new(Arc::clone(fabric), lane).unwrap();
+/// Commits each batch of numbered frames, on a thread and a lane of its own.
+fn produce(writers: &mut Writers, slot: u32, batches: &'static [&[u8]]) -> thread::JoinHandle<()> {
+    let mut writer = writers.open().unwrap();
     thread::spawn(move || {
         for batch in batches {
             batch.iter().for_each(|&number| _ = writer.push(slot, &[&[number; FRAME_BYTES]]));
@@ -74,27 +70,27 @@ fn read_round(reader: &mut Reader, seen: &mut Vec<Option<u8>>) {
 }
 
 /// Sleeps whenever it has nothing, so it ends only if no wake-up is lost.
-fn consume(fabric: &Arc<Fabric>, count: usize) -> (Reader, Vec<Option<u8>>) {
-    let (mut reader, mut seen) = (Reader::new(Arc::clone(fabric), 0), Vec::new());
+fn consume(rings: &mut Rings, count: usize) -> (Reader, Vec<Option<u8>>) {
+    let (mut reader, mut seen) = (rings.readers.open().unwrap(), Vec::new());
     loop {
         reader.arm();
         read_round(&mut reader, &mut seen);
         if seen.len() >= count {
             return (reader, seen);
         }
-        fabric.sleep(0, Duration::MAX);
+        rings.fabric.sleep(0, Duration::MAX);
     }
 }
 
 #[test]
 fn frames_arrive_in_order_while_the_reader_frees_blocks_and_sleeps() {
     model(|| {
-        let fabric = fabric(1, 1, 8, Vec::new());
-        let producer = produce(&fabric, 0, 0, &[&[1], &[2, 3], &[4]]);
-        let (_, seen) = consume(&fabric, 4);
+        let mut rings = rings(1, 1, 8, Vec::new());
+        let producer = produce(&mut rings.writers, 0, &[&[1], &[2, 3], &[4]]);
+        let (_, seen) = consume(&mut rings, 4);
         producer.join().unwrap();
         assert_eq!(seen, [1, 2, 3, 4].map(Some));
-        assert_eq!(fabric.bytes_in_use(), 0);
+        assert_eq!(rings.fabric.bytes_in_use(), 0);
     });
 }
 
@@ -102,9 +98,9 @@ fn frames_arrive_in_order_while_the_reader_frees_blocks_and_sleeps() {
 fn a_loss_is_reported_in_its_place_without_more_traffic() {
     model(|| {
         // Two frames fill the one block that the client may hold.
-        let fabric = fabric(1, 1, 1, Vec::new());
-        let producer = produce(&fabric, 0, 0, &[&[0, 1, 2], &[3, 4, 5]]);
-        let (mut reader, mut seen) = consume(&fabric, 6);
+        let mut rings = rings(1, 1, 1, Vec::new());
+        let producer = produce(&mut rings.writers, 0, &[&[0, 1, 2], &[3, 4, 5]]);
+        let (mut reader, mut seen) = consume(&mut rings, 6);
         producer.join().unwrap();
         read_round(&mut reader, &mut seen);
         assert_eq!(seen[..3], [Some(0), Some(1), None]);
@@ -117,24 +113,25 @@ fn a_loss_is_reported_in_its_place_without_more_traffic() {
 }
 
 #[test]
-fn a_sleeping_desk_hears_of_every_producer() {
+fn a_sleeping_wake_queue_hears_of_every_producer() {
     model(|| {
         // More than 64 slots make the ready set two levels deep.
-        let fabric = fabric(2, 2, 8, vec![Desk::new(65, Doorbell::new(None)).unwrap()]);
+        let wake_queue = WakeQueue::new(65, Doorbell::new(None)).unwrap();
+        let Rings { fabric, mut writers, mut readers } = rings(2, 2, 8, vec![wake_queue]);
         let mut readers = [0, 1].map(|slot| {
             fabric.assign(slot, Some(0));
             fabric.arm(slot);
-            Reader::new(Arc::clone(&fabric), slot)
+            readers.open().unwrap()
         });
-        let producers = [produce(&fabric, 0, 0, &[&[1]]), produce(&fabric, 1, 1, &[&[2]])];
-        let (desk, mut seen) = (&fabric.desks()[0], Vec::new());
+        let producers = [produce(&mut writers, 0, &[&[1]]), produce(&mut writers, 1, &[&[2]])];
+        let (wake_queue, mut seen) = (&fabric.wake_queues()[0], Vec::new());
         loop {
-            desk.doorbell.arm();
-            desk.ready.drain(|slot| read_round(&mut readers[slot as usize], &mut seen));
+            wake_queue.doorbell.arm();
+            wake_queue.ready.drain(|slot| read_round(&mut readers[slot as usize], &mut seen));
             if seen.len() == 2 {
                 break;
             }
-            desk.doorbell.sleep(None);
+            wake_queue.doorbell.sleep(None);
         }
         producers.into_iter().for_each(|producer| producer.join().unwrap());
         seen.sort_unstable();
@@ -145,27 +142,27 @@ fn a_sleeping_desk_hears_of_every_producer() {
 #[test]
 fn a_shared_payload_is_reused_only_after_its_last_reader() {
     model(|| {
-        let fabric = fabric(1, 2, 8, Vec::new());
-        let mut writer = Writer::new(Arc::clone(&fabric), 0).unwrap();
-        let mut parcel = writer.wrap(&[&[7; FRAME_BYTES / 2]]).unwrap();
-        (0..2).for_each(|slot| {
-            assert!(writer.push_shared(slot, &[&[7; FRAME_BYTES / 2]], &mut parcel))
-        });
-        writer.unwrap(parcel);
+        let Rings { fabric, mut writers, mut readers } = rings(1, 2, 8, Vec::new());
+        let mut writer = writers.open().unwrap();
+        writer.begin_sharing(&[&[7; FRAME_BYTES / 2]]);
+        (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[&[7; FRAME_BYTES / 2]])));
+        writer.end_sharing();
         writer.commit();
-        let read = |slot| {
-            let mut reader = Reader::new(Arc::clone(&fabric), slot);
+        let mut read = || {
+            let mut reader = readers.open().unwrap();
             move || {
                 let mut seen = Vec::new();
                 read_round(&mut reader, &mut seen);
                 assert_eq!(seen, [Some(7)]);
             }
         };
-        let other = thread::spawn(read(1));
-        read(0)();
+        let (mut read_here, read_there) = (read(), read());
+        let other = thread::spawn(read_there);
+        read_here();
         // Overwrites whatever has been freed so far.
-        let parcel = writer.wrap(&[&[0; 3 * BLOCK_BYTES]]).unwrap();
-        writer.unwrap(parcel);
+        writer.begin_sharing(&[&[0; 3 * BLOCK_BYTES]]);
+        assert!(writer.is_sharing());
+        writer.end_sharing();
         other.join().unwrap();
         assert_eq!(fabric.bytes_in_use(), 0);
     });
@@ -177,18 +174,20 @@ fn two_lanes_count_a_subscription_s_messages_exactly() {
         let targets = Arc::new(Targets::new(1).unwrap());
         let id = TargetPool::default().create(&targets, (0, 0), 0, b"1").unwrap();
         let race = || {
-            let claims = |lane| {
+            let allowances = |lane| {
                 let targets = Arc::clone(&targets);
-                move || [(); 2].map(|()| targets.get(id).claim(targets.get(id).address(), lane))
+                move || {
+                    [(); 2].map(|()| targets.get(id).count_delivery(targets.get(id).egress(), lane))
+                }
             };
-            let other = thread::spawn(claims(1));
-            [claims(0)(), other.join().unwrap()].concat()
+            let other = thread::spawn(allowances(1));
+            [allowances(0)(), other.join().unwrap()].concat()
         };
-        assert_eq!(race(), [Claim::Granted; 4]);
+        assert_eq!(race(), [Allowance::Granted; 4]);
         targets.get(id).move_limit(6);
-        let claims = race();
-        let count = |kind| claims.iter().filter(|&&claim| claim == kind).count();
-        assert_eq!([Claim::Granted, Claim::Last, Claim::Spent].map(count), [1, 1, 2]);
+        let allowances = race();
+        let count = |kind| allowances.iter().filter(|&&allowance| allowance == kind).count();
+        assert_eq!([Allowance::Granted, Allowance::Last, Allowance::Spent].map(count), [1, 1, 2]);
     });
 }
 
@@ -199,9 +198,9 @@ fn a_limit_that_is_being_set_ends_no_subscription_early() {
         let id = TargetPool::default().create(&targets, (0, 0), 0, b"1").unwrap();
         let for_control = Arc::clone(&targets);
         let control = thread::spawn(move || for_control.get(id).move_limit(2));
-        assert_eq!(targets.get(id).claim_shared(), Claim::Granted);
+        assert_eq!(targets.get(id).count_shared(), Allowance::Granted);
         control.join().unwrap();
-        assert_eq!(targets.get(id).claim_shared(), Claim::Last);
+        assert_eq!(targets.get(id).count_shared(), Allowance::Last);
     });
 }
 

@@ -12,7 +12,7 @@ fn assert_names(answer: &Value, words: &str) {
 
 #[test]
 fn what_is_not_supported_is_refused_by_name_and_is_in_the_manual() {
-    let manual = include_str!("../../docs/streams.md");
+    let manual = include_str!("../../docs/reference/jetstream.md");
     let site = Site::start(&[]);
     let js = &mut site.client();
     let each = |settings: Value| {

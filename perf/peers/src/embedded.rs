@@ -9,11 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use bytemuck::bytes_of;
 use crossbeam::channel::{self, Receiver, Sender};
 use crossbeam::utils::CachePadded;
+use labelcast::tooling::load::schedule::{LatencyRecorder, Schedule};
 use labelcast::{Config, Engine, Event, Message, Publisher, Subscriber};
+use labelcast_perf::metric::Unit;
+use labelcast_perf::placement::place_this_thread;
 
-use crate::bench::schedule::{Schedule, Stopwatch};
-use crate::table::{Latency, Metric, Section, Unit};
-use crate::{Cores, sys};
+use crate::Cores;
+use crate::table::{Latency, Metric, Section};
 
 const LABEL: &str = "md.v0.s0000000.quote";
 const WINDOW: u64 = 16_384;
@@ -21,7 +23,7 @@ const BATCH: usize = 64;
 const TIMED_PER_SECOND: u32 = 20_000;
 const WARM_UP: Duration = Duration::from_millis(50);
 /// How long one thread may wait for the other.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Its sequence number, over and over.
 type Payload = [u64; 8];
@@ -75,7 +77,7 @@ impl<const N: usize> Reader<N> for (Subscriber, Engine) {
         sleeps: bool,
         mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        match if sleeps { self.0.recv_timeout(PATIENCE)? } else { self.0.try_recv()? } {
+        match if sleeps { self.0.recv_timeout(TIMEOUT)? } else { self.0.try_recv()? } {
             Some(Event::Message(message)) => check(message.label().as_bytes(), message.payload()),
             Some(other) => bail!("the subscriber got {other:?}"),
             None => Ok(()),
@@ -104,7 +106,7 @@ impl<const N: usize> Reader<N> for Receiver<Slot<N>> {
         sleeps: bool,
         mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let slot = if sleeps { self.recv_timeout(PATIENCE).ok() } else { self.try_recv().ok() };
+        let slot = if sleeps { self.recv_timeout(TIMEOUT).ok() } else { self.try_recv().ok() };
         slot.iter().flatten().try_for_each(|(label, payload)| check(label, bytes_of(payload)))
     }
 }
@@ -143,7 +145,7 @@ impl Pair {
         let (mut writer, reader) = ends;
         let start = Instant::now();
         let schedule = Schedule::new(start, TIMED_PER_SECOND);
-        let mut stopwatch = Stopwatch::new(schedule, WARM_UP);
+        let mut latencies = LatencyRecorder::new(schedule, WARM_UP);
         let count = schedule.due_count(start + WARM_UP + self.length);
         let write = |_: &Progress| {
             for sequence in 0..count {
@@ -153,9 +155,9 @@ impl Pair {
             Ok((count, ()))
         };
         self.run(write, reader, sleeps, count, |sequence| {
-            stopwatch.record(sequence, Instant::now())
+            latencies.record(sequence, Instant::now())
         })?;
-        stopwatch.percentiles().map(Latency::from).context("no message was timed")
+        latencies.percentiles().map(Latency::from).context("no message was timed")
     }
 
     /// Checks that all that is written is read, in order. `write` returns its count and its result.
@@ -168,9 +170,9 @@ impl Pair {
         mut on_message: impl FnMut(u64) + Send,
     ) -> Result<T> {
         let progress = &Progress { read: Default::default(), total: AtomicU64::new(total).into() };
-        let give_up = Instant::now() + WARM_UP + self.length + PATIENCE;
+        let give_up = Instant::now() + WARM_UP + self.length + TIMEOUT;
         let read = move || -> Result<()> {
-            sys::place_this_thread(self.cores.server, false)?;
+            place_this_thread(self.cores.server, false)?;
             let (mut count, mut turns) = (0, 0u32);
             while count < progress.total.load(Relaxed) {
                 let before = count;
@@ -196,7 +198,7 @@ impl Pair {
         thread::scope(|scope| {
             let reader = scope.spawn(read);
             let writer = scope.spawn(|| -> Result<T> {
-                sys::place_this_thread(self.cores.generator, false)?;
+                place_this_thread(self.cores.generator, false)?;
                 let written = write(progress);
                 progress.total.store(written.as_ref().map_or(0, |(count, _)| *count), Relaxed);
                 Ok(written?.1)

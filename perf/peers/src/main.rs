@@ -7,29 +7,6 @@ mod embedded;
 mod matchers;
 mod table;
 
-// The workloads and the method are those of `labelcast bench` and `perf/run`, from their source.
-#[allow(dead_code)]
-#[path = "../../../src/bin/labelcast/bench"]
-mod bench {
-    pub mod labels;
-    pub mod process;
-    pub mod report;
-    pub mod schedule;
-    pub mod traffic;
-    pub mod verifier;
-    pub mod workload;
-}
-#[path = "../../hardware.rs"]
-mod hardware;
-#[path = "../../../src/bin/labelcast/namespace.rs"]
-mod namespace;
-#[allow(dead_code)]
-#[path = "../../server.rs"]
-mod server;
-#[allow(dead_code)]
-#[path = "../../sys.rs"]
-mod sys;
-
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -38,16 +15,12 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum, value_parser};
+use labelcast::tooling::load::workload::Preset;
+use labelcast::tooling::namespace;
+use labelcast_perf::hardware::Hardware;
+use labelcast_perf::named_or_all;
 
-use crate::bench::workload::Preset;
-use crate::bench::{process, report};
-use crate::brokers::{Comparison, Job, Rig, Side};
-use crate::hardware::Hardware;
-
-/// What the shared verifier reads.
-mod client {
-    pub use labelcast::remote::Message;
-}
+use crate::brokers::{Comparison, Job, Side, Testbed};
 
 /// Compare labelcast with Zenoh, ZeroMQ and Aeron, with a crossbeam channel, and with other tries
 ///
@@ -123,25 +96,12 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.01 to 3600")
 }
 
-/// In the order of declaration, and once each.
-fn named_or_all<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
-    let all = T::value_variants().iter().cloned();
-    all.filter(|value| named.is_empty() || named.contains(value)).collect()
-}
-
 fn main() -> ExitCode {
     let outcome = match (env::args().nth(1).as_deref(), env::args().nth(2)) {
         (Some(Job::COMMAND), Some(job)) => Job::run(&job),
         _ => compare(&Options::parse()),
     };
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match outcome {
-        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    labelcast_perf::exit_code("error", outcome)
 }
 
 fn compare(options: &Options) -> Result<()> {
@@ -155,7 +115,7 @@ fn compare(options: &Options) -> Result<()> {
         );
         namespace::enter().context("the brokers need a network namespace; try as root")?;
     }
-    let rig = Rig {
+    let testbed = Testbed {
         labelcast: &options.labelcast,
         cores,
         duration: options.seconds,
@@ -166,7 +126,7 @@ fn compare(options: &Options) -> Result<()> {
     writeln!(out, "- Figures: the median of {runs} runs, with the least and the greatest")?;
     writeln!(out, "- Ahead: the first column against the best peer")?;
 
-    let mut comparison = Comparison::new(&rig, &sides, runs);
+    let mut comparison = Comparison::new(&testbed, &sides, runs);
     choices.iter().filter_map(|choice| choice.preset()).for_each(|preset| comparison.add(preset));
     write!(out, "{}", comparison.section)?;
     let brief = options.seconds / 4;

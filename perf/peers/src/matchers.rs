@@ -10,15 +10,16 @@ use anyhow::{Result, anyhow, ensure};
 use arcstr::ArcStr;
 use fastrand::Rng;
 use labelcast::Matcher;
+use labelcast::tooling::load::labels::Labels;
+use labelcast::tooling::load::workload::{Preset, Workload};
+use labelcast_perf::metric::Unit;
+use labelcast_perf::placement::place_this_thread;
 use mqtt_topic_engine::topic_matcher::{Len, TopicMatcherNode};
 use mqtt_topic_engine::{CacheStrategy, TopicPath, TopicPatternPath};
 use zenoh_keyexpr::keyexpr_tree::{IKeyExprTree, IKeyExprTreeMut, IKeyExprTreeNode, KeBoxTree};
 use zenoh_keyexpr::{OwnedKeyExpr, keyexpr};
 
-use crate::bench::labels::Labels;
-use crate::bench::workload::{Preset, Workload};
-use crate::sys;
-use crate::table::{Metric, Section, Unit};
+use crate::table::{Metric, Section};
 
 /// Whose labels, and how many patterns.
 const CASES: [(Preset, u32); 4] = [
@@ -44,7 +45,7 @@ type Zenoh = KeBoxTree<u32>;
 
 pub fn compare(core: usize, runs: u32, length: Duration) -> Result<Section> {
     let placed = || {
-        sys::place_this_thread(core, false)?;
+        place_this_thread(core, false)?;
         let sides = vec![Ours::NAME, BATCHED, Matchit::NAME, Mqtt::NAME, Zenoh::NAME];
         let mut section = Section::new("Matchers", sides, runs);
         for (preset, count) in CASES {

@@ -2,33 +2,12 @@
 
 use std::fmt;
 
-use crate::report::{Percentiles, format_bytes, format_nanoseconds, format_rate};
+use labelcast::tooling::load::report::Percentiles;
+use labelcast_perf::metric::{Unit, median};
 
 /// Something that is measured, and so a table: its title and its kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Metric(pub &'static str, pub Unit);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    PerSecond,
-    Nanoseconds,
-    Bytes,
-}
-
-impl Unit {
-    fn format(self, value: f64) -> String {
-        match self {
-            Self::PerSecond => format_rate(value),
-            Self::Nanoseconds => format_nanoseconds(value),
-            Self::Bytes => format_bytes(value),
-        }
-    }
-
-    /// How many times better `ours` is.
-    fn lead(self, ours: f64, theirs: f64) -> f64 {
-        if self == Self::PerSecond { ours / theirs } else { theirs / ours }
-    }
-}
 
 /// In nanoseconds. It is the part of a report's percentiles that the tables show.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -94,13 +73,13 @@ impl Section {
             let mut values: Vec<_> =
                 self.samples.iter().filter(is_wanted).map(|it| it.value).collect();
             values.sort_by(f64::total_cmp);
-            let Some(last) = values.len().checked_sub(1) else {
+            let Some(median) = median(values.iter().copied()) else {
                 write!(f, " - |")?;
                 continue;
             };
-            let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
             medians.push((side, median));
-            let [median, min, max] = [median, values[0], values[last]].map(|it| unit.format(it));
+            let [median, min, max] =
+                [median, values[0], values[values.len() - 1]].map(|it| unit.format(it));
             write!(f, " {median} ({}–{}", bare(&min, &median), bare(&max, &median))?;
             if values.len() != self.runs as usize {
                 write!(f, "; {} of {} runs", values.len(), self.runs)?;
@@ -111,7 +90,7 @@ impl Section {
         let peers = medians
             .iter()
             .filter(|(side, _)| *side != self.sides[0] && !side.starts_with("labelcast"));
-        let leads = peers.filter_map(|(side, theirs)| Some((unit.lead(ours?.1, *theirs), side)));
+        let leads = peers.filter_map(|(side, theirs)| Some((lead(unit, ours?.1, *theirs), side)));
         match leads.min_by(|a, b| a.0.total_cmp(&b.0)) {
             Some((lead, side)) if lead < 1.0 => writeln!(f, " **{side}, {:.2}x** |", 1.0 / lead),
             Some((lead, _)) => writeln!(f, " {}, {lead:.2}x |", self.sides[0]),
@@ -142,6 +121,11 @@ impl fmt::Display for Section {
             writeln!(f, "- {side} ({}): {text}.", cases.join("; "))
         })
     }
+}
+
+/// How many times better `ours` is.
+fn lead(unit: Unit, ours: f64, theirs: f64) -> f64 {
+    if unit == Unit::PerSecond { ours / theirs } else { theirs / ours }
 }
 
 /// `figure` without its unit, if that is also the unit of `beside`.

@@ -1,28 +1,28 @@
 //! The `labelcast` command.
 
-mod bench;
-mod capture;
 mod check;
 mod client;
-mod demo;
 mod environment;
 mod exit;
+mod harness;
 mod inspect;
 mod log;
 mod manuals;
-mod namespace;
 mod password;
 mod publish;
 mod replay;
 mod serve;
-mod soak;
+mod signals;
 mod stream;
 mod subscribe;
+mod table;
 mod top;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use self::harness::{bench, demo, soak};
 
 /// Joins UDP multicast feeds and sends each NATS client only the labels it asked for.
 #[derive(Parser)]

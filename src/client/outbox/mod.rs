@@ -1,14 +1,14 @@
 //! All that is on its way to one client: its rings, its replies, and its loss notices.
 
-mod conflating;
-mod conflation;
+mod conflate;
+mod conflation_table;
 
 use std::io::{self, IoSlice, Write};
 use std::ops::ControlFlow;
 
 use arrayvec::ArrayVec;
 
-use self::conflation::Conflation;
+use self::conflation_table::ConflationTable;
 use super::Closed;
 use super::replies::{Replies, join};
 use crate::ring::{LossCause, Losses, Reader, Report};
@@ -27,7 +27,7 @@ const NOTICE_BYTES_MAX: usize = 16 << 10;
 /// How a flush ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flushed {
-    /// Nothing is left, and the client's desk will hear of the next message.
+    /// Nothing is left, and the client's wake queue will hear of the next message.
     All,
     /// The turn is over. Flush again soon.
     Partly,
@@ -39,8 +39,8 @@ pub(crate) enum Flushed {
 pub(crate) struct Counts {
     pub(crate) delivered: u64,
     pub(crate) bytes: u64,
-    /// Messages given up with a backlog.
-    pub(crate) shed: u64,
+    /// Messages dropped with a backlog, or for want of room in the conflation table.
+    pub(crate) dropped: u64,
     pub(crate) conflated: u64,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Outbox {
     after_round: Option<Vec<u8>>,
     listeners: Listeners,
     /// What a client that conflates has fallen behind by. It comes between `front` and the rings.
-    conflation: Option<Box<Conflation>>,
+    conflation: Option<Box<ConflationTable>>,
     counts: Counts,
     is_abandoned: bool,
 }
@@ -97,7 +97,7 @@ impl Outbox {
         std::mem::take(&mut self.counts)
     }
 
-    /// Says that nothing more can be written. From now on, policing throws everything away.
+    /// Says that nothing more can be written. From now on, everything is thrown away.
     pub(crate) fn abandon(&mut self) {
         self.is_abandoned = true;
         self.discard();
@@ -119,20 +119,20 @@ impl Outbox {
 
     /// Applies the client's policy to a backlog that has grown too long. It follows a flush, so a
     /// client that could take its backlog is not blamed for it.
-    pub(crate) fn police(&mut self, flushed: Flushed) -> Result<(), Closed> {
+    pub(crate) fn apply_slow_policy(&mut self, flushed: Flushed) -> Result<(), Closed> {
         if self.is_abandoned {
             self.discard();
             return Ok(());
         }
-        let must_shed = self.reader.take_shed_request() && flushed != Flushed::All;
-        if self.listeners.sids.is_empty() && (must_shed || self.reader.has_overflowed()) {
+        let must_drop = self.reader.take_drop_request() && flushed != Flushed::All;
+        if self.listeners.sids.is_empty() && (must_drop || self.reader.has_overflowed()) {
             return Err(Closed::Slow);
         }
-        if must_shed {
-            let shed = self.reader.shed(&mut self.front);
-            self.counts.shed += shed.messages;
-            let (mut losses, replies) = self.shed_conflated();
-            losses.merge(shed.losses);
+        if must_drop {
+            let dropped = self.reader.drop_backlog(&mut self.front);
+            self.counts.dropped += dropped.messages;
+            let (mut losses, replies) = self.drop_conflated();
+            losses.merge(dropped.losses);
             write_losses(&mut self.front, &self.listeners.sids, losses);
             join(&mut self.front, replies);
             join(&mut self.front, self.after_round.take().unwrap_or_default());
@@ -154,7 +154,7 @@ impl Outbox {
             return Ok(flushed);
         }
         let mut written = 0;
-        // Only a round that began in this call has an alarm that no earlier commit has used up.
+        // Only a round that began in this call is sure to have left the wake flag armed.
         let mut began_round = false;
         loop {
             if self.after_round.is_none() && !began_round {
@@ -179,8 +179,8 @@ impl Outbox {
     }
 
     fn discard(&mut self) {
-        self.shed_conflated();
-        self.counts.shed += self.reader.shed(&mut self.front).messages;
+        self.drop_conflated();
+        self.counts.dropped += self.reader.drop_backlog(&mut self.front).messages;
         (self.front, self.front_sent) = (Vec::new(), 0);
         (self.replies, self.after_round) = (Replies::default(), None);
     }
@@ -230,12 +230,12 @@ impl Outbox {
 
     /// Turns the reports that come next into notices, and ends the round if they are its last.
     fn take_reports(&mut self) -> Result<(), Closed> {
-        let (sids, mut lost_unheard) = (&self.listeners.sids, false);
+        let (sids, mut has_unreported_loss) = (&self.listeners.sids, false);
         while self.front.len() < NOTICE_BYTES_MAX {
             let step = self.reader.report(|report| match report {
                 Report::Notice(json) => write_notice(&mut self.front, sids, json),
                 Report::Lost(losses) => {
-                    lost_unheard |= sids.is_empty() && losses[LossCause::Slow] > 0;
+                    has_unreported_loss |= sids.is_empty() && losses[LossCause::Slow] > 0;
                     write_losses(&mut self.front, sids, losses);
                 }
             });
@@ -246,7 +246,7 @@ impl Outbox {
                 break;
             }
         }
-        if lost_unheard { Err(Closed::Slow) } else { Ok(()) }
+        if has_unreported_loss { Err(Closed::Slow) } else { Ok(()) }
     }
 }
 

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use crossbeam::channel::Sender;
 
 use super::Control;
-use crate::engine::mail::{LinkCommand, Order};
-use crate::engine::security::{Admission, Admitted, ConnectionId, Revocation};
+use crate::auth::{Admission, Revocation};
+use crate::engine::commands::WorkerCommand;
+use crate::engine::reload::{Admitted, ConnectionId};
+use crate::link::agent::LinkCommand;
 use crate::nats;
 use crate::ring::Slot;
 
-pub(super) struct Record {
+pub(super) struct AdmissionRecord {
     pub(super) admission: Arc<Admission>,
     /// The reload waits until the channel is dropped, with this record.
     pub(super) revoked: Option<(Revocation, Sender<Infallible>)>,
@@ -19,12 +21,12 @@ pub(super) struct Record {
 
 impl Control {
     pub(super) fn record_admission(&mut self, id: ConnectionId, admission: Arc<Admission>) {
-        self.admissions.insert(id, Record { admission, revoked: None });
+        self.admissions.insert(id, AdmissionRecord { admission, revoked: None });
     }
 
     pub(super) fn list_admissions(&self) -> Vec<Admitted> {
-        let standing = self.admissions.iter().filter(|(_, record)| record.revoked.is_none());
-        standing.map(|(&id, record)| (id, Arc::clone(&record.admission))).collect()
+        let valid = self.admissions.iter().filter(|(_, record)| record.revoked.is_none());
+        valid.map(|(&id, record)| (id, Arc::clone(&record.admission))).collect()
     }
 
     pub(super) fn revoke(
@@ -41,7 +43,7 @@ impl Control {
         match id {
             ConnectionId::Client(slot) => self.close_client(slot, revocation),
             ConnectionId::Link(id) => {
-                self.obey_for_link(LinkCommand::Close { id, cause: revocation.cause() });
+                self.handle_link_command(LinkCommand::Close { id, cause: revocation.cause() });
             }
         }
     }
@@ -56,14 +58,14 @@ impl Control {
     }
 
     fn close_client(&mut self, slot: Slot, revocation: Revocation) {
-        if let Some(user) = self.remotes.get(&slot).and_then(|it| it.stats.user.clone()) {
+        if let Some(user) = self.connections.get(&slot).and_then(|it| it.stats.user.clone()) {
             *self.revoked_users.entry(user).or_default() += 1;
         }
         // It stays until its last changes are made, and they must bring it nothing.
-        self.registry.set_permissions(slot, self.shared.security.load().access.nothing());
+        self.registry.set_permissions(slot, self.shared.security.load().access.no_permissions());
         // Libraries give up after an error, but after a silent end they come back with TLS.
         let is_refused = revocation == Revocation::Credentials;
-        let last_words = if is_refused { nats::AUTHORIZATION_VIOLATION } else { b"" };
-        self.tell(slot, Order::Close { slot, last_words: last_words.to_vec() });
+        let closing_line = if is_refused { nats::AUTHORIZATION_VIOLATION } else { b"" }.to_vec();
+        self.send_to_worker(slot, WorkerCommand::Close { slot, closing_line });
     }
 }

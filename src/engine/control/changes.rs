@@ -4,11 +4,10 @@ use std::time::Instant;
 
 use super::backlog::SLICE_MAX;
 use super::{Completion, Control};
-use crate::client::{Change, Replies};
-use crate::engine::mail::Order;
+use crate::client::{Change, ClientStats, Replies};
+use crate::engine::commands::WorkerCommand;
 use crate::engine::shared::Shared;
 use crate::link::interest::QUEUE_ENTRY_BYTES_MAX;
-use crate::monitor::ClientStats;
 use crate::nats;
 use crate::ring::Slot;
 use crate::router::Registry;
@@ -16,34 +15,22 @@ use crate::router::Registry;
 impl Control {
     /// A few changes are made at once, ahead of other clients' long batches.
     pub(super) fn take_changes(&mut self, slot: Slot, changes: Vec<Change>) {
-        let Some(remote) = self.remotes.get(&slot) else { return };
+        let Some(record) = self.connections.get(&slot) else { return };
         if changes.len() > SLICE_MAX || self.backlog.has(slot) {
             return self.backlog.push(slot, changes);
         }
         let mut replies = Replies::default();
         let changes = &mut changes.into_iter();
-        apply(
-            &mut self.registry,
-            (&self.shared, self.links.is_some()),
-            &remote.stats,
-            changes,
-            &mut replies,
-        );
+        apply(&mut self.registry, &self.shared, &record.stats, changes, &mut replies);
         self.acknowledge(slot, replies);
     }
 
     /// Takes at least one turn, so that a stream of other commands cannot starve the backlog.
-    pub(super) fn work_off_backlog(&mut self, deadline: Instant) {
+    pub(super) fn apply_backlog(&mut self, deadline: Instant) {
         while !self.backlog.is_empty() {
             let completed = self.backlog.take_turn(|slot, changes, replies| {
-                let client = &self.remotes[&slot].stats;
-                apply(
-                    &mut self.registry,
-                    (&self.shared, self.links.is_some()),
-                    client,
-                    changes,
-                    replies,
-                );
+                let client = &self.connections[&slot].stats;
+                apply(&mut self.registry, &self.shared, client, changes, replies);
             });
             if let Some((slot, replies)) = completed {
                 self.acknowledge(slot, replies);
@@ -54,9 +41,10 @@ impl Control {
         }
     }
 
-    fn acknowledge(&mut self, slot: Slot, replies: Replies) {
-        let (worker, order) = (self.remotes[&slot].worker, Order::Applied { slot, replies });
-        self.unpublished.push(Completion::Tell { worker, order });
+    pub(super) fn acknowledge(&mut self, slot: Slot, replies: Replies) {
+        let worker = self.connections[&slot].worker;
+        let command = WorkerCommand::Applied { slot, replies };
+        self.unpublished.push(Completion::Send { worker, command });
     }
 }
 
@@ -68,13 +56,13 @@ fn is_too_long_for_links(change: &Change) -> bool {
 
 fn apply(
     registry: &mut Registry,
-    (shared, has_links): (&Shared, bool),
+    shared: &Shared,
     client: &ClientStats,
     changes: &mut dyn Iterator<Item = Change>,
     replies: &mut Replies,
 ) {
     for change in changes {
-        let is_accepted = if has_links && is_too_long_for_links(&change) {
+        let is_accepted = if shared.config.has_links() && is_too_long_for_links(&change) {
             tracing::warn!(
                 peer = %client.peer,
                 "refused a SUB: on a server with links, a queue group and its subject may have \

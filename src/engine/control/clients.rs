@@ -1,43 +1,32 @@
 //! The control thread's part in NATS clients: their arrival, their permissions, and their end.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use super::{Client, Control, Remote, shortened};
-use crate::client::{Closed, Decision, Identity, Outbox, Session};
-use crate::engine::connection::Connection;
-use crate::engine::gate::Visitor;
-use crate::engine::lame_duck::LameDuck;
-use crate::engine::mail::Order;
-use crate::engine::security::{Admission, ConnectionId, Revocation};
-use crate::engine::shared::lock;
-use crate::engine::talk::Talk;
-use crate::monitor::ClientStats;
+use super::{Client, ConnectionRecord, Control};
+use crate::auth::{Decision, Identity, Revocation};
+use crate::client::{ClientStats, Closed, LameDuck, PendingConnection, Session, shortened};
+use crate::config::Config;
+use crate::engine::commands::WorkerCommand;
+use crate::engine::connection::{Connection, Protocol};
+use crate::engine::reload::ConnectionId;
 use crate::ring::Slot;
+use crate::supervisor::lock;
 
 impl Control {
-    pub(super) fn admit(
-        &mut self,
-        visitor: Visitor,
-        identity: Identity,
-        admission: Arc<Admission>,
-    ) {
-        let Visitor { transport, ticket, id, peer, is_encrypted, input, hello, urls, .. } = visitor;
-        let (worker, slot, reader) = self.open_remote_slot();
-        self.record_admission(ConnectionId::Client(slot), admission);
+    pub(super) fn admit(&mut self, pending: PendingConnection, identity: Identity) {
+        let (worker, slot, reader) = self.open_connection_slot();
+        self.record_admission(ConnectionId::Client(slot), Arc::new(pending.admission()));
+        let PendingConnection { transport, permit, id, peer, input, hello, urls, .. } = pending;
+        let [name, lang, version] = [hello.name, hello.lang, hello.version]
+            .map(|text| shortened(&text.unwrap_or_default()));
         let stats = Arc::new(ClientStats {
-            id,
-            peer,
-            name: shortened(hello.name),
-            lang: shortened(hello.lang),
-            version: shortened(hello.version),
+            name,
+            lang,
+            version,
             user: if let Identity::User(name) = &identity { Some(name.clone()) } else { None },
-            is_encrypted,
-            connected: SystemTime::now(),
-            traffic: Default::default(),
-            subscriptions: Default::default(),
-            slot,
-            fabric: Arc::clone(&self.shared.routes.fabric),
+            is_encrypted: transport.is_encrypted(),
+            ..ClientStats::new(id, peer, slot, &self.shared.routing.fabric)
         });
         self.shared.stats.control.accepted.add(1);
         lock(&self.shared.stats.clients).insert(id, Arc::clone(&stats));
@@ -45,15 +34,12 @@ impl Control {
         let permissions = self.shared.security.load().access.permissions(&identity);
         self.registry.set_permissions(slot, permissions.clone());
         let limits = self.shared.config.size_limits();
-        let session = Talk::Client(Session::new(slot, peer, limits, permissions));
-        self.shared.config.fit_socket(&transport.stream, self.remotes.len());
-        let connection =
-            Connection::new(transport, input, session, Outbox::new(reader), Arc::clone(&stats));
+        let session = Protocol::Client(Session::new(slot, peer, limits, permissions));
+        let connection = Connection::new(transport, input, session, reader, Arc::clone(&stats));
         let client = Some(Client { identity, takes_info_updates: hello.protocol == Some(1) });
-        self.remotes.insert(slot, Remote { worker, client, stats, ticket });
-        self.tell(slot, Order::Adopt { slot, connection: Box::new(connection) });
-        if !Arc::ptr_eq(&urls, &self.shared.client_urls.load()) {
-            self.inform(slot);
+        self.hand_to_worker(connection, ConnectionRecord { worker, client, stats, permit });
+        if !Arc::ptr_eq(&urls, &self.shared.stats.server.client_urls.load()) {
+            self.send_info(slot);
         }
     }
 
@@ -75,7 +61,7 @@ impl Control {
             Closed::LameDuck => (&counters.closed_lame_duck, false),
             Closed::Slow => (&counters.closed_slow, true),
             Closed::Stale => (&counters.closed_stale, true),
-            Closed::Violation(_) | Closed::Ordered => (&counters.closed_for_violation, true),
+            Closed::Violation(_) | Closed::ByServer => (&counters.closed_for_violation, true),
         };
         counter.add(1);
         if is_trouble {
@@ -91,7 +77,9 @@ impl Control {
         let security = self.shared.security.load();
         for (id, record) in self.admissions.iter().filter(|(_, record)| record.revoked.is_none()) {
             let &ConnectionId::Client(slot) = id else { continue };
-            let Some(Remote { client: Some(client), .. }) = self.remotes.get_mut(&slot) else {
+            let Some(ConnectionRecord { client: Some(client), .. }) =
+                self.connections.get_mut(&slot)
+            else {
                 continue;
             };
             // It may have given credentials before any were asked for.
@@ -101,32 +89,35 @@ impl Control {
                 client.identity = identity;
             }
             let permissions = security.access.permissions(&client.identity);
-            self.tell(slot, Order::Permit { slot, permissions: permissions.clone() });
+            let command = WorkerCommand::SetPermissions { slot, permissions: permissions.clone() };
+            self.send_to_worker(slot, command);
             self.registry.set_permissions(slot, permissions);
         }
         self.shared.stats.control.reloads.add(1);
         // Consumers follow their owners' permissions.
-        self.shared.fabric().desks()[self.shared.store_desk].doorbell.ring();
+        self.shared.wake_store();
     }
 
     /// Tells the clients that asked for it of the cluster's addresses, and of lame duck mode.
     pub(super) fn renew_client_info(&self) {
-        self.remotes.keys().for_each(|&slot| self.inform(slot));
+        self.connections.keys().for_each(|&slot| self.send_info(slot));
     }
 
-    fn inform(&self, slot: Slot) {
-        let Remote { client, stats, .. } = &self.remotes[&slot];
+    fn send_info(&self, slot: Slot) {
+        let ConnectionRecord { client, stats, .. } = &self.connections[&slot];
         if client.as_ref().is_some_and(|client| client.takes_info_updates) {
-            let line =
-                self.shared.info(&self.shared.security.load(), stats.id, stats.peer.ip()).line();
-            self.tell(slot, Order::Inform { slot, line });
+            let security = self.shared.security.load();
+            let line = self.shared.stats.server.line(&security, stats.id, stats.peer.ip());
+            self.send_to_worker(slot, WorkerCommand::SendInfo { slot, line });
         }
     }
 
     pub(super) fn begin_lame_duck(&mut self) {
         self.renew_client_info();
-        let clients = self.remotes.iter().filter(|(_, remote)| remote.client.is_some());
+        let clients = self.connections.iter().filter(|(_, record)| record.client.is_some());
         let slots = clients.map(|(&slot, _)| slot).collect();
-        self.lame_duck = Some(LameDuck::new(slots, &self.shared.config, Instant::now()));
+        let Config { lame_duck_grace: grace, lame_duck_duration: duration, .. } =
+            self.shared.config;
+        self.lame_duck = Some(LameDuck::new(slots, grace, duration, Instant::now()));
     }
 }

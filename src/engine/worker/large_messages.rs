@@ -2,7 +2,7 @@
 //! that find no room wait unread, so that the rest of their messages stays with them.
 //!
 //! A client that will stall looks like any other until it has had its turn. So that a crowd of them
-//! holds nobody up for long, first messages have a room to themselves, and every other turn goes
+//! holds nobody up for long, first messages have a quota to themselves, and every other turn goes
 //! to the client that came last.
 
 use std::collections::{HashMap, VecDeque};
@@ -20,70 +20,80 @@ const STALL_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct LargeMessages {
     /// For each client's first large message, and for its later ones.
-    rooms: [Room; 2],
-    claims: HashMap<Slot, Claim, ahash::RandomState>,
+    quotas: [Quota; 2],
+    reservations: HashMap<Slot, Reservation, ahash::RandomState>,
     next_check: Time,
 }
 
-struct Room {
+struct Quota {
     free_bytes: usize,
     waiting: VecDeque<Slot>,
     is_turn_of_latest: bool,
 }
 
-struct Claim {
-    room: usize,
+struct Reservation {
+    quota: usize,
     bytes: usize,
     is_granted: bool,
-    /// The bytes that the client had sent when it was last seen to make progress, and when that was.
+    /// The bytes that the client had sent when it last made progress, and when that was.
     progress: Option<(u64, Time)>,
 }
 
 impl LargeMessages {
-    /// `room_bytes` must be enough for the largest message.
-    pub(super) fn new(room_bytes: usize) -> Self {
-        let room =
-            || Room { free_bytes: room_bytes, waiting: VecDeque::new(), is_turn_of_latest: false };
-        Self { rooms: [room(), room()], claims: HashMap::default(), next_check: Time::NEVER }
+    /// `quota_bytes` must be enough for the largest message.
+    pub(super) fn new(quota_bytes: usize) -> Self {
+        let quota = || Quota {
+            free_bytes: quota_bytes,
+            waiting: VecDeque::new(),
+            is_turn_of_latest: false,
+        };
+        Self {
+            quotas: [quota(), quota()],
+            reservations: HashMap::default(),
+            next_check: Time::NEVER,
+        }
     }
 
     /// Whether the client has room. If not, it waits for a [`release`](Self::release).
     pub(super) fn admit(&mut self, slot: Slot, bytes: usize, is_first: bool, now: Time) -> bool {
-        let claim = self.claims.entry(slot).or_insert_with(|| {
+        let reservation = self.reservations.entry(slot).or_insert_with(|| {
             let index = usize::from(!is_first);
-            let room = &mut self.rooms[index];
-            let is_granted = room.waiting.is_empty() && bytes <= room.free_bytes;
+            let quota = &mut self.quotas[index];
+            let is_granted = quota.waiting.is_empty() && bytes <= quota.free_bytes;
             if is_granted {
-                room.free_bytes -= bytes;
+                quota.free_bytes -= bytes;
             } else {
-                room.waiting.push_back(slot);
+                quota.waiting.push_back(slot);
                 self.next_check = self.next_check.min(now + CHECK_INTERVAL);
             }
-            Claim { room: index, bytes, is_granted, progress: None }
+            Reservation { quota: index, bytes, is_granted, progress: None }
         });
-        claim.is_granted
+        reservation.is_granted
     }
 
     pub(super) fn is_waiting(&self, slot: Slot) -> bool {
-        self.claims.get(&slot).is_some_and(|claim| !claim.is_granted)
+        self.reservations.get(&slot).is_some_and(|reservation| !reservation.is_granted)
     }
 
-    /// Ends a client's claim, if it has one, and returns the clients that now have room.
+    /// Ends a client's reservation, if it has one, and returns the clients that now have room.
     pub(super) fn release(&mut self, slot: Slot) -> Vec<Slot> {
-        let Some(claim) = self.claims.remove(&slot) else { return Vec::new() };
-        let (room, mut admitted) = (&mut self.rooms[claim.room], Vec::new());
-        if claim.is_granted {
-            room.free_bytes += claim.bytes;
+        let Some(reservation) = self.reservations.remove(&slot) else { return Vec::new() };
+        let (quota, mut admitted) = (&mut self.quotas[reservation.quota], Vec::new());
+        if reservation.is_granted {
+            quota.free_bytes += reservation.bytes;
         } else {
-            room.waiting.retain(|&other| other != slot);
+            quota.waiting.retain(|&other| other != slot);
         }
-        while let Some(last) = room.waiting.len().checked_sub(1) {
-            let at = if room.is_turn_of_latest { last } else { 0 };
-            let next = self.claims.get_mut(&room.waiting[at]).expect("each that waits has a claim");
-            let Some(free_bytes) = room.free_bytes.checked_sub(next.bytes) else { break };
-            (room.free_bytes, next.is_granted) = (free_bytes, true);
-            room.is_turn_of_latest ^= true;
-            admitted.extend(room.waiting.remove(at));
+        while let Some(last) = quota.waiting.len().checked_sub(1) {
+            let at = if quota.is_turn_of_latest { last } else { 0 };
+            let next = self
+                .reservations
+                .get_mut(&quota.waiting[at])
+                .expect("each that waits has a reservation");
+            let Some(free_bytes) = quota.free_bytes.checked_sub(next.bytes) else { break };
+            (quota.free_bytes, next.is_granted) = (free_bytes, true);
+            quota.is_turn_of_latest ^= true;
+            admitted.extend(quota.waiting.remove(at));
         }
         admitted
     }
@@ -95,19 +105,21 @@ impl LargeMessages {
     /// The clients that keep others waiting. `sent` gives a client's total, unless it is the
     /// worker that has yet to read it.
     pub(super) fn stalled(&mut self, now: Time, sent: impl Fn(Slot) -> Option<u64>) -> Vec<Slot> {
-        let is_wanted = self.rooms.each_ref().map(|room| !room.waiting.is_empty());
+        let is_wanted = self.quotas.each_ref().map(|quota| !quota.waiting.is_empty());
         self.next_check =
             if is_wanted.contains(&true) { now + CHECK_INTERVAL } else { Time::NEVER };
-        let holders = self.claims.iter_mut().filter(|(_, it)| it.is_granted && is_wanted[it.room]);
-        let stalled = holders.filter_map(|(&slot, claim)| match (sent(slot), claim.progress) {
-            (Some(sent), Some((earlier, since))) if sent - earlier < PROGRESS_BYTES_MIN => {
-                (since + STALL_TIME <= now).then_some(slot)
-            }
-            (sent, _) => {
-                claim.progress = sent.map(|sent| (sent, now));
-                None
-            }
-        });
+        let holders =
+            self.reservations.iter_mut().filter(|(_, it)| it.is_granted && is_wanted[it.quota]);
+        let stalled =
+            holders.filter_map(|(&slot, reservation)| match (sent(slot), reservation.progress) {
+                (Some(sent), Some((earlier, since))) if sent - earlier < PROGRESS_BYTES_MIN => {
+                    (since + STALL_TIME <= now).then_some(slot)
+                }
+                (sent, _) => {
+                    reservation.progress = sent.map(|sent| (sent, now));
+                    None
+                }
+            });
         stalled.collect()
     }
 }
@@ -119,7 +131,7 @@ mod tests {
     const START: Time = Time(0);
 
     /// Clients from 0 up ask for room for their first messages, which is enough for one.
-    fn crowded(clients: Slot) -> LargeMessages {
+    fn contended(clients: Slot) -> LargeMessages {
         let mut messages = LargeMessages::new(100);
         (0..clients).for_each(|slot| assert_eq!(messages.admit(slot, 100, true, START), slot == 0));
         messages
@@ -127,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_message_takes_room_by_its_size() {
-        let mut messages = crowded(1);
+        let mut messages = contended(1);
         assert!((1..=10).all(|slot| !messages.admit(slot, 10, true, START)));
         assert_eq!(messages.release(0).len(), 10);
         assert!(!messages.admit(11, 1, true, START));
@@ -135,7 +147,7 @@ mod tests {
 
     #[test]
     fn turns_go_to_the_earliest_and_the_latest_alike() {
-        let mut messages = crowded(9);
+        let mut messages = contended(9);
         assert!(messages.release(7).is_empty());
         for (ending, next) in [(0, 1), (1, 8), (8, 2), (2, 6)] {
             assert_eq!(messages.release(ending), [next]);
@@ -143,8 +155,8 @@ mod tests {
     }
 
     #[test]
-    fn only_a_client_that_stalls_in_a_room_that_is_wanted_loses_it() {
-        let mut messages = crowded(2);
+    fn only_a_client_that_stalls_while_others_wait_loses_its_room() {
+        let mut messages = contended(2);
         assert!(messages.admit(2, 100, false, START));
         let mut check = |second: u64, sent: Option<u64>| {
             messages.stalled(START + Duration::from_secs(second), |_| sent)

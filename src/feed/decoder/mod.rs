@@ -6,14 +6,11 @@ mod tests;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::output::Output;
-use super::packet::Packet;
-use super::reorder::{Capacity, Reorder, Timing};
-use super::senders::Senders;
-use super::sequencer::{LAG_ALLOWED, Sequencer};
-use super::{
-    Arrival, Due, Feed, FeedCounters, FeedLimits, Framing, Malformed, MoldRequest, Notice, Sink,
-};
+use super::format::{Malformed, MoldRequest, Packet};
+use super::output::{Notice, Output, Sink};
+use super::sequence::{Capacity, LAG_ALLOWED, Reorder, Senders, Sequencer, Timing};
+use super::{Arrival, Feed, FeedCounters, FeedLimits, Framing};
+use crate::sys::deadline::Deadline;
 
 /// One feed's framing and sequence state. After `new` it never allocates, locks or logs.
 ///
@@ -24,20 +21,28 @@ pub(crate) struct Decoder {
     framing: Framing,
     sequencer: Sequencer,
     output: Output,
-    heard: [Option<Instant>; 2],
+    last_arrival: [Option<Instant>; 2],
 }
 
 impl Decoder {
     /// The feed must have passed [`Feed::check_within`] these limits.
-    pub(crate) fn new(feed: &Feed, counters: Arc<FeedCounters>, limits: FeedLimits) -> Self {
+    pub(crate) fn new(feed: &Feed, limits: FeedLimits) -> Self {
         let senders = if matches!(feed.framing, Framing::Udp { .. }) { 0 } else { limits.senders };
         let sequencer = Sequencer {
             senders: Senders::new(senders),
-            reorder: Reorder::new(Timing::of(feed), Capacity::of(feed.reorder_buffer_bytes())),
+            reorder: Reorder::new(Timing::of(feed), Capacity::of(feed.reorder_buffer_bytes)),
             lag_max: feed.gap_wait().max(LAG_ALLOWED),
         };
-        let output = Output::new(feed, counters, limits);
-        Self { framing: feed.framing, sequencer, output, heard: [None; 2] }
+        Self {
+            framing: feed.framing,
+            sequencer,
+            output: Output::new(feed, limits),
+            last_arrival: [None; 2],
+        }
+    }
+
+    pub(crate) fn counters(&self) -> &Arc<FeedCounters> {
+        &self.output.counters
     }
 
     /// Carries on where a decoder of the same socket [finished](Self::finish), so that no gap goes
@@ -58,9 +63,9 @@ impl Decoder {
     ) {
         let line = &self.output.counters.lines[arrival.line as usize];
         // The datagrams of a batch share one reading of the clock.
-        if self.heard[arrival.line as usize] != Some(arrival.now) {
-            self.heard[arrival.line as usize] = Some(arrival.now);
-            line.mark_heard(arrival.now);
+        if self.last_arrival[arrival.line as usize] != Some(arrival.now) {
+            self.last_arrival[arrival.line as usize] = Some(arrival.now);
+            line.mark_received(arrival.now);
         }
         line.datagrams.add(1);
         let outcome = self.frame(datagram, arrival, sink);
@@ -82,7 +87,7 @@ impl Decoder {
         self.count(datagram, outcome);
     }
 
-    /// A sequenced feed reports the loss as a gap instead of an overrun, if it is not made good.
+    /// A sequenced feed reports the loss as a gap instead of an overrun, unless it is recovered.
     #[cold]
     pub(crate) fn kernel_dropped<'a>(&mut self, datagrams: u64, sink: &mut impl Sink<'a>) {
         self.output.counters.kernel_drops.add(datagrams);
@@ -92,12 +97,12 @@ impl Decoder {
     }
 
     #[inline]
-    pub(crate) fn expiry(&self) -> Due {
+    pub(crate) fn expiry(&self) -> Deadline {
         self.sequencer.reorder.expiry
     }
 
     #[inline]
-    pub(crate) fn next_request(&self) -> Due {
+    pub(crate) fn next_request(&self) -> Deadline {
         self.sequencer.reorder.next_request
     }
 

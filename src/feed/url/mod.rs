@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use values::*;
 
-use super::function::LabelFunction;
-use super::template::Template;
-use super::{FeedError, FeedLimits, LabelWriter, Line, Split};
+use super::format::{LabelFunction, LabelWriter, Split, Template};
+use super::{FeedError, FeedLimits, Line};
 use crate::sys::udp::Endpoint;
 
 #[rustfmt::skip]
@@ -40,10 +39,10 @@ const MAX_SILENCE_DEFAULT: Duration = Duration::from_secs(10);
 /// | --- | --- |
 /// | `name` | the feed's name in notices, logs and metrics |
 /// | `iface` | the interface, by name or address |
-/// | `source` | the only sender to hear on a group |
+/// | `source` | the only sender to accept on a group |
 /// | `buffer` | the socket's receive buffer, such as `8MiB` |
 /// | `label` | a template that builds labels; without one, a message is `LABEL PAYLOAD` |
-/// | `max_silence` | how long a line may be silent before an alarm; `0` for no alarm |
+/// | `max_silence` | how long a line may be silent before that is logged; `0` for never |
 /// | `b`, `b_iface`, `b_source` | for `mold` and `iextp`: a redundant line, `ADDRESS:PORT` |
 /// | `gap_wait` | for `mold` and `iextp`: how long later messages wait for a hole |
 /// | `reorder_buffer` | for `mold` and `iextp`: the memory in which they wait |
@@ -63,13 +62,15 @@ pub struct Feed {
     url: String,
     name: String,
     endpoint: Endpoint,
-    b_endpoint: Option<Endpoint>,
+    pub(super) b_endpoint: Option<Endpoint>,
     rerequest: Option<String>,
     gap_wait: Option<Duration>,
-    reorder_buffer_bytes: usize,
-    max_silence: Duration,
+    /// The most that may wait for holes.
+    pub(super) reorder_buffer_bytes: usize,
+    /// How long a line may be silent before that is logged, or zero if it never is.
+    pub(super) max_silence: Duration,
     pub(crate) framing: Framing,
-    pub(crate) template: Option<Template>,
+    pub(super) template: Option<Template>,
     pub(super) function: Option<LabelFunction>,
 }
 
@@ -96,12 +97,12 @@ impl Feed {
         self.b_endpoint.as_ref().map(|endpoint| endpoint.address)
     }
 
-    /// The only sender that is heard, if the feed names one.
+    /// The only sender that is accepted, if the feed names one.
     pub fn source(&self) -> Option<IpAddr> {
         self.endpoint.source
     }
 
-    /// The only sender that is heard on the redundant line, if the feed names one.
+    /// The only sender that is accepted on the redundant line, if the feed names one.
     pub fn b_source(&self) -> Option<IpAddr> {
         self.b_endpoint.as_ref()?.source
     }
@@ -147,16 +148,6 @@ impl Feed {
         Line::BOTH.into_iter().zip([&self.endpoint].into_iter().chain(&self.b_endpoint))
     }
 
-    /// How long a line may be silent before an alarm, if there is to be one.
-    pub(crate) fn max_silence(&self) -> Option<Duration> {
-        Some(self.max_silence).filter(|time| !time.is_zero())
-    }
-
-    /// What is needed to open the redundant line's socket.
-    pub(crate) fn b_endpoint(&self) -> Option<&Endpoint> {
-        self.b_endpoint.as_ref()
-    }
-
     /// The request server's `HOST:PORT`, not yet resolved.
     pub(crate) fn rerequest(&self) -> Option<&str> {
         self.rerequest.as_deref()
@@ -166,11 +157,6 @@ impl Feed {
     pub(crate) fn gap_wait(&self) -> Duration {
         let can_recover = self.b_endpoint.is_some() || self.rerequest.is_some();
         self.gap_wait.unwrap_or(if can_recover { GAP_WAIT_DEFAULT } else { Duration::ZERO })
-    }
-
-    /// The most that may wait for holes.
-    pub(crate) fn reorder_buffer_bytes(&self) -> usize {
-        self.reorder_buffer_bytes
     }
 
     /// What is needed to open the feed's socket.
@@ -279,7 +265,7 @@ impl FromStr for Feed {
             }
             feed.set_option(option, value)?;
         }
-        if feed.b_endpoint() == Some(feed.endpoint()) {
+        if feed.b_endpoint.as_ref() == Some(&feed.endpoint) {
             return Err(FeedError::BadValue {
                 option: "b".into(),
                 value: address.to_string(),

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::feed::Split;
-use crate::feed::integer::Integer;
+use crate::feed::format::{Integer, Split};
 use crate::sys::udp::BUFFER_BYTES_MAX;
 
 const GAP_WAIT_MAX: Duration = Duration::from_secs(60);

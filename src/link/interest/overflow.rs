@@ -1,19 +1,21 @@
-//! A link's plain interest that there is no room to hold exactly. Wider subjects cover it.
+//! A link's plain interest that there is no room to hold exactly. As with IP routes, wider
+//! subjects aggregate it: `px.>` stands for `px.a` and `px.b`.
 
 use ahash::HashMap;
 
 use super::topic::Name;
-use super::{Effects, Held, LinkId};
-use crate::router::reach::Place;
+use super::{Effects, HeldInterest};
+use crate::ring::Slot;
+use crate::router::topology::Location;
 
-/// Past this many first segments, one subject covers everything.
-const COVERS_MAX: usize = 256;
+/// Past this many first segments, the aggregate is `>`.
+const AGGREGATES_MAX: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Overflow {
     /// A hash of each entry, since a peer may repeat a line, or end what it never began.
     entries: HashMap<u64, Width>,
-    covers: HashMap<Name, Cover>,
+    aggregates: HashMap<Name, Aggregate>,
 }
 
 #[derive(Clone, Copy)]
@@ -22,49 +24,52 @@ enum Width {
     Everything,
 }
 
-struct Cover {
+struct Aggregate {
     id: u64,
     entries: u64,
 }
 
-/// One entry, and where its cover is held.
+/// An entry that there is no room for, and where its aggregate is held.
 #[derive(Clone, Copy)]
 pub(super) struct Excess<'a> {
     pub(super) subject: &'a [u8],
-    /// Tells it from the link's other entries for that subject.
-    pub(super) key: Place,
-    pub(super) link: LinkId,
-    pub(super) far: Place,
+    /// Distinguishes it from the link's other entries for that subject.
+    pub(super) key: Location,
+    pub(super) link: Slot,
+    pub(super) far: Location,
 }
 
-/// Not even a subject that covers everything could be held.
+/// Not even `>` could be held.
 pub(super) struct NoRoom;
 
 impl Overflow {
-    pub(super) fn covers(&self) -> impl ExactSizeIterator<Item = &Name> {
-        self.covers.keys()
+    pub(super) fn aggregates(&self) -> impl ExactSizeIterator<Item = &Name> {
+        self.aggregates.keys()
     }
 
     pub(super) fn has(&self, excess: Excess<'_>) -> bool {
         !self.entries.is_empty() && self.entries.contains_key(&self.hash(excess))
     }
 
-    /// Returns the cover if that begins now, under `id`. Past `entries_max` the entry is not
-    /// remembered, so its cover lasts as long as the link.
+    /// Returns the aggregate if it is new, under `id`. Past `entries_max` the entry is not
+    /// remembered, so its aggregate lasts as long as the link.
     pub(super) fn add(
         &mut self,
         excess: Excess<'_>,
-        (id, entries_max): (u64, usize),
+        id: u64,
+        entries_max: usize,
         effects: &mut impl Effects,
     ) -> Result<Option<Name>, NoRoom> {
         for width in [Width::FirstSegment, Width::Everything] {
-            let name = width.cover(excess.subject);
-            let begins = !self.covers.contains_key(&name);
-            let is_allowed = matches!(width, Width::Everything) || self.covers.len() < COVERS_MAX;
+            let name = width.aggregate(excess.subject);
+            let begins = !self.aggregates.contains_key(&name);
+            let is_allowed =
+                matches!(width, Width::Everything) || self.aggregates.len() < AGGREGATES_MAX;
             if begins && !(is_allowed && hold(&name, (id, 1), excess, effects)) {
                 continue;
             }
-            self.covers.entry(name.clone()).or_insert(Cover { id, entries: 0 }).entries += 1;
+            let unused = Aggregate { id, entries: 0 };
+            self.aggregates.entry(name.clone()).or_insert(unused).entries += 1;
             if self.entries.len() < entries_max {
                 self.entries.insert(self.hash(excess), width);
             }
@@ -73,20 +78,20 @@ impl Overflow {
         Err(NoRoom)
     }
 
-    /// Returns the cover if that ends now.
+    /// Returns the aggregate if this was its last entry.
     pub(super) fn remove(
         &mut self,
         excess: Excess<'_>,
         effects: &mut impl Effects,
     ) -> Option<Name> {
-        let name = self.entries.remove(&self.hash(excess))?.cover(excess.subject);
-        let cover = self.covers.get_mut(&name)?;
-        cover.entries -= 1;
-        if cover.entries > 0 {
+        let name = self.entries.remove(&self.hash(excess))?.aggregate(excess.subject);
+        let aggregate = self.aggregates.get_mut(&name)?;
+        aggregate.entries -= 1;
+        if aggregate.entries > 0 {
             return None;
         }
-        hold(&name, (cover.id, 0), excess, effects);
-        self.covers.remove(&name);
+        hold(&name, (aggregate.id, 0), excess, effects);
+        self.aggregates.remove(&name);
         if self.entries.is_empty() {
             self.entries.shrink_to_fit();
         }
@@ -99,7 +104,7 @@ impl Overflow {
 }
 
 impl Width {
-    fn cover(self, subject: &[u8]) -> Name {
+    fn aggregate(self, subject: &[u8]) -> Name {
         match (self, memchr::memchr(b'.', subject)) {
             (Self::FirstSegment, Some(dot)) => Name::new(&[&subject[..=dot], b">"].concat(), b""),
             (Self::FirstSegment, None) if subject != b">" => Name::new(b"*", b""),
@@ -109,12 +114,13 @@ impl Width {
 }
 
 fn hold(
-    cover: &Name,
+    aggregate: &Name,
     (id, weight): (u64, u32),
     Excess { link, far, .. }: Excess<'_>,
     effects: &mut impl Effects,
 ) -> bool {
-    let subject = cover.subject();
+    let subject = aggregate.subject();
     let is_last_resort = subject == b">";
-    effects.hold(link, Held { id, subject, queue: b"", place: far, weight, is_last_resort })
+    effects
+        .hold(link, HeldInterest { id, subject, queue: b"", location: far, weight, is_last_resort })
 }

@@ -2,34 +2,34 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::label::Pattern;
-use crate::link::wire::{Operation, parse};
-use crate::nats::SizeLimits;
 
-const NEW: LinkId = 0;
-const OLD: LinkId = 1;
-const EAST: LinkId = 2;
-const WEST: LinkId = 3;
-const HUB: LinkId = 4;
+const NEW: Slot = 0;
+const OLD: Slot = 1;
+const EAST: Slot = 2;
+const WEST: Slot = 3;
+const HUB: Slot = 4;
 
 #[derive(Default)]
 struct Log {
-    lines: BTreeMap<LinkId, Vec<String>>,
+    lines: BTreeMap<Slot, Vec<String>>,
     weights: BTreeMap<u64, u32>,
 }
 
 impl Effects for Log {
-    fn tell(&mut self, link: LinkId, line: &[u8], _: bool) {
-        self.lines.entry(link).or_default().push(str::from_utf8(line).unwrap().trim().into());
+    fn announce(&mut self, link: Slot, announcement: Announcement<'_>, dialect: Dialect, _: bool) {
+        let mut line = Vec::new();
+        announcement.write(dialect, &mut line);
+        self.lines.entry(link).or_default().push(str::from_utf8(&line).unwrap().trim().into());
     }
 
-    fn hold(&mut self, _: LinkId, held: Held<'_>) -> bool {
+    fn hold(&mut self, _: Slot, held: HeldInterest<'_>) -> bool {
         assert!(self.weights.insert(held.id, held.weight).is_some() || held.weight > 0);
         self.weights.retain(|_, weight| *weight > 0);
         true
     }
 }
 
-fn peer(link: LinkId) -> Peer {
+fn peer(link: Slot) -> Peer {
     let (side, dialect, cluster) = match link {
         NEW => (Side::Route, Dialect::Route, ""),
         OLD => (Side::Route, Dialect::RouteLnoc, ""),
@@ -56,29 +56,25 @@ impl Server {
         Self(table, Log::default())
     }
 
-    fn try_hear(&mut self, link: LinkId, line: &str) -> Result<Taken, Loop> {
-        let (line, limits) =
-            (format!("{line}\r\n"), SizeLimits { line_bytes: 0, payload_bytes: 0 });
-        match parse(line.as_bytes(), peer(link).dialect, limits) {
-            Ok(Some((Operation::Interest(line), _))) => self.0.receive(link, line, &mut self.1),
-            other => panic!("{other:?}"),
-        }
+    fn try_receive(&mut self, link: Slot, line: &str) -> Result<Outcome, Loop> {
+        let line = format!("{line}\r\n");
+        let announcement = parse_announcement(line.as_bytes(), peer(link).dialect).unwrap();
+        self.0.receive(link, announcement, &mut self.1)
     }
 
-    /// Returns what each link is then told.
-    fn hear(&mut self, link: LinkId, line: &str) -> [String; 5] {
-        self.try_hear(link, line).unwrap();
-        self.told()
+    /// Returns what is then announced to each link.
+    fn receive(&mut self, link: Slot, line: &str) -> [String; 5] {
+        self.try_receive(link, line).unwrap();
+        self.announced()
     }
 
     fn local(&mut self, begins: bool, pattern: &str, queue: &str) -> [String; 5] {
-        let change = if begins { Table::add_local } else { Table::remove_local };
         let pattern = Pattern::parse(pattern).unwrap();
-        change(&mut self.0, pattern.alternatives(), queue.as_bytes(), &mut self.1);
-        self.told()
+        self.0.change_local(pattern.alternatives(), queue.as_bytes(), begins, &mut self.1);
+        self.announced()
     }
 
-    fn told(&mut self) -> [String; 5] {
+    fn announced(&mut self) -> [String; 5] {
         [NEW, OLD, EAST, WEST, HUB]
             .map(|link| self.1.lines.remove(&link).unwrap_or_default().join(", "))
     }
@@ -88,52 +84,52 @@ impl Server {
 fn interest_goes_where_its_messages_can_come_from() {
     let mut server = Server::new();
     assert_eq!(server.local(true, "a", ""), ["RS+ $G a", "RS+ $G a", "LS+ a", "LS+ a", "LS+ a"]);
-    assert_eq!(server.hear(NEW, "RS+ $G b"), ["", "", "LS+ b", "LS+ b", ""]);
-    assert_eq!(server.hear(NEW, "LS+ east $G c"), ["", "", "", "LS+ c", ""]);
+    assert_eq!(server.receive(NEW, "RS+ $G b"), ["", "", "LS+ b", "LS+ b", ""]);
+    assert_eq!(server.receive(NEW, "LS+ east $G c"), ["", "", "", "LS+ c", ""]);
     let routed = "LS+ east $G d";
-    assert_eq!(server.hear(EAST, "LS+ d"), [routed, routed, "", "LS+ d", "LS+ d"]);
-    assert_eq!(server.hear(HUB, "LS+ e"), ["", "", "LS+ e", "LS+ e", ""]);
+    assert_eq!(server.receive(EAST, "LS+ d"), [routed, routed, "", "LS+ d", "LS+ d"]);
+    assert_eq!(server.receive(HUB, "LS+ e"), ["", "", "LS+ e", "LS+ e", ""]);
     server.0.leave(EAST, &mut server.1);
-    assert_eq!(server.told(), ["LS- east $G d", "LS- $G d", "", "LS- d", "LS- d"]);
+    assert_eq!(server.announced(), ["LS- east $G d", "LS- $G d", "", "LS- d", "LS- d"]);
 }
 
 #[test]
 fn a_peers_client_and_its_leaf_are_one_entry_only_without_lnocu() {
     let mut server = Server::new();
     for link in [NEW, OLD] {
-        server.hear(link, "LS+ east $G a");
-        server.hear(link, "RS+ $G a");
+        server.receive(link, "LS+ east $G a");
+        server.receive(link, "RS+ $G a");
     }
     assert_eq!((server.0.held_by(NEW), server.0.held_by(OLD)), (2, 1));
-    assert_eq!(server.hear(NEW, "RS- $G a"), ["", "", "LS- a", "", ""]);
-    assert_eq!(server.hear(NEW, "LS- east $G a"), [""; 5]);
-    assert_eq!(server.hear(OLD, "LS-  $G a"), ["", "", "", "LS- a", ""]);
+    assert_eq!(server.receive(NEW, "RS- $G a"), ["", "", "LS- a", "", ""]);
+    assert_eq!(server.receive(NEW, "LS- east $G a"), [""; 5]);
+    assert_eq!(server.receive(OLD, "LS-  $G a"), ["", "", "", "LS- a", ""]);
     assert!(server.1.weights.is_empty());
 }
 
 #[test]
 fn an_old_peer_keeps_its_entry_until_the_last_holder_goes() {
     let mut server = Server::new();
-    assert_eq!(server.hear(EAST, "LS+ a q 2")[..2], ["LS+ east $G a q 2"; 2]);
+    assert_eq!(server.receive(EAST, "LS+ a q 2")[..2], ["LS+ east $G a q 2"; 2]);
     assert_eq!(server.local(true, "a", "q")[..2], ["RS+ $G a q 1", "RS- $G a q, RS+ $G a q 3"]);
     assert_eq!(server.local(false, "a", "q")[..2], ["RS- $G a q", "RS+ $G a q 2"]);
-    assert_eq!(server.hear(EAST, "LS- a q")[..2], ["LS- east $G a q", "RS- $G a q"]);
+    assert_eq!(server.receive(EAST, "LS- a q")[..2], ["LS- east $G a q", "RS- $G a q"]);
 }
 
 #[test]
 fn a_link_that_joins_is_told_everything_but_its_own() {
     let mut server = Server::new();
-    server.hear(EAST, "LS+ a q 2");
-    server.hear(NEW, "LS+ west $G a q 4");
+    server.receive(EAST, "LS+ a q 2");
+    server.receive(NEW, "LS+ west $G a q 4");
     server.local(true, "a", "q");
     [WEST, NEW, OLD].into_iter().for_each(|link| {
         server.1.lines.remove(&link);
         server.0.join(link, peer(link), &mut server.1);
     });
-    let [new, old, _, west, _] = server.told();
+    let [new, old, _, west, _] = server.announced();
     assert_eq!([new, old], ["RS+ $G a q 1, LS+ east $G a q 2", "RS+ $G a q 3"]);
     assert_eq!(west, "LS+ $LDS.me, LS+ a q 3");
-    assert_eq!(server.0.told_to(NEW), 2);
+    assert_eq!(server.0.announced_to(NEW), 2);
 }
 
 #[test]
@@ -151,24 +147,24 @@ fn queue_members_are_exact_for_a_labelcast_and_widened_for_the_rest() {
     for link in [EAST, HUB] {
         server.0.join(link, Peer { takes_patterns: true, ..peer(link) }, &mut Log::default());
     }
-    let told = server.local(true, "a.x*", "q");
-    assert_eq!(told[3..], ["LS+ a.* q 1", "LS+ $LC.match.a.x* q 1"]);
-    let told = server.hear(EAST, "LS+ $LC.match.a.y? q 2");
-    assert_eq!(told[3..], ["LS+ a.* q 3", "LS+ $LC.match.a.y? q 2"]);
-    assert_eq!(server.hear(WEST, "LS+ a.* q 4")[HUB as usize], "LS+ a.* q 4");
+    let announced = server.local(true, "a.x*", "q");
+    assert_eq!(announced[3..], ["LS+ a.* q 1", "LS+ $LC.match.a.x* q 1"]);
+    let announced = server.receive(EAST, "LS+ $LC.match.a.y? q 2");
+    assert_eq!(announced[3..], ["LS+ a.* q 3", "LS+ $LC.match.a.y? q 2"]);
+    assert_eq!(server.receive(WEST, "LS+ a.* q 4")[HUB as usize], "LS+ a.* q 4");
     server.0.leave(EAST, &mut server.1);
-    assert_eq!(server.told()[3..], ["LS+ a.* q 1", "LS- $LC.match.a.y? q"]);
+    assert_eq!(server.announced()[3..], ["LS+ a.* q 1", "LS- $LC.match.a.y? q"]);
 
-    assert_eq!(server.hear(WEST, "LS+ $LC.match.b q 1"), [""; 5]);
+    assert_eq!(server.receive(WEST, "LS+ $LC.match.b q 1"), [""; 5]);
     for line in ["LS+ $LC.match.b", "LS+ $LC.match.$LC.loss q 1", "LS+ $LC.match.[ q 1"] {
-        assert_eq!(server.hear(HUB, line), [""; 5], "{line}");
+        assert_eq!(server.receive(HUB, line), [""; 5], "{line}");
     }
 }
 
 #[test]
 fn an_old_peer_has_a_stand_in_while_its_entry_gives_up_an_origin() {
     let mut server = Server::new();
-    server.hear(EAST, "LS+ a");
+    server.receive(EAST, "LS+ a");
     let lines = "RS+ $G a $LC.stand-in 1, RS- $G a, RS+ $G a, RS- $G a $LC.stand-in";
     assert_eq!(server.local(true, "a", "")[OLD as usize], lines);
 }
@@ -177,9 +173,9 @@ fn an_old_peer_has_a_stand_in_while_its_entry_gives_up_an_origin() {
 fn an_isolated_leaf_hears_nothing_of_other_leaves() {
     let mut server = Server::new();
     server.0.join(WEST, Peer { isolate: true, ..peer(WEST) }, &mut Log::default());
-    assert_eq!(server.hear(EAST, "LS+ a q 2")[WEST as usize], "");
-    assert_eq!(server.hear(NEW, "LS+ north $G a q 4")[WEST as usize], "");
-    assert_eq!(server.hear(NEW, "RS+ $G a q 8")[WEST as usize], "LS+ a q 8");
+    assert_eq!(server.receive(EAST, "LS+ a q 2")[WEST as usize], "");
+    assert_eq!(server.receive(NEW, "LS+ north $G a q 4")[WEST as usize], "");
+    assert_eq!(server.receive(NEW, "RS+ $G a q 8")[WEST as usize], "LS+ a q 8");
 }
 
 #[test]
@@ -187,27 +183,27 @@ fn jetstream_stays_off_leaf_links_and_control_subjects_off_all() {
     let mut server = Server::new();
     let routed = "RS+ $G $JS.API.INFO";
     assert_eq!(server.local(true, "$JS.API.INFO", ""), [routed, routed, "", "", ""]);
-    assert_eq!(server.hear(HUB, "LS+ $JS.API.>"), [""; 5]);
+    assert_eq!(server.receive(HUB, "LS+ $JS.API.>"), [""; 5]);
     assert_eq!(server.local(true, "$LC.x", ""), [""; 5]);
     assert_eq!(server.local(true, "$LDS.hub", ""), [""; 5]);
-    assert_eq!(server.hear(EAST, "LS+ a..b"), [""; 5]);
+    assert_eq!(server.receive(EAST, "LS+ a..b"), [""; 5]);
 }
 
 #[test]
 fn a_loop_is_refused() {
     let mut server = Server::new();
-    assert_eq!(server.hear(NEW, "LS+ east $G $LDS.x"), ["", "", "", "LS+ $LDS.x", "LS+ $LDS.x"]);
-    assert_eq!(server.try_hear(EAST, "LS+ $LDS.me"), Err(Loop));
+    assert_eq!(server.receive(NEW, "LS+ east $G $LDS.x"), ["", "", "", "LS+ $LDS.x", "LS+ $LDS.x"]);
+    assert_eq!(server.try_receive(EAST, "LS+ $LDS.me"), Err(Loop));
 }
 
 #[test]
 fn excess_is_widened_for_as_long_as_any_of_it_lasts() {
     let mut server = Server::new();
-    let mut hub_hears = |line: &str| server.hear(WEST, line)[HUB as usize].clone();
+    let mut hub_receives = |line: &str| server.receive(WEST, line)[HUB as usize].clone();
     for subject in ["a", "b", "c"] {
-        hub_hears(&format!("LS+ {subject}"));
+        hub_receives(&format!("LS+ {subject}"));
     }
-    for (line, told) in [
+    for (line, announced) in [
         ("LS+ px.a", "LS+ px.>"),
         ("LS+ px.b", ""),
         ("LS+ px.b", ""),
@@ -218,19 +214,19 @@ fn excess_is_widened_for_as_long_as_any_of_it_lasts() {
         ("LS- px.a", ""),
         ("LS- px.b", "LS- px.>"),
     ] {
-        assert_eq!(hub_hears(line), told, "{line}");
+        assert_eq!(hub_receives(line), announced, "{line}");
     }
-    assert_eq!(server.try_hear(WEST, "LS+ e q 1"), Ok(Taken::AsItIs));
-    assert_eq!(server.try_hear(WEST, "LS+ f q 1"), Ok(Taken::NoRoom));
+    assert_eq!(server.try_receive(WEST, "LS+ e q 1"), Ok(Outcome::Accepted));
+    assert_eq!(server.try_receive(WEST, "LS+ f q 1"), Ok(Outcome::NoRoom));
     server.0.leave(WEST, &mut server.1);
-    assert_eq!(server.0.told_to(HUB), 1);
+    assert_eq!(server.0.announced_to(HUB), 1);
 }
 
 #[test]
 fn excess_that_is_too_much_to_remember_stays_covered() {
     let mut server = Server::new();
     for verb in ["LS+", "LS-"] {
-        (0..10).for_each(|number| _ = server.hear(WEST, &format!("{verb} px.{number}")));
+        (0..10).for_each(|number| _ = server.receive(WEST, &format!("{verb} px.{number}")));
     }
     assert_eq!((server.0.held_by(WEST), server.1.weights.len()), (1, 1));
 }
@@ -243,9 +239,12 @@ fn a_full_peer_is_told_of_everything_until_the_entries_fit() {
         server.local(true, subject, "");
     }
     server.0.peer_is_full(HUB, &mut server.1);
-    let told = &server.told()[HUB as usize];
-    assert!(told.starts_with("LS- $LDS.me, LS+ >, LS- ") && told.ends_with("LS+ a q 1"), "{told}");
-    assert_eq!(told.matches("LS- ").count(), 6);
+    let announced = &server.announced()[HUB as usize];
+    assert!(
+        announced.starts_with("LS- $LDS.me, LS+ >, LS- ") && announced.ends_with("LS+ a q 1"),
+        "{announced}"
+    );
+    assert_eq!(announced.matches("LS- ").count(), 6);
     for subject in ["b", "c", "d"] {
         assert_eq!(server.local(false, subject, "")[HUB as usize], "");
     }

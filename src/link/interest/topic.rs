@@ -1,11 +1,12 @@
-//! Who holds one subject and queue group, and how much of that a link is to know.
+//! Who holds one subject and queue group, and how much of that is announced to each link.
 
 use std::sync::Arc;
 
 use super::Peer;
 use crate::link::widen::{shorten, widen_spelled};
 use crate::link::wire::{Announcement, Dialect, LOOP_PREFIX};
-use crate::router::reach::{Place, Side, stays_off_leaves};
+use crate::nats::jetstream::stays_off_leaves;
+use crate::router::topology::{Location, Side};
 
 /// A longer plain subject is widened. nats-server does not say how long a line it takes.
 const PLAIN_SUBJECT_BYTES_MAX: usize = 1024;
@@ -15,13 +16,13 @@ pub(crate) const QUEUE_ENTRY_BYTES_MAX: usize = 16 << 10;
 /// nats-server keeps a weight in 32 signed bits.
 const WEIGHT_MAX: u64 = i32::MAX as u64;
 
-/// Stands for the space in the names that are for peers that [take patterns](Peer::takes_patterns).
+/// Replaces the space in the names for peers that [take patterns](Peer::takes_patterns).
 const EXACT: u8 = b'\t';
 
 /// A subject, a space, and a queue group or nothing.
 ///
 /// A queue member is counted under two names: a widened one, and an [exact](Self::exact) one. Each
-/// link is told of one kind.
+/// link gets one kind.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Name(Arc<[u8]>);
 
@@ -37,11 +38,12 @@ impl Name {
 
     /// For an exact name, the other one under which its members count.
     pub(super) fn widened(&self) -> Option<Self> {
-        let Announcement { subject, queue, .. } = self.is_exact().then(|| self.announce(b"", 0))?;
+        let Announcement { subject, queue, .. } =
+            self.is_exact().then(|| self.announcement(b"", 0))?;
         Some(Self::new(widen_spelled(subject).as_deref().unwrap_or(subject), queue))
     }
 
-    /// The name under which links are told of it.
+    /// The name under which it is announced.
     pub(super) fn shortened(self) -> Self {
         if self.has_queue() || self.0.len() <= PLAIN_SUBJECT_BYTES_MAX + 1 {
             return self;
@@ -49,7 +51,7 @@ impl Name {
         Self::new(&shorten(self.subject(), PLAIN_SUBJECT_BYTES_MAX), b"")
     }
 
-    /// The margin is for what spelling adds to an entry that a client here was allowed.
+    /// The margin lets a local client's longest entry grow when it is spelled under `$LC.match`.
     pub(super) fn is_too_long(&self) -> bool {
         self.has_queue() && self.0.len() > 3 * QUEUE_ENTRY_BYTES_MAX
     }
@@ -66,22 +68,22 @@ impl Name {
         !self.0.ends_with(b" ")
     }
 
-    pub(super) fn announce<'a>(&'a self, origin: &'a [u8], weight: u64) -> Announcement<'a> {
+    pub(super) fn announcement<'a>(&'a self, origin: &'a [u8], weight: u64) -> Announcement<'a> {
         let (subject, queue) = self.0.split_at(self.subject_len());
         Announcement { origin, subject, queue: &queue[1..], weight: weight.min(WEIGHT_MAX) as u32 }
     }
 
-    /// Whether a link with `peer`, which is at `far`, is told of a holder at `place`.
-    pub(super) fn is_offered(&self, place: Place, peer: &Peer, far: Place) -> bool {
-        match (place.side(), peer.side) {
+    /// Whether a link with `peer`, which is at `far`, is offered a holder at `location`.
+    pub(super) fn is_offered(&self, location: Location, peer: &Peer, far: Location) -> bool {
+        match (location.side(), peer.side) {
             _ if self.has_queue() && self.is_exact() != peer.takes_patterns => false,
             _ if self.is_too_long() => false,
             (side, Side::Route) => matches!(side, Side::Local | Side::Down),
             _ if stays_off_leaves(&self.0) => false,
-            (Side::Route | Side::Up, Side::Up) => self.is_loop_probe() && place != far,
-            (Side::Route, _) if self.isolates(peer) => !place.is_named(),
+            (Side::Route | Side::Up, Side::Up) => self.is_loop_probe() && location != far,
+            (Side::Route, _) if self.isolates(peer) => !location.is_named(),
             (Side::Down, _) if self.isolates(peer) => false,
-            _ => place != far && place != far.routed(),
+            _ => location != far && location != far.routed(),
         }
     }
 
@@ -100,13 +102,13 @@ impl Name {
 
 #[derive(Default)]
 pub(super) struct Topic {
-    /// Members, or plain holders, by place. Sorted, and never 0.
-    holders: Vec<(Place, u64)>,
+    /// Members, or plain holders, by location. Sorted, and never 0.
+    holders: Vec<(Location, u64)>,
     /// The origin under which routes without `lnocu` know this topic, if any.
     ///
     /// They keep one entry, with the origin that it began with. It is given up when a holder
     /// appears elsewhere, and not taken up again: each change means replacing the entry.
-    pub(super) sole_origin: Option<Place>,
+    pub(super) sole_origin: Option<Location>,
 }
 
 impl Topic {
@@ -114,15 +116,15 @@ impl Topic {
         self.holders.is_empty()
     }
 
-    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
-        self.holders.iter().map(|&(place, _)| place)
+    pub(super) fn locations(&self) -> impl Iterator<Item = Location> {
+        self.holders.iter().map(|&(location, _)| location)
     }
 
-    pub(super) fn adjust(&mut self, place: Place, change: i64) {
-        let at = self.find(place).unwrap_or_else(|at| {
+    pub(super) fn adjust(&mut self, location: Location, change: i64) {
+        let at = self.find(location).unwrap_or_else(|at| {
             // Nearly every topic has one holder, and a `Vec` would start with room for four.
             self.holders.reserve_exact(usize::from(self.holders.is_empty()));
-            self.holders.insert(at, (place, 0));
+            self.holders.insert(at, (location, 0));
             at
         });
         self.holders[at].1 = self.holders[at].1.saturating_add_signed(change);
@@ -133,22 +135,22 @@ impl Topic {
 
     pub(super) fn tally(&self) -> Tally<'_> {
         let mut tally = Tally { topic: self, all: 0, ours: 0, hubs: 0, unnamed: 0 };
-        for &(place, weight) in &self.holders {
-            let is_ours = matches!(place.side(), Side::Local | Side::Down);
+        for &(location, weight) in &self.holders {
+            let is_ours = matches!(location.side(), Side::Local | Side::Down);
             tally.all += weight;
             tally.ours += if is_ours { weight } else { 0 };
-            tally.hubs += if place.side() == Side::Up { weight } else { 0 };
-            tally.unnamed += if is_ours && !place.is_named() { weight } else { 0 };
+            tally.hubs += if location.side() == Side::Up { weight } else { 0 };
+            tally.unnamed += if is_ours && !location.is_named() { weight } else { 0 };
         }
         tally
     }
 
-    fn weight_at(&self, place: Place) -> u64 {
-        self.find(place).map_or(0, |at| self.holders[at].1)
+    fn weight_at(&self, location: Location) -> u64 {
+        self.find(location).map_or(0, |at| self.holders[at].1)
     }
 
-    fn find(&self, place: Place) -> Result<usize, usize> {
-        self.holders.binary_search_by_key(&place, |&(place, _)| place)
+    fn find(&self, location: Location) -> Result<usize, usize> {
+        self.holders.binary_search_by_key(&location, |&(location, _)| location)
     }
 }
 
@@ -164,16 +166,22 @@ pub(super) struct Tally<'a> {
 }
 
 impl Tally<'_> {
-    /// The weight of the entry in which a link is offered a holder at `place`.
-    pub(super) fn entry_weight(&self, name: &Name, place: Place, peer: &Peer, far: Place) -> u64 {
-        let at = |place| self.topic.weight_at(place);
+    /// The weight of the entry in which a link is offered a holder at `location`.
+    pub(super) fn entry_weight(
+        &self,
+        name: &Name,
+        location: Location,
+        peer: &Peer,
+        far: Location,
+    ) -> u64 {
+        let at = |location| self.topic.weight_at(location);
         match (peer.dialect, peer.side) {
-            (Dialect::Route, _) if place.is_named() => at(place),
+            (Dialect::Route, _) if location.is_named() => at(location),
             (Dialect::Route, _) => self.unnamed,
             (Dialect::RouteLnoc | Dialect::RoutePlain, _) => self.ours,
             (Dialect::Leaf, Side::Up) if name.is_loop_probe() => self.all - at(far),
             (Dialect::Leaf, Side::Up) => self.ours,
-            _ if name.isolates(peer) => at(Place::LOCAL) + at(Place::route(b"")) + self.hubs,
+            _ if name.isolates(peer) => at(Location::LOCAL) + at(Location::route(b"")) + self.hubs,
             _ => self.all - at(far) - at(far.routed()),
         }
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::world::{SERVERS, World};
 use super::widen::widen;
 use super::wire::Dialect;
-use crate::router::reach::{Place, Side, draw};
+use crate::router::topology::{Location, Side, draw};
 
 /// A group's members all have one pattern.
 const SUBSCRIPTIONS: [(&str, &str); 10] = [
@@ -78,35 +78,35 @@ impl World {
     /// `groups` are those that the link named, or `None` for a message that is published here.
     fn route(
         &mut self,
-        (at, from, link): (usize, Place, Option<u32>),
+        (at, from, link): (usize, Location, Option<u32>),
         (label, groups): (&str, Option<&[String]>),
         served: &mut Vec<Subscriber>,
     ) {
         let server = &self.servers[at];
         let mut onward: BTreeMap<u32, Vec<String>> = BTreeMap::new();
-        let mut members: BTreeMap<&str, Vec<(Place, u32, usize)>> = BTreeMap::new();
+        let mut members: BTreeMap<&str, Vec<(Location, u32, usize)>> = BTreeMap::new();
         let own = server.subscribers.iter().enumerate().filter(|(_, it)| it.0.matches(label));
         for (index, &(_, queue)) in own {
             match queue {
                 "" => served.push((at, index)),
-                _ => members.entry(queue).or_default().push((Place::LOCAL, 1, index)),
+                _ => members.entry(queue).or_default().push((Location::LOCAL, 1, index)),
             }
         }
         for (&id, end) in server.ends.0.iter().filter(|(id, _)| Some(**id) != link) {
             for entry in end.entries.values().filter(|entry| entry.subject.matches(label)) {
                 if !entry.queue.is_empty() {
-                    let member = (entry.place, entry.weight, id as usize);
+                    let member = (entry.location, entry.weight, id as usize);
                     members.entry(&entry.queue).or_default().push(member);
-                } else if from.reaches(entry.place) {
+                } else if from.reaches(entry.location) {
                     onward.entry(id).or_default();
                 }
             }
         }
         members.retain(|group, _| groups.is_none_or(|named| named.iter().any(|it| it == group)));
         for (group, members) in members {
-            let weights = members.iter().map(|&(place, weight, _)| (place, weight));
+            let weights = members.iter().map(|&(location, weight, _)| (location, weight));
             match draw(from, weights, &mut self.random).map(|index| members[index]) {
-                Some((Place::LOCAL, _, index)) => served.push((at, index)),
+                Some((Location::LOCAL, _, index)) => served.push((at, index)),
                 // A second route is for a member that has just gone, or that was only widened.
                 Some((to, ..)) if to.side() == Side::Route && from.side() == Side::Route => {}
                 Some((.., id)) => onward.entry(id as u32).or_default().push(group.into()),
@@ -117,7 +117,7 @@ impl World {
             let next = self.servers[at].ends.0[&id].far_server;
             let peer = &self.servers[next].ends.0[&id].peer;
             let has_origin = peer.side == Side::Route && from.is_named();
-            let from = if has_origin { from.routed() } else { peer.place(id) };
+            let from = if has_origin { from.routed() } else { peer.location(id) };
             self.route((next, from, Some(id)), (label, Some(&groups)), served);
         }
     }
@@ -128,7 +128,7 @@ impl World {
         for _ in 0..40 {
             let (at, label) = (self.random.usize(..SERVERS), self.random.choice(LABELS).unwrap());
             let mut served = Vec::new();
-            self.route((at, Place::LOCAL, None), (label, None), &mut served);
+            self.route((at, Location::LOCAL, None), (label, None), &mut served);
             served.sort_unstable();
             let of = |(server, index): Subscriber| &self.servers[server].subscribers[index];
             let all = self.servers.iter().enumerate();

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 
 use crate::label::Pattern;
-use crate::link::interest::{Effects, Held, Limits, LinkId, Peer, Table};
-use crate::link::wire::{Dialect, Operation, parse};
-use crate::nats::SizeLimits;
-use crate::router::reach::{Place, Side};
+use crate::link::interest::{Effects, HeldInterest, Limits, Peer, Table, parse_announcement};
+use crate::link::wire::{Announcement, Dialect};
+use crate::ring::Slot;
+use crate::router::topology::{Location, Side};
 
 pub(super) const SERVERS: usize = 100;
 
@@ -16,7 +16,7 @@ pub(super) struct World {
     pub(super) random: Rng,
     pub(super) clusters: Vec<Cluster>,
     pub(super) servers: Vec<Server>,
-    last_link: LinkId,
+    last_link: Slot,
 }
 
 pub(super) struct Cluster {
@@ -37,7 +37,7 @@ pub(super) struct Server {
 
 /// Both ends of a link have the same number.
 #[derive(Default)]
-pub(super) struct Ends(pub(super) BTreeMap<LinkId, End>);
+pub(super) struct Ends(pub(super) BTreeMap<Slot, End>);
 
 pub(super) struct End {
     pub(super) peer: Peer,
@@ -51,25 +51,27 @@ pub(super) struct End {
 pub(super) struct Entry {
     pub(super) subject: Pattern,
     pub(super) queue: String,
-    pub(super) place: Place,
+    pub(super) location: Location,
     pub(super) weight: u32,
 }
 
 impl Effects for Ends {
-    fn tell(&mut self, link: LinkId, line: &[u8], _: bool) {
-        self.0.get_mut(&link).unwrap().unsent.push_back(line.to_vec());
+    fn announce(&mut self, link: Slot, announcement: Announcement<'_>, dialect: Dialect, _: bool) {
+        let mut line = Vec::new();
+        announcement.write(dialect, &mut line);
+        self.0.get_mut(&link).unwrap().unsent.push_back(line);
     }
 
     fn hold(
         &mut self,
-        link: LinkId,
-        Held { id, subject, queue, place, weight, .. }: Held<'_>,
+        link: Slot,
+        HeldInterest { id, subject, queue, location, weight, .. }: HeldInterest<'_>,
     ) -> bool {
         let entries = &mut self.0.get_mut(&link).unwrap().entries;
         let subject = str::from_utf8(subject).unwrap();
         let subject = subject.trim_start_matches("$LC.match.").parse().unwrap();
         let queue = String::from_utf8(queue.into()).unwrap();
-        entries.insert(id, Entry { subject, queue, place, weight });
+        entries.insert(id, Entry { subject, queue, location, weight });
         entries.retain(|_, entry| entry.weight > 0);
         true
     }
@@ -108,7 +110,7 @@ impl World {
 
     pub(super) fn subscribe(&mut self, at: usize, pattern: Pattern, queue: &'static str) {
         let Server { table, ends, subscribers, .. } = &mut self.servers[at];
-        table.add_local(pattern.alternatives(), queue.as_bytes(), ends);
+        table.change_local(pattern.alternatives(), queue.as_bytes(), true, ends);
         subscribers.push((pattern, queue));
     }
 
@@ -116,7 +118,7 @@ impl World {
         let Server { table, ends, subscribers, .. } = &mut self.servers[at];
         if let Some(index) = self.random.choice(0..subscribers.len()) {
             let (pattern, queue) = subscribers.swap_remove(index);
-            table.remove_local(pattern.alternatives(), queue.as_bytes(), ends);
+            table.change_local(pattern.alternatives(), queue.as_bytes(), false, ends);
         }
     }
 
@@ -162,12 +164,8 @@ impl World {
             let (far_server, dialect) = (end.far_server, end.peer.dialect);
             let Server { table, ends, .. } = &mut self.servers[far_server];
             for line in lines {
-                match parse(&line, dialect, SizeLimits { line_bytes: 0, payload_bytes: 0 }) {
-                    Ok(Some((Operation::Interest(said), _))) => {
-                        table.receive(link, said, ends).expect("a tree has no loop");
-                    }
-                    other => panic!("{other:?}"),
-                }
+                let announcement = parse_announcement(&line, dialect).unwrap();
+                table.receive(link, announcement, ends).expect("a tree has no loop");
             }
         }
         !busy.is_empty()
@@ -178,8 +176,8 @@ impl World {
         while (0..SERVERS).filter(|&at| self.advance(at, usize::MAX)).count() > 0 {}
         for (at, Server { table, ends, .. }) in self.servers.iter().enumerate() {
             for (&link, end) in &ends.0 {
-                let heard = self.servers[end.far_server].table.held_by(link);
-                assert_eq!(table.told_to(link), heard, "from {at} to {}", end.far_server);
+                let held = self.servers[end.far_server].table.held_by(link);
+                assert_eq!(table.announced_to(link), held, "from {at} to {}", end.far_server);
             }
         }
     }
@@ -209,7 +207,7 @@ impl World {
         }
     }
 
-    fn cut(&mut self, at: usize, link: LinkId) {
+    fn cut(&mut self, at: usize, link: Slot) {
         for at in [at, self.servers[at].ends.0[&link].far_server] {
             self.servers[at].ends.0.entry(link).and_modify(|end| end.is_dead = true);
         }

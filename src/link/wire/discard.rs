@@ -4,6 +4,7 @@
 //! put the link at that client's mercy.
 
 use super::Fault;
+use crate::nats::tokeniser::{Fields, operation_name};
 
 /// No server's `max_payload` is larger, even with the headers that a stream adds.
 const PAYLOAD_BYTES_MAX: u64 = 65 << 20;
@@ -19,14 +20,14 @@ pub(crate) enum Discard {
 impl Discard {
     /// For the operation that `input` starts with. `None` if no client could have caused its fault.
     pub(crate) fn after(fault: Fault, input: &[u8]) -> Option<Self> {
-        let verb = input.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
-        let is_any =
-            |verbs: &[&str]| verbs.iter().any(|it| verb.eq_ignore_ascii_case(it.as_bytes()));
-        let has_payload = is_any(&["LMSG", "RMSG", "HMSG"]);
-        let is_clients =
-            matches!(fault, Fault::PayloadTooLarge | Fault::LineTooLong | Fault::BadSubject);
-        (is_clients && (has_payload || is_any(&["LS+", "LS-", "RS+", "RS-"])))
-            .then_some(Self::Line { has_payload })
+        if !matches!(fault, Fault::PayloadTooLarge | Fault::LineTooLong | Fault::BadSubject) {
+            return None;
+        }
+        match &*operation_name(Fields::new(input).first().ok()?) {
+            b"LMSG" | b"RMSG" | b"HMSG" => Some(Self::Line { has_payload: true }),
+            b"LS+" | b"LS-" | b"RS+" | b"RS-" => Some(Self::Line { has_payload: false }),
+            _ => None,
+        }
     }
 
     /// Returns how much of `input` it has passed.
@@ -57,8 +58,7 @@ impl Discard {
 }
 
 fn payload_bytes(line: &[u8]) -> Result<usize, Fault> {
-    let digits = line.trim_ascii_end().rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
-    match super::parse::number(digits)? {
+    match super::parse::number(Fields::new(line).last()?)? {
         bytes @ ..=PAYLOAD_BYTES_MAX => Ok(bytes as usize),
         _ => Err(Fault::PayloadTooLarge),
     }

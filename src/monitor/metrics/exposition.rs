@@ -6,6 +6,9 @@ use crate::escape::printable_message;
 
 const PREFIX: &str = "labelcast_";
 
+/// A name, a description, and how to read the value.
+pub(in crate::monitor) type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
 #[derive(Default)]
 pub(in crate::monitor) struct Exposition {
     text: String,
@@ -28,6 +31,20 @@ impl Exposition {
 
     pub(in crate::monitor) fn summary<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
         self.describe("summary", name, help)
+    }
+
+    /// Samples each metric for each row. A name that ends in `_total` is a counter.
+    pub(in crate::monitor) fn table<T>(
+        &mut self,
+        metrics: &[Metric<T>],
+        label: &str,
+        rows: &[(&str, &T)],
+    ) {
+        for (name, help, value) in metrics.iter().filter(|_| !rows.is_empty()) {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            let mut family = self.describe(kind, name, help);
+            rows.iter().for_each(|(text, row)| family.sample(&[(label, text)], value(row)));
+        }
     }
 
     pub(in crate::monitor) fn into_text(self) -> String {

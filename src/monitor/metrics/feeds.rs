@@ -16,7 +16,7 @@ const COUNTERS: [Metric; 13] = [
     ("feed_messages_total", "Messages routed.", |feed| &feed.messages),
     ("feed_heartbeats_total", "Heartbeats and ends of session.", |feed| &feed.heartbeats),
     ("feed_repeats_total", "Messages dropped as repeats.", |feed| &feed.repeats),
-    ("feed_gaps_total", "Jumps in sequence numbers.", |feed| &feed.gaps),
+    ("feed_gaps_total", "Holes that were never filled.", |feed| &feed.gaps),
     ("feed_gap_messages_total", "Messages missing in those gaps.", |feed| &feed.gap_messages),
     ("feed_resets_total", "New sessions and restarts.", |feed| &feed.resets),
     ("feed_kernel_drops_total", "Datagrams that the kernel dropped.", |feed| &feed.kernel_drops),
@@ -34,7 +34,7 @@ const LINE_COUNTERS: [LineMetric; 2] = [
 ];
 
 pub(super) fn write(stats: &Stats, out: &mut Exposition) {
-    let feeds = stats.read_feeds();
+    let feeds = stats.feeds.read();
     for (name, help, counter) in COUNTERS {
         let mut family = out.counter(name, help);
         for feed in &feeds {
@@ -58,7 +58,7 @@ pub(super) fn write(stats: &Stats, out: &mut Exposition) {
 
     let mut family = out.gauge("feed_line_silent", "1 if a line is silent beyond max_silence.");
     for (labels, line) in lines() {
-        family.sample(&labels, u8::from(line.is_alarmed.load(Relaxed)));
+        family.sample(&labels, u8::from(line.is_silent.load(Relaxed)));
     }
 
     let mut family = out.counter("feed_malformed_total", "Datagrams and messages skipped.");

@@ -5,7 +5,7 @@ mod engine;
 mod exposition;
 mod feeds;
 
-pub(super) use self::exposition::Exposition;
+pub(super) use self::exposition::{Exposition, Metric};
 use super::stats::Stats;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";

@@ -11,21 +11,22 @@ use crate::escape::printable_message;
 use crate::remote::{Client, Error, Message, Wait};
 
 /// How long a server may take over a request. Sorting millions of subjects takes seconds.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
-const ANSWER_SID: u64 = 0;
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RESPONSE_SID: u64 = 0;
 
 const NOT_ENABLED: [u32; 2] = [10039, 10076];
 const NO_STREAM: u32 = 10059;
 const NO_CONSUMER: u32 = 10014;
 
+/// What every response may have.
 #[derive(Deserialize)]
-struct Verdict {
-    error: Option<Refusal>,
+struct Envelope {
+    error: Option<ApiError>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Refusal {
+struct ApiError {
     code: u16,
     err_code: u32,
     description: String,
@@ -41,22 +42,22 @@ pub(super) struct Api {
 impl Api {
     pub(super) fn new(mut client: Client) -> Self {
         let inbox = format!("_INBOX.{:032x}", fastrand::u128(..));
-        client.queue_subscription(format!("{inbox}.*").as_bytes(), None, ANSWER_SID);
+        client.queue_subscription(format!("{inbox}.*").as_bytes(), None, RESPONSE_SID);
         Self { client, inbox, requests: 0 }
     }
 
     /// Asks `$JS.API.ACTION.STREAM.CONSUMER`, with as many `names` as the action has.
-    pub(super) fn ask<T: DeserializeOwned>(
+    pub(super) fn request<T: DeserializeOwned>(
         &mut self,
         action: &str,
         names: &[&str],
         body: &Value,
     ) -> Result<T, StreamError> {
-        self.ask_amid(action, names, body, |_| {})
+        self.request_with(action, names, body, |_| {})
     }
 
     /// The same, passing on what other subscriptions bring meanwhile.
-    pub(super) fn ask_amid<T: DeserializeOwned>(
+    pub(super) fn request_with<T: DeserializeOwned>(
         &mut self,
         action: &str,
         names: &[&str],
@@ -73,14 +74,14 @@ impl Api {
         let started = Instant::now();
         loop {
             while let Some(message) = self.client.next_message()? {
-                if message.sid != ANSWER_SID {
+                if message.sid != RESPONSE_SID {
                     on_message(message);
                 } else if message.label == reply.as_bytes() {
-                    return read_answer(&message, names);
+                    return parse_response(&message, names);
                 }
             }
             self.send()?;
-            if started.elapsed() >= PATIENCE {
+            if started.elapsed() >= REQUEST_TIMEOUT {
                 return Err(Error::TimedOut.into());
             }
             self.client.receive()?;
@@ -89,12 +90,12 @@ impl Api {
 
     /// Writes all that is queued, and leaves the client blocking.
     pub(super) fn send(&mut self) -> Result<(), Error> {
-        self.client.set_wait(Wait::UpTo(PATIENCE))?;
+        self.client.set_wait(Wait::UpTo(REQUEST_TIMEOUT))?;
         if self.client.send()? { Ok(()) } else { Err(Error::TimedOut) }
     }
 }
 
-fn read_answer<T: DeserializeOwned>(
+fn parse_response<T: DeserializeOwned>(
     answer: &Message<'_>,
     names: &[&str],
 ) -> Result<T, StreamError> {
@@ -103,8 +104,8 @@ fn read_answer<T: DeserializeOwned>(
     }
     let bad =
         |cause: serde_json::Error| StreamError::BadAnswer(printable_message(&cause.to_string()));
-    let verdict: Verdict = serde_json::from_slice(answer.payload).map_err(bad)?;
-    let Some(Refusal { code, err_code, description }) = verdict.error else {
+    let envelope: Envelope = serde_json::from_slice(answer.payload).map_err(bad)?;
+    let Some(ApiError { code, err_code, description }) = envelope.error else {
         return serde_json::from_slice(answer.payload).map_err(bad);
     };
     Err(match (err_code, names) {

@@ -1,15 +1,14 @@
 //! A subscription to a durable consumer.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use serde_json::Value;
 
-use super::api::{Api, PATIENCE};
+use super::api::{Api, REQUEST_TIMEOUT};
+use super::delivery::{DELIVERY_SID, Delivery, DeliveryQueue};
 use super::error::StreamError;
 use super::info::ConsumerInfo;
-use super::mailbox::{DELIVERY_SID, Delivery, Mailbox};
 use super::names::{check_name, check_subject};
 use super::pull::{self, Puller};
 use crate::remote::{Error, Message, Wait};
@@ -24,14 +23,14 @@ const UNBINDING_POLL: Duration = Duration::from_millis(10);
 ///
 /// It pulls, or answers flow control, inside [`Durable::recv_timeout`], and takes no message before
 /// the first such call. It does not reconnect: after an outage, subscribe again. Dropping it does
-/// what [`Durable::close`] does, without the verdict.
+/// what [`Durable::close`] does, and ignores any error.
 pub struct Durable {
     api: Api,
     stream: String,
     consumer: ConsumerInfo,
     /// The subject of its SUB, until that is sent.
     subscription: Option<String>,
-    mailbox: Mailbox,
+    queue: DeliveryQueue,
     /// How many more deliveries the caller may be given.
     wanted: u64,
     last_heard: Instant,
@@ -48,27 +47,24 @@ impl Durable {
                 (puller.subscription(), Some(puller))
             }
         };
-        let mailbox = Mailbox {
+        let queue = DeliveryQueue {
             consumer: check_name("consumer", &consumer.name)?.to_owned(),
             takes_acks: consumer.text("ack_policy").is_some_and(|policy| policy != "none"),
             puller,
-            ready: VecDeque::new(),
-            unsettled: BTreeMap::new(),
-            calls: Vec::new(),
-            failure: None,
+            ..DeliveryQueue::default()
         };
         let mut durable = Self {
             api,
             stream: stream.to_owned(),
             consumer,
             subscription: Some(subscription),
-            mailbox,
+            queue,
             wanted: u64::MAX,
             last_heard: Instant::now(),
             is_open: true,
         };
         if durable.consumer.push_bound && !durable.await_unbound()? {
-            return Err(StreamError::Bound(durable.mailbox.consumer.clone()));
+            return Err(StreamError::Bound(durable.queue.consumer.clone()));
         }
         Ok(durable)
     }
@@ -78,12 +74,12 @@ impl Durable {
     /// A push consumer sends ahead, so the surplus has to be handed back. This fails if it could
     /// then be lost: when the consumer takes no acknowledgements, or has a `max_deliver`.
     pub fn limit(&mut self, count: u64) -> Result<(), StreamError> {
-        let redelivers = self.mailbox.takes_acks && self.consumer.limit("max_deliver").is_none();
+        let redelivers = self.queue.takes_acks && self.consumer.limit("max_deliver").is_none();
         if self.consumer.is_push() && !redelivers {
             return Err(StreamError::Unsuitable(format!(
                 "consumer {} pushes messages that it may not deliver again, so stopping at a count \
                  could lose some; give no count, or use a pull consumer",
-                self.mailbox.consumer
+                self.queue.consumer
             )));
         }
         self.wanted = count;
@@ -97,7 +93,7 @@ impl Durable {
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Delivery>, StreamError> {
         let started = Instant::now();
         while self.wanted > 0 {
-            if let Some(delivery) = self.mailbox.ready.pop_front() {
+            if let Some(delivery) = self.queue.ready.pop_front() {
                 self.wanted -= 1;
                 return Ok(Some(delivery));
             }
@@ -105,12 +101,12 @@ impl Durable {
             if time_left.is_zero() {
                 break;
             }
-            if let Some(failure) = self.mailbox.failure.take() {
+            if let Some(failure) = self.queue.failure.take() {
                 return Err(failure);
             }
-            if let Err(failure) = self.converse(time_left) {
+            if let Err(failure) = self.send_and_receive(time_left) {
                 self.is_open &= !matches!(&failure, StreamError::Connection(it) if it.is_outage());
-                self.mailbox.failure = Some(failure);
+                self.queue.failure = Some(failure);
             }
         }
         Ok(None)
@@ -123,7 +119,7 @@ impl Durable {
         deliveries: impl IntoIterator<Item = &'a Delivery>,
     ) -> Result<(), StreamError> {
         for delivery in deliveries {
-            if let Some(subject) = self.mailbox.unsettled.remove(&delivery.sequence) {
+            if let Some(subject) = self.queue.unacked.remove(&delivery.sequence) {
                 self.api.client.publish(&subject, None, b"")?;
             }
         }
@@ -137,7 +133,7 @@ impl Durable {
     }
 
     /// Sends what is due, and reads once.
-    fn converse(&mut self, timeout: Duration) -> Result<(), StreamError> {
+    fn send_and_receive(&mut self, timeout: Duration) -> Result<(), StreamError> {
         let client = &mut self.api.client;
         if let Some(subject) = self.subscription.take().map(String::into_bytes) {
             match self.consumer.text("deliver_group").map(check_subject).transpose()? {
@@ -147,13 +143,13 @@ impl Durable {
                 None => client.subscribe(&subject, DELIVERY_SID)?,
             }
         }
-        for subject in self.mailbox.calls.drain(..) {
+        for subject in self.queue.flow_control_replies.drain(..) {
             client.publish(&subject, None, b"")?;
         }
-        let pull = self.mailbox.puller.as_mut().and_then(|it| it.next_request(self.wanted));
+        let pull = self.queue.puller.as_mut().and_then(|it| it.next_request(self.wanted));
         if let Some((reply, request)) = pull {
             let subject =
-                format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.stream, self.mailbox.consumer);
+                format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.stream, self.queue.consumer);
             let body = request.to_string();
             client.publish(subject.as_bytes(), Some(reply.as_bytes()), body.as_bytes())?;
             self.last_heard = Instant::now();
@@ -163,36 +159,36 @@ impl Durable {
         let client = &mut self.api.client;
         client.set_wait(Wait::UpTo(timeout.min(Duration::from_secs(1))))?;
         client.receive()?;
-        if self.sort_input()? {
+        if self.handle_input()? {
             self.last_heard = Instant::now();
         } else if self.last_heard.elapsed() > SILENCE_MAX {
-            self.look_up()?;
-            self.mailbox.puller.iter_mut().for_each(Puller::abandon);
+            self.consumer_info()?;
+            self.queue.puller.iter_mut().for_each(Puller::abandon);
             // Whatever followed the answer has been read too.
-            self.sort_input()?;
+            self.handle_input()?;
             self.last_heard = Instant::now();
         }
         Ok(())
     }
 
     /// Says whether there was any message.
-    fn sort_input(&mut self) -> Result<bool, Error> {
+    fn handle_input(&mut self) -> Result<bool, Error> {
         let mut has_any = false;
         while let Some(message) = self.api.client.next_message()? {
-            self.mailbox.take(message);
+            self.queue.handle(message);
             has_any = true;
         }
         Ok(has_any)
     }
 
     /// Fails if the consumer is gone, even if another has taken its name.
-    fn look_up(&mut self) -> Result<ConsumerInfo, StreamError> {
+    fn consumer_info(&mut self) -> Result<ConsumerInfo, StreamError> {
         let names = [self.stream.as_str(), self.consumer.name.as_str()];
-        let on_message = |message: Message<'_>| self.mailbox.take(message);
+        let on_message = |message: Message<'_>| self.queue.handle(message);
         let now: ConsumerInfo =
-            self.api.ask_amid("CONSUMER.INFO", &names, &Value::Null, on_message)?;
+            self.api.request_with("CONSUMER.INFO", &names, &Value::Null, on_message)?;
         if now.created != self.consumer.created {
-            return Err(StreamError::NoConsumer(self.mailbox.consumer.clone()));
+            return Err(StreamError::NoConsumer(self.queue.consumer.clone()));
         }
         Ok(now)
     }
@@ -201,7 +197,7 @@ impl Durable {
     fn await_unbound(&mut self) -> Result<bool, StreamError> {
         let is_exclusive = self.consumer.is_push() && self.consumer.text("deliver_group").is_none();
         let started = Instant::now();
-        while is_exclusive && self.look_up()?.push_bound {
+        while is_exclusive && self.consumer_info()?.push_bound {
             if started.elapsed() > UNBINDING_TIME {
                 return Ok(false);
             }
@@ -219,25 +215,25 @@ impl Durable {
         }
         // Unsubscribing at once would strand what is on its way until `ack_wait` has passed.
         self.api.send()?;
-        if self.consumer.is_push() && self.mailbox.takes_acks {
-            self.await_lull()?;
+        if self.consumer.is_push() && self.queue.takes_acks {
+            self.await_idle()?;
         }
         self.api.client.unsubscribe(DELIVERY_SID);
         self.flush()?;
         // Otherwise what is handed back might be sent straight to where nobody listens.
         self.await_unbound()?;
-        for subject in mem::take(&mut self.mailbox.unsettled).values() {
+        for subject in mem::take(&mut self.queue.unacked).values() {
             self.api.client.publish(subject, None, b"-NAK")?;
         }
         Ok(self.flush()?)
     }
 
     /// Waits until the consumer has sent all that it may without further acknowledgements.
-    fn await_lull(&mut self) -> Result<(), StreamError> {
+    fn await_idle(&mut self) -> Result<(), StreamError> {
         let (started, mut last_seen) = (Instant::now(), None);
         while started.elapsed() < UNBINDING_TIME {
-            let now = self.look_up()?;
-            let seen = Some((now.unacknowledged, self.mailbox.ready.len()));
+            let now = self.consumer_info()?;
+            let seen = Some((now.unacknowledged, self.queue.ready.len()));
             if seen == mem::replace(&mut last_seen, seen) {
                 break;
             }
@@ -247,7 +243,7 @@ impl Durable {
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        self.api.client.flush(PATIENCE, |message| self.mailbox.take(message))
+        self.api.client.flush(REQUEST_TIMEOUT, |message| self.queue.handle(message))
     }
 }
 

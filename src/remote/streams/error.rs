@@ -39,7 +39,7 @@ pub enum StreamError {
     /// Someone else is subscribed to this push consumer.
     #[error("consumer {0} already has a subscriber; stop that one, or use another consumer")]
     Bound(String),
-    /// The consumer cannot serve this call. The text has the cause and the cure.
+    /// The consumer cannot serve this call. The text has the cause and the remedy.
     #[error("{0}")]
     Unsuitable(String),
     /// Any other refusal.
@@ -59,10 +59,10 @@ pub enum StreamError {
 }
 
 fn describe_mismatch(filters: &[String]) -> String {
-    let cure = match filters {
+    let remedy = match filters {
         [] => return "empty and counts as >; subscribe with >, or use another consumer".into(),
         [_] => "subscribe with that same text, or use another consumer",
         _ => "use a consumer with a single filter",
     };
-    format!("{}; {cure}", printable_message(&filters.join(" and ")))
+    format!("{}; {remedy}", printable_message(&filters.join(" and ")))
 }

@@ -1,10 +1,10 @@
 //! Streams and their consumers, on any server with the JetStream API.
 
 mod api;
+mod delivery;
 mod durable;
 mod error;
 mod info;
-mod mailbox;
 mod names;
 mod pages;
 mod pull;
@@ -14,10 +14,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use self::api::Api;
+pub use self::delivery::Delivery;
 pub use self::durable::Durable;
 pub use self::error::StreamError;
 pub use self::info::{ConsumerInfo, Storage, StreamConfig, StreamInfo, StreamState};
-pub use self::mailbox::Delivery;
 use self::names::{check_name, check_subject};
 use super::{Client, Endpoint, Error};
 use crate::escape::printable_message;
@@ -75,17 +75,17 @@ impl Streams {
     pub fn create(&mut self, config: &StreamConfig) -> Result<StreamInfo, StreamError> {
         config.subjects.iter().try_for_each(|subject| check_subject(subject).map(drop))?;
         config.check_limits()?;
-        self.ask_info("STREAM.CREATE", &config.name, &json!(config))
+        self.request_info("STREAM.CREATE", &config.name, &json!(config))
     }
 
     /// Every stream, sorted by name.
     pub fn list(&mut self) -> Result<Vec<StreamInfo>, StreamError> {
-        self.ask_list("STREAM.LIST", &[], |stream: &StreamInfo| &stream.config.name)
+        self.request_list("STREAM.LIST", &[], |stream: &StreamInfo| &stream.config.name)
     }
 
     /// A stream's settings and state, without its subjects.
     pub fn info(&mut self, stream: &str) -> Result<StreamInfo, StreamError> {
-        self.ask_info("STREAM.INFO", stream, &Value::Null)
+        self.request_info("STREAM.INFO", stream, &Value::Null)
     }
 
     /// A stream's info, with every subject that matches `filter` in [`StreamState::subjects`].
@@ -97,7 +97,7 @@ impl Streams {
         let filter = check_subject(filter)?;
         pages::gather(|offset| {
             let request = json!({ "subjects_filter": filter, "offset": offset });
-            self.ask_info("STREAM.INFO", stream, &request)
+            self.request_info("STREAM.INFO", stream, &request)
         })
     }
 
@@ -113,23 +113,23 @@ impl Streams {
         match keep {
             Keep::Nothing => {}
             Keep::Newest(count) => request["keep"] = count.into(),
-            // nats-server would take either number as leave to purge everything.
+            // nats-server would take either number as a request to purge everything.
             Keep::From(0 | 1) => return self.info(stream).map(|_| 0),
             Keep::From(sequence) => request["seq"] = sequence.into(),
         }
-        Ok(self.api.ask::<Answer>("STREAM.PURGE", &[stream], &request)?.purged)
+        Ok(self.api.request::<Answer>("STREAM.PURGE", &[stream], &request)?.purged)
     }
 
     /// Deletes a stream, with its messages and consumers.
     pub fn delete(&mut self, stream: &str) -> Result<(), StreamError> {
         let names = [check_name("stream", stream)?];
-        self.api.ask::<IgnoredAny>("STREAM.DELETE", &names, &Value::Null).map(drop)
+        self.api.request::<IgnoredAny>("STREAM.DELETE", &names, &Value::Null).map(drop)
     }
 
     /// A stream's consumers, sorted by name.
     pub fn consumers(&mut self, stream: &str) -> Result<Vec<ConsumerInfo>, StreamError> {
         let names = [check_name("stream", stream)?];
-        self.ask_list("CONSUMER.LIST", &names, |consumer: &ConsumerInfo| &consumer.name)
+        self.request_list("CONSUMER.LIST", &names, |consumer: &ConsumerInfo| &consumer.name)
     }
 
     /// Makes a durable pull consumer of `filter`, with explicit acknowledgements. Returns false,
@@ -165,16 +165,16 @@ impl Streams {
             "deliver_policy": policy, "ack_policy": "explicit",
         });
         let request = json!({ "stream_name": stream, "config": config, "action": "create" });
-        match self.api.ask::<IgnoredAny>("CONSUMER.DURABLE.CREATE", &[stream, name], &request) {
+        match self.api.request::<IgnoredAny>("CONSUMER.DURABLE.CREATE", &[stream, name], &request) {
             Err(StreamError::Refused { err_code: CONSUMER_EXISTS, .. }) => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
 
-    /// Deletes a consumer, and with it its place in the stream.
+    /// Deletes a consumer, and with it its position in the stream.
     pub fn delete_consumer(&mut self, stream: &str, name: &str) -> Result<(), StreamError> {
         let names = [check_name("stream", stream)?, check_name("consumer", name)?];
-        self.api.ask::<IgnoredAny>("CONSUMER.DELETE", &names, &Value::Null).map(drop)
+        self.api.request::<IgnoredAny>("CONSUMER.DELETE", &names, &Value::Null).map(drop)
     }
 
     /// Subscribes to an existing consumer, push or pull. `subject` says what the caller expects
@@ -204,22 +204,22 @@ impl Streams {
 
     fn consumer(&mut self, stream: &str, name: &str) -> Result<ConsumerInfo, StreamError> {
         let names = [check_name("stream", stream)?, check_name("consumer", name)?];
-        self.api.ask("CONSUMER.INFO", &names, &Value::Null)
+        self.api.request("CONSUMER.INFO", &names, &Value::Null)
     }
 
-    fn ask_info(
+    fn request_info(
         &mut self,
         action: &str,
         stream: &str,
         request: &Value,
     ) -> Result<StreamInfo, StreamError> {
         let mut info: StreamInfo =
-            self.api.ask(action, &[check_name("stream", stream)?], request)?;
+            self.api.request(action, &[check_name("stream", stream)?], request)?;
         info.other.retain(|key, _| !matches!(key.as_str(), "type" | "offset" | "limit"));
         Ok(info)
     }
 
-    fn ask_list<T: DeserializeOwned>(
+    fn request_list<T: DeserializeOwned>(
         &mut self,
         action: &str,
         names: &[&str],
@@ -227,7 +227,7 @@ impl Streams {
     ) -> Result<Vec<T>, StreamError> {
         let mut all = Vec::new();
         loop {
-            let page: Page<T> = self.api.ask(action, names, &json!({ "offset": all.len() }))?;
+            let page: Page<T> = self.api.request(action, names, &json!({ "offset": all.len() }))?;
             let is_empty = page.items.is_empty();
             all.extend(page.items);
             if is_empty || all.len() >= page.total {

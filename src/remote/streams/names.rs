@@ -2,17 +2,14 @@
 
 use super::error::StreamError;
 use crate::label::{may_overlap, subject_steps};
+use crate::nats::jetstream::is_name;
 
-const NAME_BYTES_MAX: usize = 255;
 const SUBJECT_BYTES_MAX: usize = 1024;
 
-/// A name becomes one segment of a request's subject, so this keeps it from changing the request.
 pub(super) fn check_name<'a>(kind: &str, name: &'a str) -> Result<&'a str, StreamError> {
-    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);
-    if name.is_empty() || name.len() > NAME_BYTES_MAX || name.contains(is_forbidden) {
+    if !is_name(name) {
         return Err(StreamError::Invalid(format!(
-            "{} cannot name a {kind}; use 1 to {NAME_BYTES_MAX} bytes, \
-             without white space or any of . * > / \\",
+            "{} cannot name a {kind}; use 1 to 255 bytes, without white space or any of . * > / \\",
             quoted(name)
         )));
     }
@@ -20,7 +17,7 @@ pub(super) fn check_name<'a>(kind: &str, name: &'a str) -> Result<&'a str, Strea
 }
 
 pub(super) fn check_subject(subject: &str) -> Result<&str, StreamError> {
-    let cure = if subject.len() > SUBJECT_BYTES_MAX {
+    let remedy = if subject.len() > SUBJECT_BYTES_MAX {
         "keep it to 1024 bytes"
     } else if subject.contains(|c: char| c == ' ' || c.is_control()) {
         "leave out white space and control characters"
@@ -31,7 +28,7 @@ pub(super) fn check_subject(subject: &str) -> Result<&str, StreamError> {
     } else {
         return Ok(subject);
     };
-    Err(StreamError::Invalid(format!("{} is not a subject; {cure}", quoted(subject))))
+    Err(StreamError::Invalid(format!("{} is not a subject; {remedy}", quoted(subject))))
 }
 
 fn quoted(text: &str) -> String {

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use super::info::StreamInfo;
 
-/// Past this many, a server that outruns every overlap is taken at its word.
+/// After this many steps back, a page is accepted even if it does not overlap.
 const STEPS_BACK_MAX: u32 = 64;
 
 /// What is remembered of the last page that counted.
-struct Landmark {
+struct LastPage {
     /// The position after its last subject.
     end: u64,
     total: u64,
@@ -20,7 +20,7 @@ struct Landmark {
     last_sequence: u64,
 }
 
-impl Landmark {
+impl LastPage {
     fn has_seen_removal(&self, page: &StreamInfo) -> bool {
         let added = page.state.last_sequence.saturating_sub(self.last_sequence);
         page.matching_subjects < self.total
@@ -33,7 +33,7 @@ pub(super) fn gather<E>(
     mut fetch: impl FnMut(u64) -> Result<StreamInfo, E>,
 ) -> Result<StreamInfo, E> {
     let mut subjects = BTreeMap::new();
-    let mut landmark: Option<Landmark> = None;
+    let mut last_page: Option<LastPage> = None;
     // No subject up to this one has been skipped.
     let mut frontier = String::new();
     let (mut offset, mut overlap, mut steps_back) = (0u64, 0u64, 0);
@@ -41,11 +41,11 @@ pub(super) fn gather<E>(
         let mut page = fetch(offset)?;
         let length = page.state.subjects.len() as u64;
         let first = page.state.subjects.keys().next();
-        let joins_up = offset == 0 || first.is_some_and(|first| *first <= frontier);
-        let doubt = landmark.as_ref().filter(|last| !joins_up && last.has_seen_removal(&page));
+        let overlaps = offset == 0 || first.is_some_and(|first| *first <= frontier);
+        let gap_after = last_page.as_ref().filter(|last| !overlaps && last.has_seen_removal(&page));
 
         let mut is_last = false;
-        if let Some(last) = doubt.filter(|_| steps_back < STEPS_BACK_MAX) {
+        if let Some(last) = gap_after.filter(|_| steps_back < STEPS_BACK_MAX) {
             steps_back += 1;
             overlap = overlap.saturating_mul(4).max(last.end / 64 + 1);
             let shrinkage = last.total.saturating_sub(page.matching_subjects);
@@ -57,7 +57,7 @@ pub(super) fn gather<E>(
             }
             let (end, total, state) = (offset + length, page.matching_subjects, &page.state);
             let (messages, last_sequence) = (state.messages, state.last_sequence);
-            landmark = Some(Landmark { end, total, messages, last_sequence });
+            last_page = Some(LastPage { end, total, messages, last_sequence });
             is_last = length == 0 || end >= total;
             overlap = overlap.min(length / 2);
             offset = end - overlap;

@@ -22,13 +22,13 @@ pub(super) struct Puller {
     expiry_ns: u64,
     /// Numbers the reply subjects, so that a status of an earlier pull cannot end this one.
     pulls: u64,
-    open: Option<Owed>,
+    open: Option<PendingPull>,
     /// The next message alone is over `bytes_max`.
     is_blocked: bool,
 }
 
 /// What is left of a pull.
-struct Owed {
+struct PendingPull {
     messages: u64,
     bytes: u64,
 }
@@ -59,23 +59,24 @@ impl Puller {
         self.pulls += 1;
         let mut request = json!({ "batch": 1, "expires": self.expiry_ns });
         self.open = Some(if std::mem::take(&mut self.is_blocked) {
-            Owed { messages: 1, bytes: u64::MAX }
+            PendingPull { messages: 1, bytes: u64::MAX }
         } else {
             let (messages, bytes) = (wanted.min(self.batch_max), self.bytes_max);
             request["batch"] = messages.into();
             request["max_bytes"] = bytes.into();
-            Owed { messages, bytes }
+            PendingPull { messages, bytes }
         });
         Some((self.reply(), request))
     }
 
     /// A pull that is filled ends without a status.
     pub(super) fn on_delivery(&mut self, message: &Message<'_>) {
-        let Some(owed) = &mut self.open else { return };
+        let Some(pending) = &mut self.open else { return };
         let parts = [message.label, message.reply.unwrap_or(b""), message.headers, message.payload];
-        owed.messages -= 1;
-        owed.bytes = owed.bytes.saturating_sub(parts.iter().map(|part| part.len() as u64).sum());
-        if owed.messages == 0 || owed.bytes == 0 {
+        pending.messages -= 1;
+        pending.bytes =
+            pending.bytes.saturating_sub(parts.iter().map(|part| part.len() as u64).sum());
+        if pending.messages == 0 || pending.bytes == 0 {
             self.open = None;
         }
     }
@@ -91,15 +92,15 @@ impl Puller {
         if label != self.reply().as_bytes() {
             return Ok(());
         }
-        let Some(owed) = self.open.take() else { return Ok(()) };
+        let Some(pending) = self.open.take() else { return Ok(()) };
         match (code, text.to_ascii_lowercase().as_str()) {
             (404 | 408, _) | (409, "batch completed" | "leadership change") => {}
             (409, "message size exceeds maxbytes") => {
-                self.is_blocked = owed.bytes == self.bytes_max
+                self.is_blocked = pending.bytes == self.bytes_max
             }
             (409, "consumer deleted") => return Err(StreamError::NoConsumer(consumer.to_owned())),
-            // The server may be stopping. The silence that follows has the consumer looked up.
-            (409, "server shutdown") | (503, _) => self.open = Some(owed),
+            // The server may be stopping. If it stays silent, the consumer is looked up.
+            (409, "server shutdown") | (503, _) => self.open = Some(pending),
             _ => {
                 return Err(StreamError::Refused {
                     code,

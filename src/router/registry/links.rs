@@ -1,21 +1,21 @@
 //! What the far ends of links want. Each entry is a subscription of its link's slot.
 
-use super::{Refusal, Registry};
+use super::{Registry, SubscribeError};
 use crate::ring::Slot;
 use crate::router::link_frame::FarEnd;
-use crate::router::reach::Place;
 use crate::router::subscription::{Subscribe, Subscription};
-use crate::router::target::Format;
+use crate::router::target::TargetKind;
+use crate::router::topology::Location;
 
 /// One entry of a link's interest.
 #[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
+pub(crate) struct LinkInterest<'a> {
     /// Tells it from the link's others. Only the low 56 bits count.
     pub(crate) id: u64,
     pub(crate) subject: &'a [u8],
     /// Empty without one.
     pub(crate) queue_group: &'a [u8],
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     /// The members that it stands for. 0 ends it.
     pub(crate) weight: u32,
 }
@@ -24,23 +24,23 @@ impl Registry {
     /// Sets room for one entry aside, if the link has none and the engine has some.
     pub(crate) fn reserve_for_link(&mut self, slot: Slot) {
         let reserve = &mut self.clients.entry(slot).or_default().reserve;
-        *reserve = reserve.or_else(|| self.targets.create(&self.routes.targets, (0, 0), 0, b""));
+        *reserve = reserve.or_else(|| self.targets.create(&self.routing.targets, (0, 0), 0, b""));
     }
 
     /// Leaves that room to the very next subscription.
     pub(crate) fn release_reserve(&mut self, slot: Slot) {
         if let Some(target) = self.clients.get_mut(&slot).and_then(|link| link.reserve.take()) {
-            self.targets.recycle(&self.routes.targets, target);
+            self.targets.recycle(&self.routing.targets, target);
         }
     }
 
     /// Adds an entry, changes its weight, or ends it.
-    pub(crate) fn hold_for_link(
+    pub(crate) fn set_link_interest(
         &mut self,
         slot: Slot,
         (far_end, headers): (FarEnd, bool),
-        Wanted { id, subject, queue_group, place, weight }: Wanted<'_>,
-    ) -> Result<(), Refusal> {
+        LinkInterest { id, subject, queue_group, location, weight }: LinkInterest<'_>,
+    ) -> Result<(), SubscribeError> {
         // Short enough to take no spare target.
         let sid = &id.to_le_bytes()[..7];
         if weight == 0 {
@@ -52,14 +52,15 @@ impl Registry {
                 sid: sid.into(),
                 subject: subject.into(),
                 queue_group: (!queue_group.is_empty()).then(|| queue_group.into()),
-                format: Format::Link { headers },
-                echo: true,
+                kind: TargetKind::Link,
+                headers,
+                echo: false,
             };
             self.subscribe(slot, &request)?;
         }
         let Some(&mut Subscription { target, .. }) = self.live(slot, sid) else { return Ok(()) };
         // No producer sees a new target before the next publication.
-        self.routes.targets.get(target).set_link(place, far_end, weight);
+        self.routing.targets.get(target).set_link(location, far_end, weight);
         Ok(())
     }
 }

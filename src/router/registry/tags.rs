@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::{Refusal, Registry};
+use super::{Registry, SubscribeError};
 use crate::label::{has_empty_segment, has_wildcard};
 use crate::ring::Slot;
 use crate::router::interest::{Interest, covers};
 use crate::router::subscription::{Edit, Extras, Subscription, name_bytes};
-use crate::router::target::{Address, Claim, TargetId};
+use crate::router::target::{Allowance, Egress, TargetId};
 
 const ANSWER_CANDIDATES_MAX: usize = 1024;
 
@@ -37,9 +37,9 @@ impl Registry {
         };
         let sid = self.best_own_match(slot, subject, rank)?;
         let target = self.live(slot, &sid)?.target;
-        let claim = self.routes.targets.get(target).claim_shared();
+        let allowance = self.routing.targets.get(target).count_shared();
         self.live(slot, &sid);
-        (claim != Claim::Spent).then_some(sid)
+        (allowance != Allowance::Spent).then_some(sid)
     }
 
     /// Changes a tag's patterns, wholly or not at all.
@@ -49,36 +49,32 @@ impl Registry {
         sid: &[u8],
         tag: &[u8],
         edit: Edit,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), SubscribeError> {
         let Some(subscription) = self.client(slot).subscriptions.get(sid) else { return Ok(()) };
         let target = subscription.target;
         let (added, removed) = edit.difference(subscription.texts(tag));
         self.check_room(slot, added.len(), removed.len())?;
-        self.routes.targets.get(target).add_flags(Address::ONCE);
+        self.routing.targets.get(target).add_flags(Egress::ONCE);
         // Removals come first, so that a `set` can use the room that they make.
         removed.iter().for_each(|text| self.detach(slot, sid, target, &self.reparse(text)));
         for (done, pattern) in added.iter().enumerate() {
-            if let Err(refusal) = self.attach(slot, sid, target, &Interest::of_pattern(pattern)) {
+            if let Err(error) = self.attach(slot, sid, target, &Interest::of_pattern(pattern)) {
                 for pattern in &added[..done] {
                     self.detach(slot, sid, target, &Interest::of_pattern(pattern));
                 }
                 for text in &removed {
                     self.reattach(slot, sid, target, &self.reparse(text));
                 }
-                return Err(refusal);
+                return Err(error);
             }
         }
-        let (address, limits) = (self.routes.targets.get(target).address(), self.limits.pattern);
+        let (kind, limits) =
+            (self.routing.targets.get(target).egress().kind(), self.limits.pattern);
         for pattern in &added {
-            self.journal.record(true, || Interest::of_pattern(pattern), None, address);
+            self.journal.record(true, || Interest::of_pattern(pattern), None, kind);
         }
         for text in &removed {
-            self.journal.record(
-                false,
-                || Interest::of_accepted_pattern(text, limits),
-                None,
-                address,
-            );
+            self.journal.record(false, || Interest::of_accepted_pattern(text, limits), None, kind);
         }
         let subscription =
             self.client(slot).subscriptions.get_mut(sid).expect("it was found above");
@@ -113,13 +109,13 @@ impl Registry {
     ) -> Option<Box<[u8]>> {
         let subscriptions =
             &self.clients.get(&slot).filter(|_| !has_empty_segment(subject))?.subscriptions;
-        let (trie, targets) = (self.builder.trie(), &self.routes.targets);
+        let (trie, targets) = (self.builder.trie(), &self.routing.targets);
         let (mut ids, mut sid) = (Vec::new(), Vec::new());
         self.walk.run(&trie, &[subject], |subject| subject);
         self.walk.collect(&trie, 0, &mut ids);
         ids.retain(|&id| {
-            let (target, address) = (targets.get(id), targets.get(id).address());
-            address.slot() == slot && !address.has(Address::DEAD) && !target.is_spent()
+            let (target, egress) = (targets.get(id), targets.get(id).egress());
+            egress.slot() == slot && !egress.has(Egress::DEAD) && !target.is_spent()
         });
         // Each costs a lookup, and a client may have a million subscriptions to one subject.
         let ranked = ids.into_iter().take(ANSWER_CANDIDATES_MAX).filter_map(|id| {

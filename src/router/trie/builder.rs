@@ -13,7 +13,7 @@ use super::text::Seed;
 use crate::label::{Glob, Step};
 
 /// Globs that share an anchor are tried one by one, so there is a limit to them.
-pub(crate) const GLOBS_PER_ANCHOR: usize = 256;
+const GLOBS_PER_ANCHOR: usize = 256;
 
 /// Why a pattern was not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

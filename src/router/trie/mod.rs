@@ -19,7 +19,6 @@ use std::sync::atomic::AtomicU64;
 
 pub(super) use arena::Garbage;
 pub(super) use builder::Builder;
-pub(crate) use builder::GLOBS_PER_ANCHOR;
 pub use builder::MatcherFull;
 pub(super) use table::PAGE_VALUES_MAX;
 pub(crate) use walk::LABELS_MAX;

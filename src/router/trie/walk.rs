@@ -24,12 +24,12 @@ const BATCH_BYTES: usize = LABELS_MAX * (LABEL_BYTES_CEILING + 1);
 
 /// A label, and where its next segment begins in the text: at its end when there is none.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Cursor {
     label: u32,
     at: u32,
 }
 
-impl Place {
+impl Cursor {
     fn moved_to(self, at: u32) -> Self {
         Self { at, ..self }
     }
@@ -44,7 +44,7 @@ impl Place {
 #[derive(Clone, Copy, Default)]
 struct Probe {
     table: Table,
-    place: Place,
+    cursor: Cursor,
     hash: u32,
     bucket: Cell,
 }
@@ -60,7 +60,7 @@ const NO_HIT: u32 = u32::MAX;
 
 /// What a walk reads.
 #[derive(Clone, Copy)]
-struct Scene<'a> {
+struct Input<'a> {
     words: &'a Words,
     text: Text<'a>,
     seed: &'a Seed,
@@ -74,14 +74,14 @@ pub(crate) struct Walk {
 }
 
 struct State {
-    visits: Queue<(Cell, Place)>,
+    visits: Queue<(Cell, Cursor)>,
     probes: Queue<Probe>,
     hits: Queue<Hit>,
     last_hits: [u32; LABELS_MAX],
     /// One past the dot that follows each label.
     ends: [u32; LABELS_MAX],
-    /// For each label and node after `**`: the earliest place from which it has been entered.
-    /// Entering each place once is what keeps several `**` from being exponential.
+    /// For each label and node after `**`: the earliest offset from which it has been entered.
+    /// Entering each offset once is what keeps several `**` from being exponential.
     skipped_from: HashMap<(u32, Cell), u32, ahash::RandomState>,
     globs: Vec<u32>,
     glob_text: Vec<u8>,
@@ -112,8 +112,8 @@ impl Walk {
         label_of: impl Fn(&'a T) -> &'a [u8],
     ) {
         let text = self.labels.fill(items.iter().map(label_of), &mut self.state.ends);
-        let scene = Scene { words: &trie.words, text, seed: &trie.seed };
-        self.state.run(scene, trie.root, items.len());
+        let input = Input { words: &trie.words, text, seed: &trie.seed };
+        self.state.run(input, trie.root, items.len());
     }
 
     /// Whether it has held more text than any feed can give it. Its queues grow with the text.
@@ -172,27 +172,27 @@ impl Walk {
 
 impl State {
     #[inline(never)]
-    fn run(&mut self, scene: Scene<'_>, root: Cell, labels: usize) {
+    fn run(&mut self, input: Input<'_>, root: Cell, labels: usize) {
         self.visits.clear();
         self.hits.clear();
         self.skipped_from.clear();
-        let first = Node::read(scene.words, root).sole_literal().unwrap_or(root);
+        let first = Node::read(input.words, root).sole_literal().unwrap_or(root);
         let mut at = 0;
         for label in 0..labels {
             self.last_hits[label] = NO_HIT;
-            self.descend(scene, first, Place { label: label as u32, at });
+            self.descend(input, first, Cursor { label: label as u32, at });
             at = self.ends[label];
         }
         let mut next = 0;
         while next < self.visits.len() || self.probes.len() > 0 {
             if self.probes.len() > 0 {
-                self.probe(&scene);
+                self.probe(&input);
             }
             let round = next..self.visits.len();
             next = round.end;
             for index in round {
-                let (cell, place) = self.visits.get(index);
-                self.descend(scene, cell, place);
+                let (cell, cursor) = self.visits.get(index);
+                self.descend(input, cell, cursor);
             }
         }
     }
@@ -200,55 +200,60 @@ impl State {
     /// Visits a node, and those below it that take no look-up to reach. They were mostly made
     /// together, and so share its lines.
     #[inline(always)]
-    fn descend(&mut self, scene: Scene<'_>, cell: Cell, place: Place) {
-        let mut next = Some((cell, place));
-        while let Some((cell, place)) = next {
-            next = self.visit(scene, cell, place);
+    fn descend(&mut self, input: Input<'_>, cell: Cell, cursor: Cursor) {
+        let mut next = Some((cell, cursor));
+        while let Some((cell, cursor)) = next {
+            next = self.visit(input, cell, cursor);
         }
     }
 
     /// Queues the branches that the label takes from a node, but for one, which it may return.
     #[inline(always)]
-    fn visit(&mut self, scene: Scene<'_>, cell: Cell, mut place: Place) -> Option<(Cell, Place)> {
-        let Scene { words, text, .. } = scene;
-        let (node, end) = (Node::read(words, cell), self.ends[place.index()]);
+    fn visit(
+        &mut self,
+        input: Input<'_>,
+        cell: Cell,
+        mut cursor: Cursor,
+    ) -> Option<(Cell, Cursor)> {
+        let Input { words, text, .. } = input;
+        let (node, end) = (Node::read(words, cell), self.ends[cursor.index()]);
         if node.key_len() > 0 {
-            let dot = place.at as usize + node.key_len();
-            if dot >= end as usize || text.0[dot] != b'.' || !node.key_is_at(words, text, place.at)
+            let dot = cursor.at as usize + node.key_len();
+            if dot >= end as usize || text.0[dot] != b'.' || !node.key_is_at(words, text, cursor.at)
             {
                 return None;
             }
-            place.at = dot as u32 + 1;
+            cursor.at = dot as u32 + 1;
         }
-        if place.at == end {
-            self.hit(node.table(Field::HERE), place);
+        if cursor.at == end {
+            self.hit(node.table(Field::HERE), cursor);
             return None;
         }
-        self.hit(node.table(Field::REST), place);
+        self.hit(node.table(Field::REST), cursor);
         if let Some(junction) = node.table(Field::JUNCTION).only() {
-            self.visit_junction(&scene, junction, place);
+            self.visit_junction(&input, junction, cursor);
         }
         let (any, literals) = (node.table(Field::ANY).only(), node.table(Field::LITERALS));
         match literals.only() {
-            Some(child) if any.is_none() => return Some((child, place)),
-            Some(child) => self.enqueue(words, true, child, place),
+            Some(child) if any.is_none() => return Some((child, cursor)),
+            Some(child) => self.enqueue(words, true, child, cursor),
             None if literals.is_empty() => {}
-            None => self.probes.push(Probe { table: literals, place, hash: 0, bucket: 0 }),
+            None => self.probes.push(Probe { table: literals, cursor, hash: 0, bucket: 0 }),
         }
-        Some((any?, place.moved_to(text.next_segment(place.at))))
+        Some((any?, cursor.moved_to(text.next_segment(cursor.at))))
     }
 
     #[inline(never)]
-    fn probe(&mut self, &Scene { words, text, seed }: &Scene<'_>) {
+    fn probe(&mut self, &Input { words, text, seed }: &Input<'_>) {
         for probe in self.probes.as_mut_slice() {
-            probe.hash = seed.segment(text, probe.place.at);
+            probe.hash = seed.segment(text, probe.cursor.at);
             probe.bucket = probe.table.home(words, probe.hash);
             prefetch(words, probe.bucket as usize);
         }
         for index in 0..self.probes.len() {
-            let Probe { place, hash, bucket, .. } = self.probes.get(index);
+            let Probe { cursor, hash, bucket, .. } = self.probes.get(index);
             match Bucket::at(words, bucket).guess(hash) {
-                Some((child, is_found)) => self.enqueue(words, is_found, child, place),
+                Some((child, is_found)) => self.enqueue(words, is_found, child, cursor),
                 None => self.search(words, index),
             }
         }
@@ -257,73 +262,73 @@ impl State {
 
     #[cold]
     fn search(&mut self, words: &Words, probe: usize) {
-        let Probe { table, place, hash, .. } = self.probes.get(probe);
-        table.candidates(words, hash, |child| self.enqueue(words, true, child, place));
+        let Probe { table, cursor, hash, .. } = self.probes.get(probe);
+        table.candidates(words, hash, |child| self.enqueue(words, true, child, cursor));
     }
 
     #[inline(always)]
-    fn enqueue(&mut self, words: &Words, is_wanted: bool, cell: Cell, place: Place) {
+    fn enqueue(&mut self, words: &Words, is_wanted: bool, cell: Cell, cursor: Cursor) {
         let line = std::hint::select_unpredictable(is_wanted, cell, 0) as usize;
         // A node with a short key spans two lines at most.
         prefetch(words, line);
         prefetch(words, line + 4);
-        self.visits.push_if(is_wanted, (cell, place));
+        self.visits.push_if(is_wanted, (cell, cursor));
     }
 
     #[inline(always)]
-    fn hit(&mut self, values: Table, place: Place) {
+    fn hit(&mut self, values: Table, cursor: Cursor) {
         if !values.is_empty() {
-            let last = &mut self.last_hits[place.index()];
+            let last = &mut self.last_hits[cursor.index()];
             let previous = std::mem::replace(last, self.hits.len() as u32);
             self.hits.push(Hit { values, previous });
         }
     }
 
     #[inline(never)]
-    fn visit_junction(&mut self, scene: &Scene<'_>, junction: Cell, place: Place) {
-        let Scene { words, text, .. } = *scene;
+    fn visit_junction(&mut self, input: &Input<'_>, junction: Cell, cursor: Cursor) {
+        let Input { words, text, .. } = *input;
         let junction = Node::read(words, junction);
         if let Some(child) = junction.table(Field::SKIP).only() {
             // An empty last segment is not skipped to.
-            let end = self.ends[place.index()] - 1;
-            let entered = self.skipped_from.entry((place.label, child)).or_insert(end);
-            let (mut at, until) = (place.at, *entered);
+            let end = self.ends[cursor.index()] - 1;
+            let entered = self.skipped_from.entry((cursor.label, child)).or_insert(end);
+            let (mut at, until) = (cursor.at, *entered);
             *entered = at.min(until);
             while at < until {
-                self.enqueue(words, true, child, place.moved_to(at));
+                self.enqueue(words, true, child, cursor.moved_to(at));
                 at = text.next_segment(at);
             }
         }
-        let (start, end) = (place.at, text.next_segment(place.at) - 1);
+        let (start, end) = (cursor.at, text.next_segment(cursor.at) - 1);
         // The empty prefix has no bit of its own in the node.
         let prefix_lengths = u64::from(junction.get(Field::PREFIX_LENGTHS)) << 1 | 1;
         for length in lengths(prefix_lengths, end - start) {
             self.try_globs(
-                scene,
+                input,
                 junction.table(Field::PREFIXES),
                 start..start + length,
-                place,
+                cursor,
                 end,
             );
         }
         for length in lengths(u64::from(junction.get(Field::SUFFIX_LENGTHS)) << 1, end - start) {
-            self.try_globs(scene, junction.table(Field::SUFFIXES), end - length..end, place, end);
+            self.try_globs(input, junction.table(Field::SUFFIXES), end - length..end, cursor, end);
         }
     }
 
-    /// Tries the globs that are filed under a part of the segment from `place` to `end`.
+    /// Tries the globs that are filed under a part of the segment from `cursor` to `end`.
     fn try_globs(
         &mut self,
-        scene: &Scene<'_>,
+        input: &Input<'_>,
         anchors: Table,
         part: Range<u32>,
-        place: Place,
+        cursor: Cursor,
         end: u32,
     ) {
         if anchors.is_empty() {
             return;
         }
-        let Scene { words, text, seed } = *scene;
+        let Input { words, text, seed } = *input;
         let key = &text.0[part.start as usize..part.end as usize];
         self.globs.clear();
         anchors.candidates(words, seed.whole(key), |anchor| {
@@ -335,10 +340,10 @@ impl State {
         for index in 0..self.globs.len() {
             let glob = Node::read(words, self.globs[index]);
             glob.copy_key(words, &mut self.glob_text);
-            if glob_matches(&self.glob_text, &text.0[place.at as usize..end as usize])
+            if glob_matches(&self.glob_text, &text.0[cursor.at as usize..end as usize])
                 && let Some(child) = glob.table(Field::ANY).only()
             {
-                self.enqueue(words, true, child, place.moved_to(end + 1));
+                self.enqueue(words, true, child, cursor.moved_to(end + 1));
             }
         }
     }

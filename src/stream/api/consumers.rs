@@ -9,8 +9,8 @@ use crate::stream::config::Retention;
 use crate::stream::consumer::{Ack, Config, Consumer};
 use crate::stream::error::{Error, Result};
 use crate::stream::headers::Status;
-use crate::stream::held::Form;
 use crate::stream::json::Object;
+use crate::stream::pending_replies::{Reply, ReplyFormat};
 use crate::stream::recording::Stream;
 use crate::stream::service::Streams;
 
@@ -49,7 +49,7 @@ fn read_config(request: &Request<'_>) -> Result<(Config, Action)> {
     }
 
     let refuse = |err_code, text| Err(Error::fixed(400, err_code, text));
-    let body: Body = Object::parse(request.body)?.read()?;
+    let body: Body = request.read_body()?;
     if body.stream_name != request.stream {
         return Err(Error::NAME_MISMATCH);
     }
@@ -94,10 +94,10 @@ fn install(
     let stream = all.stream(request.stream)?;
     if let Some(old) = stream.consumers.get(&config.name) {
         check_may_use(old, request)?;
-        // Permissions see only the subject, so they have not allowed this one.
+        // Permissions see only the subject, and this one does not name the consumer.
         if request.rest.is_empty()
             && request.requester.is_restricted()
-            && !old.is_of(request.requester)
+            && !old.is_owned_by(request.requester)
         {
             let text = "to update another user's consumer, put its name in the request's subject";
             return Err(Error::forbidden(text));
@@ -108,7 +108,7 @@ fn install(
         }
     }
     let owner = request.host.owner(request.requester);
-    config.fill_in();
+    config.apply_defaults();
     config.check(&stream.config)?;
     if stream.config.retention == Retention::WorkQueue {
         // It would take messages out of the stream, or keep others' consumers from them.
@@ -118,7 +118,7 @@ fn install(
     }
     let limit = usize::try_from(stream.config.max_consumers);
     let is_full = is_server_full || limit.is_ok_and(|it| stream.consumers.len() * share >= it);
-    let Stream { log, consumers, has_news, .. } = stream;
+    let Stream { log, consumers, has_new_stats, .. } = stream;
     let consumer = match consumers.get_mut(&config.name) {
         Some(consumer) if consumer.config == config => consumer,
         Some(_) if action == Action::Create => {
@@ -141,7 +141,7 @@ fn install(
             if !consumer.config.durable_name.is_empty() {
                 audit!(request, consumer = consumer.config.name, "created a consumer");
             }
-            *has_news = true;
+            *has_new_stats = true;
             consumers.entry(consumer.config.name.clone()).or_insert(consumer)
         }
     };
@@ -150,7 +150,7 @@ fn install(
 }
 
 fn check_may_use(consumer: &Consumer, request: &Request<'_>) -> Result<()> {
-    match request.requester.only_reads() && !consumer.is_of(request.requester) {
+    match request.requester.only_reads() && !consumer.is_owned_by(request.requester) {
         true => Err(Error::forbidden("this user may use only its own consumers; make one")),
         false => Ok(()),
     }
@@ -164,11 +164,11 @@ pub(super) fn info(all: &mut Streams, request: &mut Request<'_>) -> Result<Answe
 }
 
 pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
-    let Stream { log, consumers, has_news, .. } = all.stream(request.stream)?;
+    let Stream { log, consumers, has_new_stats, .. } = all.stream(request.stream)?;
     consumers.get(request.rest).map_or(Ok(()), |consumer| check_may_use(consumer, request))?;
     let mut consumer = consumers.remove(request.rest).ok_or(Error::NO_CONSUMER)?;
-    *has_news = true;
-    consumer.delete(log, request.host)?;
+    *has_new_stats = true;
+    consumer.delete(log, request.host);
     if !consumer.config.durable_name.is_empty() {
         audit!(request, consumer = request.rest, "deleted a consumer");
     }
@@ -177,13 +177,13 @@ pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
 }
 
 pub(super) fn names(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
-    let listing = Listing::parse(request.body)?;
+    let listing: Listing = request.read_body()?;
     let names = all.stream(request.stream)?.consumers.keys();
     listing.page("consumers", NAMES_PER_PAGE, names, |name| Ok(json!(name))).map(Answer::Now)
 }
 
 pub(super) fn list(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
-    let listing = Listing::parse(request.body)?;
+    let listing: Listing = request.read_body()?;
     let Stream { log, consumers, .. } = all.stream(request.stream)?;
     let usable: Vec<_> =
         consumers.values_mut().filter(|it| check_may_use(it, request).is_ok()).collect();
@@ -198,12 +198,12 @@ pub(super) fn pull(all: &mut Streams, request: &mut Request<'_>) -> Result<Answe
     {
         match check_may_use(consumer, request) {
             Ok(()) => consumer.pull(reply, body, log, now.time, request.host),
-            Err(error) => Form::Direct.send_error(reply, &error, request.host),
+            Err(error) => ReplyFormat::Direct.send_error(reply, &error, request.host),
         }
     } else {
         Status::no_responders().send(reply, request.host);
     }
-    Ok(Answer::Given)
+    Ok(Answer::Handled)
 }
 
 /// The rest of the subject is the consumer, the times delivered, the stream's sequence, and more.
@@ -213,10 +213,8 @@ pub(super) fn acknowledge(all: &mut Streams, request: &mut Request<'_>) {
     let (name, seq) = (tokens.next(), tokens.nth(1).and_then(|seq| seq.parse().ok()));
     let found = all.streams.get_mut(request.stream).zip(name.zip(seq));
     let Some((stream, (name, seq))) = found else { return refuse_ack(request) };
-    let Some(consumer) = stream.consumers.get_mut(name) else { return refuse_ack(request) };
-    if check_may_use(consumer, request).is_err() {
-        return refuse_ack(request);
-    }
+    let consumer = stream.consumers.get_mut(name).filter(|it| check_may_use(it, request).is_ok());
+    let Some(consumer) = consumer else { return refuse_ack(request) };
     let Some(ack) = Ack::parse(request.body) else { return };
     let is_finished = consumer.acknowledge(seq, ack, now.time);
     let is_removed = is_finished
@@ -234,12 +232,13 @@ pub(super) fn acknowledge(all: &mut Streams, request: &mut Request<'_>) {
         _ if reply.is_empty() => {}
         Ack::Next(body) => consumer.pull(reply, body, &mut stream.log, now.time, request.host),
         _ if consumer.save_progress(&mut stream.log).is_ok() => {
-            stream.held.push(stream.log.mark(), Form::Receipt, &Message::plain(reply, b""), b"");
+            let (format, message) = (ReplyFormat::AckConfirmation, Message::plain(reply, b""));
+            stream.reply_when_safe(Reply { format, message, about: b"" });
         }
         _ => {}
     }
     if is_removed {
-        stream.absorb_removals();
+        stream.notify_removals();
     }
 }
 

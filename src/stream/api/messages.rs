@@ -5,18 +5,17 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Request, audit, typed};
+use super::{Answer, Request, audit, encode_response};
 use crate::nats::time::{parse_timestamp, timestamp};
 use crate::router::Message;
-use crate::stream::config::Storage;
 use crate::stream::error::{Error, Result};
 use crate::stream::headers::{self, Status};
-use crate::stream::held::Form;
 use crate::stream::json::{Object, excerpt};
+use crate::stream::pending_replies::{Reply, ReplyFormat};
 use crate::stream::recording::Stream;
 use crate::stream::service::Streams;
-use crate::stream::store::{self, Filter, Purge};
-use crate::stream::subject;
+use crate::stream::store::{self, Filter, Purge, Storage};
+use crate::stream::{Host, subject};
 
 /// Which message is wanted.
 #[derive(Default, Deserialize)]
@@ -84,10 +83,10 @@ pub(super) fn get(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer
             message[key] = STANDARD.encode(bytes).into();
         }
     }
-    let (seq, about) = (stored.seq, stored.subject.to_vec());
-    let body = typed("stream_msg_get", json!({"message": message}));
-    reveal(stream, seq, &about, Form::Json, &Message::plain(request.reply, &body), request);
-    Ok(Answer::Given)
+    let (seq, about) = (stored.seq, &stored.subject.to_vec());
+    let body = encode_response("stream_msg_get", json!({"message": message}));
+    send_stored(stream, seq, Reply { about, ..Reply::json(request.reply, &body) }, request.host);
+    Ok(Answer::Handled)
 }
 
 pub(super) fn get_directly(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
@@ -97,7 +96,7 @@ pub(super) fn get_directly(all: &mut Streams, request: &mut Request<'_>) -> Resu
             Status::new("408 Empty Request")
         }
         Some(stream) => match send_directly(stream, request) {
-            Ok(()) => return Ok(Answer::Given),
+            Ok(()) => return Ok(Answer::Handled),
             Err(Error { code: 404, .. }) => Status::new("404 Message Not Found"),
             Err(Error { code: 400, description, .. }) => {
                 Status::new(format_args!("408 Bad Request - {description}"))
@@ -106,7 +105,7 @@ pub(super) fn get_directly(all: &mut Streams, request: &mut Request<'_>) -> Resu
         },
     };
     status.send(request.reply, request.host);
-    Ok(Answer::Given)
+    Ok(Answer::Handled)
 }
 
 fn send_directly(stream: &mut Stream, request: &mut Request<'_>) -> Result<()> {
@@ -125,29 +124,23 @@ fn send_directly(stream: &mut Stream, request: &mut Request<'_>) -> Result<()> {
         ("Nats-Time-Stamp", time_text.as_bytes()),
     ];
     headers::extend(&mut block, stored.headers, &added);
-    let answer = Message::plain(request.reply, &payload).with_headers(&block);
-    reveal(stream, seq, &about, Form::Direct, &answer, request);
+    let message = Message::plain(request.reply, &payload).with_headers(&block);
+    let reply = Reply { format: ReplyFormat::Direct, message, about: &about };
+    send_stored(stream, seq, reply, request.host);
     Ok(())
 }
 
 /// Sends an answer that holds the message `seq`, once that is on disk.
-fn reveal(
-    stream: &mut Stream,
-    seq: u64,
-    about: &[u8],
-    form: Form,
-    answer: &Message<'_>,
-    request: &mut Request<'_>,
-) {
+fn send_stored(stream: &mut Stream, seq: u64, reply: Reply<'_>, host: &mut dyn Host) {
     /// Each answer that waits for the disk is a copy of its message.
-    const HELD_BYTES_MAX: usize = 64 << 20;
+    const PENDING_REPLY_BYTES_MAX: usize = 64 << 20;
     const BEHIND: Error = Error::fixed(503, 10077, "the message is not on disk yet; ask again");
     match seq <= stream.log.safe_seq() {
-        true => form.send(answer, about, request.host),
-        false if stream.held.bytes() >= HELD_BYTES_MAX => {
-            form.send_error(answer.label, &BEHIND, request.host);
+        true => reply.send(host),
+        false if stream.pending_replies.bytes() >= PENDING_REPLY_BYTES_MAX => {
+            reply.fail(&BEHIND, host)
         }
-        false => stream.held.push(stream.log.mark(), form, answer, about),
+        false => stream.reply_when_safe(reply),
     }
 }
 
@@ -160,7 +153,7 @@ pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     }
 
     request.check_may_write()?;
-    let Body { seq, no_erase } = Object::parse(request.body)?.read()?;
+    let Body { seq, no_erase } = request.read_body()?;
     let stream = all.stream(request.stream)?;
     if stream.config.sealed {
         return Err(Error::SEALED);
@@ -177,19 +170,19 @@ pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     if !was_there? {
         return Err(Error::new(400, 10043, format!("sequence {seq} not found")));
     }
-    let (mark, success) = (stream.log.mark(), json!({"success": true}));
+    let (lsn, success) = (stream.log.lsn(), json!({"success": true}));
     after_removal(stream);
     audit!(request, seq, "deleted a message");
     if no_erase {
         return Ok(Answer::OnceSafe(success));
     }
     if seq == last_seq {
-        // An error would quote it.
+        // Or else the error for a wrong `Nats-Expected-Last-Msg-Id` would quote the erased id.
         stream.last_id.clear();
     }
-    let body = typed("stream_msg_delete", success);
-    stream.erasing.push(mark, Form::Json, &Message::plain(request.reply, &body), b"");
-    Ok(Answer::Given)
+    let body = encode_response("stream_msg_delete", success);
+    stream.erasing.push(lsn, Reply::json(request.reply, &body));
+    Ok(Answer::Handled)
 }
 
 pub(super) fn purge(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
@@ -202,7 +195,7 @@ pub(super) fn purge(all: &mut Streams, request: &mut Request<'_>) -> Result<Answ
     }
 
     request.check_may_write()?;
-    let body: Body = Object::parse(request.body)?.read()?;
+    let body: Body = request.read_body()?;
     let extent = match (body.seq, body.keep) {
         (0, 0) => Purge::All,
         (seq, 0) => Purge::Below(seq),
@@ -223,7 +216,7 @@ pub(super) fn purge(all: &mut Streams, request: &mut Request<'_>) -> Result<Answ
 }
 
 fn after_removal(stream: &mut Stream) {
-    stream.absorb_removals();
+    stream.notify_removals();
     if stream.is_failing {
         // This may have made room on a full disk. If not, the next commit says so.
         _ = stream.log.sync();

@@ -1,17 +1,18 @@
 //! The JetStream API: which request each subject is, and the shape of the answers.
 
 mod consumers;
+mod info_scan;
 mod messages;
 mod streams;
-mod survey;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub(super) use self::survey::Survey;
+pub(super) use self::info_scan::InfoScan;
 use super::error::{Error, Result};
-use super::held::Form;
 use super::json::{Object, encode};
+use super::pending_replies::Reply;
 use super::recording::Stream;
 use super::service::Streams;
 use super::time::Now;
@@ -38,6 +39,10 @@ struct Request<'a> {
 }
 
 impl Request<'_> {
+    fn read_body<T: DeserializeOwned>(&self) -> Result<T> {
+        Object::parse(self.body)?.read()
+    }
+
     fn check_may_write(&self) -> Result<()> {
         if self.requester.only_reads() { Err(Error::READ_ONLY) } else { Ok(()) }
     }
@@ -56,17 +61,17 @@ use audit;
 
 enum Answer {
     Now(Value),
-    /// It goes once all that has been done to the request's stream is on disk.
+    /// It is sent once all that has been done to the request's stream is on disk.
     OnceSafe(Value),
-    /// The handler has seen to it.
-    Given,
+    /// The handler has replied, or has arranged to.
+    Handled,
 }
 
 type Handler = fn(&mut Streams, &mut Request<'_>) -> Result<Answer>;
 
 /// What a subject has after its verb.
 #[derive(Clone, Copy)]
-enum Names {
+enum Arguments {
     None,
     Stream,
     Consumer,
@@ -75,56 +80,56 @@ enum Names {
 }
 
 /// Each verb, with the name in its answer's `type`.
-const ROUTES: &[(&str, Names, &str, Handler)] = &[
-    ("CONSUMER.MSG.NEXT", Names::Consumer, "", consumers::pull),
-    ("DIRECT.GET", Names::Open, "", messages::get_directly),
-    ("INFO", Names::None, "account_info", streams::account),
-    ("STREAM.CREATE", Names::Stream, "stream_create", streams::create),
-    ("STREAM.UPDATE", Names::Stream, "stream_update", streams::update),
-    ("STREAM.INFO", Names::Stream, "stream_info", survey::info),
-    ("STREAM.NAMES", Names::None, "stream_names", streams::names),
-    ("STREAM.LIST", Names::None, "stream_list", streams::list),
-    ("STREAM.DELETE", Names::Stream, "stream_delete", streams::delete),
-    ("STREAM.PURGE", Names::Stream, "stream_purge", messages::purge),
-    ("STREAM.MSG.GET", Names::Stream, "stream_msg_get", messages::get),
-    ("STREAM.MSG.DELETE", Names::Stream, "stream_msg_delete", messages::delete),
-    ("CONSUMER.CREATE", Names::Open, "consumer_create", consumers::create),
-    ("CONSUMER.DURABLE.CREATE", Names::Consumer, "consumer_create", consumers::create_durable),
-    ("CONSUMER.INFO", Names::Consumer, "consumer_info", consumers::info),
-    ("CONSUMER.DELETE", Names::Consumer, "consumer_delete", consumers::delete),
-    ("CONSUMER.NAMES", Names::Stream, "consumer_names", consumers::names),
-    ("CONSUMER.LIST", Names::Stream, "consumer_list", consumers::list),
-    ("CONSUMER.PAUSE", Names::Open, "consumer_pause", unsupported),
-    ("CONSUMER.RESET", Names::Open, "consumer_reset", unsupported),
-    ("CONSUMER.UNPIN", Names::Open, "consumer_unpin", unsupported),
-    ("CONSUMER.LEADER.STEPDOWN", Names::Open, "consumer_leader_stepdown", unsupported),
-    ("STREAM.LEADER.STEPDOWN", Names::Open, "stream_leader_stepdown", unsupported),
-    ("STREAM.PEER.REMOVE", Names::Open, "stream_remove_peer", unsupported),
-    ("STREAM.RESTORE", Names::Open, "stream_restore", unsupported),
-    ("STREAM.SNAPSHOT", Names::Open, "stream_snapshot", unsupported),
-    ("STREAM.TEMPLATE", Names::Open, "stream_template_info", unsupported),
+const ROUTES: &[(&str, Arguments, &str, Handler)] = &[
+    ("CONSUMER.MSG.NEXT", Arguments::Consumer, "", consumers::pull),
+    ("DIRECT.GET", Arguments::Open, "", messages::get_directly),
+    ("INFO", Arguments::None, "account_info", streams::account),
+    ("STREAM.CREATE", Arguments::Stream, "stream_create", streams::create),
+    ("STREAM.UPDATE", Arguments::Stream, "stream_update", streams::update),
+    ("STREAM.INFO", Arguments::Stream, "stream_info", info_scan::info),
+    ("STREAM.NAMES", Arguments::None, "stream_names", streams::names),
+    ("STREAM.LIST", Arguments::None, "stream_list", streams::list),
+    ("STREAM.DELETE", Arguments::Stream, "stream_delete", streams::delete),
+    ("STREAM.PURGE", Arguments::Stream, "stream_purge", messages::purge),
+    ("STREAM.MSG.GET", Arguments::Stream, "stream_msg_get", messages::get),
+    ("STREAM.MSG.DELETE", Arguments::Stream, "stream_msg_delete", messages::delete),
+    ("CONSUMER.CREATE", Arguments::Open, "consumer_create", consumers::create),
+    ("CONSUMER.DURABLE.CREATE", Arguments::Consumer, "consumer_create", consumers::create_durable),
+    ("CONSUMER.INFO", Arguments::Consumer, "consumer_info", consumers::info),
+    ("CONSUMER.DELETE", Arguments::Consumer, "consumer_delete", consumers::delete),
+    ("CONSUMER.NAMES", Arguments::Stream, "consumer_names", consumers::names),
+    ("CONSUMER.LIST", Arguments::Stream, "consumer_list", consumers::list),
+    ("CONSUMER.PAUSE", Arguments::Open, "consumer_pause", unsupported),
+    ("CONSUMER.RESET", Arguments::Open, "consumer_reset", unsupported),
+    ("CONSUMER.UNPIN", Arguments::Open, "consumer_unpin", unsupported),
+    ("CONSUMER.LEADER.STEPDOWN", Arguments::Open, "consumer_leader_stepdown", unsupported),
+    ("STREAM.LEADER.STEPDOWN", Arguments::Open, "stream_leader_stepdown", unsupported),
+    ("STREAM.PEER.REMOVE", Arguments::Open, "stream_remove_peer", unsupported),
+    ("STREAM.RESTORE", Arguments::Open, "stream_restore", unsupported),
+    ("STREAM.SNAPSHOT", Arguments::Open, "stream_snapshot", unsupported),
+    ("STREAM.TEMPLATE", Arguments::Open, "stream_template_info", unsupported),
 ];
 
-struct Route<'a> {
+struct ApiCall<'a> {
     kind: &'static str,
     handler: Handler,
     stream: &'a str,
     rest: &'a str,
 }
 
-fn route(subject: &str) -> Option<Route<'_>> {
+fn route(subject: &str) -> Option<ApiCall<'_>> {
     let subject = subject.strip_prefix("$JS.API.")?;
     ROUTES.iter().find_map(|&(verb, names, kind, handler)| {
         let tail = subject.strip_prefix(verb)?;
         let tail = if tail.is_empty() { tail } else { tail.strip_prefix('.')? };
         let (stream, rest) = tail.split_once('.').unwrap_or((tail, ""));
         let fits = match names {
-            Names::None => tail.is_empty(),
-            Names::Stream => !stream.is_empty() && rest.is_empty(),
-            Names::Consumer => !rest.is_empty() && !rest.contains('.'),
-            Names::Open => !stream.is_empty(),
+            Arguments::None => tail.is_empty(),
+            Arguments::Stream => !stream.is_empty() && rest.is_empty(),
+            Arguments::Consumer => !rest.is_empty() && !rest.contains('.'),
+            Arguments::Open => !stream.is_empty(),
         };
-        fits.then_some(Route { kind, handler, stream, rest })
+        fits.then_some(ApiCall { kind, handler, stream, rest })
     })
 }
 
@@ -158,7 +163,7 @@ impl Streams {
 
     fn answer(&mut self, kind: &str, outcome: Result<Answer>, request: Request<'_>) {
         let (body, stream) = match outcome {
-            Ok(Answer::Given) => return,
+            Ok(Answer::Handled) => return,
             Ok(Answer::Now(body)) => (body, None),
             Ok(Answer::OnceSafe(body)) => (body, self.streams.get_mut(request.stream)),
             Err(error) => {
@@ -166,14 +171,14 @@ impl Streams {
                 (json!({"error": error}), None)
             }
         };
-        let mut body = typed(kind, body);
+        let mut body = encode_response(kind, body);
         if body.len() > self.settings.max_answer_bytes {
-            body = typed(kind, json!({"error": TOO_LONG}));
+            body = encode_response(kind, json!({"error": TOO_LONG}));
         }
-        let answer = Message::plain(request.reply, &body);
+        let reply = Reply::json(request.reply, &body);
         match stream {
-            Some(stream) => stream.held.push(stream.log.mark(), Form::Json, &answer, b""),
-            None => request.host.send(&answer),
+            Some(stream) => stream.reply_when_safe(reply),
+            None => reply.send(request.host),
         }
     }
 
@@ -188,7 +193,7 @@ const TOO_LONG: Error = Error::fixed(
     "the answer is over a quarter of total_buffer; ask for less, or raise total_buffer",
 );
 
-fn typed(kind: &str, mut body: Value) -> Vec<u8> {
+fn encode_response(kind: &str, mut body: Value) -> Vec<u8> {
     body["type"] = format!("io.nats.jetstream.api.v1.{kind}_response").into();
     encode(&body)
 }
@@ -206,10 +211,6 @@ struct Listing {
 }
 
 impl Listing {
-    fn parse(body: &[u8]) -> Result<Self> {
-        Object::parse(body)?.read()
-    }
-
     fn page<T>(
         &self,
         key: &str,

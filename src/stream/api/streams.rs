@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{Answer, INFOS_PER_PAGE, Listing, NAMES_PER_PAGE, Request, audit};
-use crate::stream::config::{Config, Storage};
+use crate::stream::config::Config;
 use crate::stream::error::{Error, Result};
 use crate::stream::recording::Stream;
 use crate::stream::service::Streams;
+use crate::stream::store::Storage;
 use crate::stream::subject::overlap;
 
 pub(super) fn account(all: &mut Streams, _: &mut Request<'_>) -> Result<Answer> {
@@ -68,10 +69,11 @@ pub(super) fn update(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     all.stream(name)?.config.check_update(&config)?;
     check_fit(all, &config)?;
     let stream = all.stream(name)?;
-    if let Some(fed) = stream.consumers.values().find(|it| it.config.feeds(&config.subjects)) {
+    let mut configs = stream.consumers.values().map(|consumer| &consumer.config);
+    if let Some(looping) = configs.find(|it| it.delivers_to_any(&config.subjects)) {
         return Err(Error::bad_stream(format!(
             "consumer {:?} delivers to one of these subjects, which would form a cycle",
-            fed.config.name
+            looping.name
         )));
     }
     request.host.record(name, &config.subjects).map_err(Error::bad_stream)?;
@@ -90,8 +92,8 @@ fn check_fit(all: &Streams, config: &Config) -> Result<()> {
         let text = format!("subjects overlap with an existing stream, {:?}", other.config.name);
         return Err(Error::new(400, 10065, text));
     }
-    let claimed = all.streams.get(&config.name).map_or(0, Stream::claim);
-    let room = all.room(config.storage).saturating_add(claimed);
+    let claimed = all.streams.get(&config.name).map_or(0, Stream::charged_bytes);
+    let room = all.free_bytes(config.storage).saturating_add(claimed);
     if config.limits().max_bytes.is_some_and(|wanted| wanted > room) {
         let (err_code, kind, setting) = match config.storage {
             Storage::File => (10047, "storage", "max_file_store"),
@@ -115,7 +117,7 @@ pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     all.store.delete(&mut stream.log)?;
     request.host.stop_recording(request.stream);
     if let Some(stream) = all.streams.remove(request.stream) {
-        stream.dissolve(request.host);
+        stream.on_delete(request.host);
     }
     audit!(request, "deleted a stream");
     Ok(Answer::Now(json!({"success": true})))
@@ -139,7 +141,7 @@ fn page(
     limit: usize,
     describe: impl Fn(&Stream) -> Value,
 ) -> Result<Value> {
-    let listing = Listing::parse(request.body)?;
+    let listing: Listing = request.read_body()?;
     let is_wanted = |it: &&Stream| listing.subject.is_empty() || takes(it, &listing.subject);
     listing.page("streams", limit, all.streams.values().filter(is_wanted), |it| Ok(describe(it)))
 }

@@ -6,17 +6,18 @@ use serde::Deserialize;
 
 use super::Consumer;
 use super::config::AckPolicy;
-use crate::stream::time::{AT_ONCE, span};
+use crate::stream::time::{AT_ONCE, duration};
 use crate::sys::clock::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::stream) enum Ack<'a> {
-    /// It was dealt with, or never will be.
+    /// `+ACK` or `+TERM`: it was dealt with, or never will be.
     Done,
-    /// The same, with a pull.
+    /// `+NXT`: the same, with a pull.
     Next(&'a [u8]),
-    /// It is to come again after this long.
-    Again(Duration),
+    /// `-NAK`: it is to come again after this long.
+    Nak(Duration),
+    /// `+WPI`: its `ack_wait` starts again.
     InProgress,
 }
 
@@ -26,9 +27,7 @@ impl<'a> Ack<'a> {
             b"" | b"+ACK" | b"+OK" | [b'+', b'T', b'E', b'R', b'M', ..] => Some(Self::Done),
             b"+WPI" => Some(Self::InProgress),
             [b'+', b'N', b'X', b'T', pull @ ..] => Some(Self::Next(pull)),
-            [b'-', b'N', b'A', b'K', rest @ ..] => {
-                Some(Self::Again(delay(rest).unwrap_or_default()))
-            }
+            [b'-', b'N', b'A', b'K', rest @ ..] => Some(Self::Nak(delay(rest).unwrap_or_default())),
             _ => None,
         }
     }
@@ -43,20 +42,20 @@ fn delay(text: &[u8]) -> Option<Duration> {
 
     match text.trim_ascii() {
         b"" => None,
-        json @ [b'{', ..] => span(serde_json::from_slice::<Body>(json).ok()?.delay),
+        json @ [b'{', ..] => duration(serde_json::from_slice::<Body>(json).ok()?.delay),
         words => humantime::parse_duration(str::from_utf8(words).ok()?).ok(),
     }
 }
 
 impl Consumer {
-    /// Returns whether that finished with a message which was awaited.
+    /// Returns whether this settled a message that awaited acknowledgement.
     pub(in crate::stream) fn acknowledge(&mut self, seq: u64, ack: Ack<'_>, now: Time) -> bool {
         (self.last_used, self.due) = (now, AT_ONCE);
-        let wait = match (ack, self.ledger.deliveries(seq)) {
+        let wait = match (ack, self.pending_acks.deliveries(seq)) {
             (Ack::Done | Ack::Next(_), _) => {
                 let is_finished = match self.config.ack_policy {
-                    AckPolicy::All => self.ledger.settle_below(seq.saturating_add(1)),
-                    _ => self.ledger.settle(seq),
+                    AckPolicy::All => self.pending_acks.settle_below(seq.saturating_add(1)),
+                    _ => self.pending_acks.settle(seq),
                 };
                 if is_finished {
                     self.note_progress(now);
@@ -64,10 +63,10 @@ impl Consumer {
                 return is_finished;
             }
             (_, 0) => return false,
-            (Ack::Again(delay), _) => delay,
-            (Ack::InProgress, deliveries) => self.config.patience(deliveries),
+            (Ack::Nak(delay), _) => delay,
+            (Ack::InProgress, deliveries) => self.config.ack_wait_after(deliveries),
         };
-        self.ledger.reschedule(seq, now + wait);
+        self.pending_acks.reschedule(seq, now + wait);
         false
     }
 }

@@ -9,7 +9,7 @@ use crate::nats::time::parse_timestamp;
 use crate::stream::error::{Error, Result};
 use crate::stream::json::{Object, is_default};
 use crate::stream::subject;
-use crate::stream::time::{Now, span};
+use crate::stream::time::{Now, duration};
 
 pub(super) const SECOND: i64 = 1_000_000_000;
 /// What "no limit" on unacknowledged messages comes to.
@@ -117,7 +117,7 @@ impl Config {
     }
 
     /// Fills in the defaults. A setting that is zero or less is one that was left out.
-    pub(in crate::stream) fn fill_in(&mut self) {
+    pub(in crate::stream) fn apply_defaults(&mut self) {
         if self.deliver_policy != DeliverPolicy::ByStartTime && self.start_time() == Some(0) {
             self.opt_start_time.clear();
         }
@@ -148,7 +148,7 @@ impl Config {
         !self.deliver_subject.is_empty()
     }
 
-    /// None at all selects everything.
+    /// An empty list selects everything.
     pub(super) fn filters(&self) -> &[String] {
         match self.filter_subject.is_empty() {
             true => &self.filter_subjects,
@@ -165,13 +165,13 @@ impl Config {
     }
 
     /// How long a message that has been delivered this often may go unacknowledged.
-    pub(super) fn patience(&self, deliveries: u64) -> Duration {
+    pub(super) fn ack_wait_after(&self, deliveries: u64) -> Duration {
         let step = self.backoff.get(deliveries as usize - 1).or(self.backoff.last());
-        span(*step.unwrap_or(&self.ack_wait)).unwrap_or_default()
+        duration(*step.unwrap_or(&self.ack_wait)).unwrap_or_default()
     }
 
     /// Whether a stream with these subjects would record what this delivers.
-    pub(in crate::stream) fn feeds(&self, subjects: &[String]) -> bool {
+    pub(in crate::stream) fn delivers_to_any(&self, subjects: &[String]) -> bool {
         self.is_push() && subjects.iter().any(|it| subject::overlap(it, &self.deliver_subject))
     }
 }

@@ -4,22 +4,22 @@ use std::mem;
 use std::time::Duration;
 
 use super::config::{AckPolicy, ReplayPolicy};
-use super::{Consumer, Outlet, Sequences, Turn};
+use super::{Consumer, Mode, Sequences, Turn};
 use crate::router::{Message, Requester};
 use crate::stream::headers::{self, Status};
 use crate::stream::json::excerpt;
 use crate::stream::store;
 use crate::sys::clock::Time;
 
-/// Longer than word of a subscriber's end can take to arrive.
-const BARRED_AFTER: Duration = Duration::from_secs(1);
+/// Longer than it can take to learn that a subscriber has gone.
+const FORBIDDEN_WARNING_DELAY: Duration = Duration::from_secs(1);
 
 /// Whether a client would take a message now.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Demand {
+pub(super) enum Readiness {
     Ready,
     /// It has yet to read what it was sent.
-    Behind,
+    SlowClient,
     None,
 }
 
@@ -28,29 +28,30 @@ pub(super) enum Demand {
 pub(super) enum Pause {
     /// It has had its share of the turn.
     Yielding,
-    Unwanted,
-    /// It has nothing.
-    Dry,
+    /// It has no pull or subscriber, or waits for flow control.
+    NoInterest,
+    /// It has no message to deliver.
+    Drained,
     /// It has more, but too much is unacknowledged.
-    Full,
+    MaxAckPending,
     /// Its next message is not on disk yet.
     Syncing,
     /// Its client has had no room since then.
-    Behind(Time),
+    SlowClient(Time),
     /// Its next message is due then, at the original pace.
-    Early(Time),
+    Paced(Time),
     Unreadable,
 }
 
 /// The parts of a delivery that are not stored.
-pub(super) struct Wrapping {
+pub(super) struct Envelope {
     /// `$JS.ACK.STREAM.CONSUMER`, and then what is particular to one delivery.
     reply: Vec<u8>,
     prefix_bytes: usize,
     headers: Vec<u8>,
 }
 
-impl Wrapping {
+impl Envelope {
     pub(super) fn new(stream: &str, consumer: &str) -> Self {
         let reply = format!("$JS.ACK.{stream}.{consumer}").into_bytes();
         Self { prefix_bytes: reply.len(), reply, headers: Vec::new() }
@@ -96,55 +97,55 @@ impl Consumer {
         log: &mut store::Stream,
         turn: &mut Turn<'_>,
     ) -> store::Result<Pause> {
-        if !self.outlet.is_wanted() {
-            return Ok(Pause::Unwanted);
+        if !self.mode.has_interest() {
+            return Ok(Pause::NoInterest);
         }
-        self.source.count(log, self.delivered.stream_seq)?;
+        self.undelivered.count(log, self.delivered.stream_seq)?;
         let (now, mut sent_bytes) = (turn.now.time, 0);
         while sent_bytes < turn.share_bytes {
-            let overdue = self.ledger.next_overdue();
-            if overdue.is_none() && self.source.pending() == 0 {
-                return Ok(Pause::Dry);
+            let overdue = self.pending_acks.next_overdue();
+            match overdue {
+                Some(_) => {}
+                None if self.undelivered.pending() == 0 => return Ok(Pause::Drained),
+                None if self.pending_acks.len() >= self.config.ack_pending_max() => {
+                    return Ok(Pause::MaxAckPending);
+                }
+                None if self.undelivered.next_seq() > log.safe_seq() => return Ok(Pause::Syncing),
+                None => {}
             }
-            if overdue.is_none() && self.ledger.len() >= self.config.ack_pending_max() {
-                return Ok(Pause::Full);
-            }
-            if overdue.is_none() && self.source.next_seq() > log.safe_seq() {
-                return Ok(Pause::Syncing);
-            }
-            let demand = match &mut self.outlet {
-                Outlet::Pull(pulls) => pulls.demand(turn.host),
-                Outlet::Push(push) => push.demand(turn.host),
+            let readiness = match &mut self.mode {
+                Mode::Pull(pulls) => pulls.readiness(turn.host),
+                Mode::Push(push) => push.readiness(turn.host),
             };
-            match (demand, self.pause) {
-                (Demand::Ready, _) => {}
-                (Demand::None, _) => return Ok(Pause::Unwanted),
-                (Demand::Behind, Pause::Behind(since)) if sent_bytes == 0 => {
-                    if since + BARRED_AFTER <= now {
-                        self.warn_if_barred(turn);
+            match (readiness, self.pause) {
+                (Readiness::Ready, _) => {}
+                (Readiness::None, _) => return Ok(Pause::NoInterest),
+                (Readiness::SlowClient, Pause::SlowClient(since)) if sent_bytes == 0 => {
+                    if since + FORBIDDEN_WARNING_DELAY <= now {
+                        self.warn_if_forbidden(turn);
                     }
                     return Ok(self.pause);
                 }
-                (Demand::Behind, _) => return Ok(Pause::Behind(now)),
+                (Readiness::SlowClient, _) => return Ok(Pause::SlowClient(now)),
             }
             if let Some(seq) = overdue {
                 match log.get(seq)? {
-                    Some(stored) => sent_bytes += self.send_again(&stored, turn),
-                    None => _ = self.ledger.settle(seq),
+                    Some(stored) => sent_bytes += self.send_again(&stored, turn).unwrap_or(0),
+                    None => _ = self.pending_acks.settle(seq),
                 }
             } else {
-                let Some(stored) = self.source.peek(log)? else { break };
+                let Some(stored) = self.undelivered.peek(log)? else { break };
                 if let Some(due) = self.original_time(&stored, now).filter(|&due| due > now) {
-                    return Ok(Pause::Early(due));
+                    return Ok(Pause::Paced(due));
                 }
-                sent_bytes += self.send_first(&stored, turn);
+                sent_bytes += self.send_first(&stored, turn).unwrap_or(0);
             }
             self.note_progress(now);
         }
         Ok(Pause::Yielding)
     }
 
-    /// When a message is due, if what was stored before the consumer is to keep its pace.
+    /// When a message is due, if it is older than the consumer and replayed at the original pace.
     fn original_time(&mut self, stored: &store::Message<'_>, now: Time) -> Option<Time> {
         if self.config.replay_policy == ReplayPolicy::Instant || stored.time > self.created {
             return None;
@@ -153,25 +154,24 @@ impl Consumer {
         Some(began + Duration::from_nanos(stored.time.saturating_sub(first_time)))
     }
 
-    fn send_first(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> usize {
+    fn send_first(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> Option<usize> {
         let consumer_seq = self.delivered.consumer_seq + 1;
-        let Some(size) = self.send(stored, 1, self.source.pending() - 1, turn) else { return 0 };
-        self.source.take();
+        let size = self.send(stored, 1, self.undelivered.pending() - 1, turn)?;
+        self.undelivered.take();
         self.delivered.stream_seq = stored.seq;
         if self.config.ack_policy != AckPolicy::None {
-            let deadline = turn.now.time + self.config.patience(1);
-            self.ledger.add([stored.seq, consumer_seq, 1], deadline);
+            let deadline = turn.now.time + self.config.ack_wait_after(1);
+            self.pending_acks.add([stored.seq, consumer_seq, 1], deadline);
         }
-        size
+        Some(size)
     }
 
-    fn send_again(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> usize {
-        let deliveries = self.ledger.deliveries(stored.seq) + 1;
-        let Some(size) = self.send(stored, deliveries, self.source.pending(), turn) else {
-            return 0;
-        };
-        self.ledger.repeat(stored.seq, turn.now.time + self.config.patience(deliveries));
-        size
+    fn send_again(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> Option<usize> {
+        let deliveries = self.pending_acks.deliveries(stored.seq) + 1;
+        let size = self.send(stored, deliveries, self.undelivered.pending(), turn)?;
+        let deadline = turn.now.time + self.config.ack_wait_after(deliveries);
+        self.pending_acks.repeat(stored.seq, deadline);
+        Some(size)
     }
 
     /// Returns the size of what it sent or withheld, or `None` if that was too much for the pull
@@ -185,19 +185,19 @@ impl Consumer {
     ) -> Option<usize> {
         let numbers =
             [deliveries, stored.seq, self.delivered.consumer_seq + 1, stored.time, pending];
-        let (message, size) = self.wrapping.wrap(stored, numbers, self.config.headers_only);
-        let inbox = match &self.outlet {
-            Outlet::Push(push) => &push.address[..],
-            Outlet::Pull(pulls) => pulls.first_inbox(),
+        let (message, size) = self.envelope.wrap(stored, numbers, self.config.headers_only);
+        let inbox = match &self.mode {
+            Mode::Push(push) => &push.address[..],
+            Mode::Pull(pulls) => pulls.first_inbox(),
         };
         // It takes no consumer sequence and no part of a pull, or the client would see a loss.
         if turn.host.withholds(inbox, stored.subject) {
             self.warn_of_withholding(stored.subject);
             return Some(size);
         }
-        match &mut self.outlet {
-            Outlet::Push(push) => push.send(&message, size, &self.config, turn.now.time, turn.host),
-            Outlet::Pull(pulls) => {
+        match &mut self.mode {
+            Mode::Push(push) => push.send(&message, size, &self.config, turn.now.time, turn.host),
+            Mode::Pull(pulls) => {
                 pulls.send(&message, size, turn.now.time, turn.host).then_some(())?;
             }
         }
@@ -205,8 +205,8 @@ impl Consumer {
         Some(size)
     }
 
-    fn warn_if_barred(&mut self, turn: &mut Turn<'_>) {
-        if !self.has_warned && matches!(&self.outlet, Outlet::Push(it) if it.is_barred(turn.host)) {
+    fn warn_if_forbidden(&mut self, turn: &mut Turn<'_>) {
+        if !self.has_warned && matches!(&self.mode, Mode::Push(it) if it.is_forbidden(turn.host)) {
             self.has_warned = true;
             tracing::warn!(
                 consumer = self.config.name,
@@ -217,7 +217,8 @@ impl Consumer {
         }
     }
 
-    /// Such a message stays unacknowledged, for a client that may see it. Enough stop the consumer.
+    /// A withheld message stays unacknowledged, for a client that may see it. So with
+    /// `max_ack_pending` of them, the consumer stops.
     #[cold]
     fn warn_of_withholding(&mut self, subject: &[u8]) {
         if self.config.ack_policy != AckPolicy::None && !mem::replace(&mut self.has_warned, true) {

@@ -1,15 +1,15 @@
-//! A consumer: a place in a stream, the messages that await acknowledgement, and who gets them.
+//! A consumer: a position in a stream, the messages that await acknowledgement, and who gets them.
 
 mod ack;
 mod config;
 mod deliver;
-mod ledger;
+mod pending_acks;
 mod pull;
 mod push;
 mod rules;
 mod saved;
-mod source;
 mod turn;
+mod undelivered;
 
 use std::mem;
 
@@ -18,12 +18,12 @@ use serde_json::{Value, json};
 
 pub(super) use self::ack::Ack;
 pub(super) use self::config::Config;
-use self::deliver::{Pause, Wrapping};
-use self::ledger::Ledger;
+use self::deliver::{Envelope, Pause};
+use self::pending_acks::PendingAcks;
 use self::pull::{Pull, Pulls};
 use self::push::Push;
-use self::source::Source;
 pub(super) use self::turn::Turn;
+use self::undelivered::Undelivered;
 use super::error::{Error, Result};
 use super::headers::Status;
 use super::time::{AT_ONCE, Now};
@@ -32,19 +32,21 @@ use crate::nats::time::timestamp;
 use crate::router::Requester;
 use crate::sys::clock::Time;
 
+pub(super) const DELETED: &str = "409 Consumer Deleted";
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Sequences {
     consumer_seq: u64,
     stream_seq: u64,
 }
 
-enum Outlet {
+enum Mode {
     Pull(Pulls),
     Push(Push),
 }
 
-impl Outlet {
-    fn is_wanted(&self) -> bool {
+impl Mode {
+    fn has_interest(&self) -> bool {
         match self {
             Self::Pull(pulls) => pulls.len() > 0,
             Self::Push(push) => push.is_bound,
@@ -58,19 +60,19 @@ pub(super) struct Consumer {
     /// delivers with that user's permissions.
     owner: String,
     created: u64,
-    source: Source,
-    ledger: Ledger,
-    /// Of the last delivery, and of the last that was not a repeat.
+    undelivered: Undelivered,
+    pending_acks: PendingAcks,
+    /// The last delivery's consumer sequence, and the last first delivery's stream sequence.
     delivered: Sequences,
-    outlet: Outlet,
-    wrapping: Wrapping,
+    mode: Mode,
+    envelope: Envelope,
     pause: Pause,
     /// When it next has work, unless something happens before.
     due: Time,
     last_used: Time,
     /// When a replay at the original pace began, and the time of its first message.
     replay_start: Option<(Time, u64)>,
-    /// Never, while all its progress is saved.
+    /// When to save its progress; never, if all of that is saved.
     save_at: Time,
     needs_snapshot: bool,
     /// It has logged that permissions hold it up.
@@ -85,12 +87,12 @@ impl Consumer {
         now: Now,
         host: &mut dyn Host,
     ) -> Result<Self> {
-        let (stream_seq, horizon) = Source::start(&config, log)?;
+        let (stream_seq, horizon) = Undelivered::start(&config, log)?;
         let delivered = Sequences { consumer_seq: 0, stream_seq };
         let mut this = Self::new(log.name(), config, delivered, horizon, now);
         this.owner = owner;
         this.bind(host).map_err(Error::bad_consumer)?;
-        this.source.count(log, stream_seq)?;
+        this.undelivered.count(log, stream_seq)?;
         this.save_snapshot(log)?;
         Ok(this)
     }
@@ -99,15 +101,15 @@ impl Consumer {
         Self {
             owner: String::new(),
             created: now.wall,
-            source: Source::new(&config, delivered.stream_seq, horizon),
-            ledger: Ledger::default(),
+            undelivered: Undelivered::new(&config, delivered.stream_seq, horizon),
+            pending_acks: PendingAcks::default(),
             delivered,
-            outlet: match config.is_push() {
-                true => Outlet::Push(Push::new(stream, &config.name)),
-                false => Outlet::Pull(Pulls::default()),
+            mode: match config.is_push() {
+                true => Mode::Push(Push::new(stream, &config.name)),
+                false => Mode::Pull(Pulls::default()),
             },
-            wrapping: Wrapping::new(stream, &config.name),
-            pause: Pause::Unwanted,
+            envelope: Envelope::new(stream, &config.name),
+            pause: Pause::NoInterest,
             due: AT_ONCE,
             last_used: now.time,
             replay_start: None,
@@ -118,7 +120,7 @@ impl Consumer {
         }
     }
 
-    pub(super) fn is_of(&self, requester: Requester<'_>) -> bool {
+    pub(super) fn is_owned_by(&self, requester: Requester<'_>) -> bool {
         Requester(self.owner.as_bytes()).user() == requester.user()
     }
 
@@ -133,7 +135,7 @@ impl Consumer {
     }
 
     fn renew_address(&mut self) {
-        if let Outlet::Push(push) = &mut self.outlet {
+        if let Mode::Push(push) = &mut self.mode {
             push.address = [&*self.config.deliver_subject, " ", &self.owner].concat().into_bytes();
         }
     }
@@ -141,9 +143,9 @@ impl Consumer {
     /// Has a push consumer watch for subscribers to its subject.
     pub(super) fn bind(&mut self, host: &mut dyn Host) -> std::result::Result<(), String> {
         self.renew_address();
-        if let Outlet::Push(push) = &mut self.outlet {
+        if let Mode::Push(push) = &mut self.mode {
             let group = Some(&*self.config.deliver_group).filter(|group| !group.is_empty());
-            push.presence = host.watch(&self.config.deliver_subject, group)?;
+            push.has_subscriber = host.watch(&self.config.deliver_subject, group)?;
             push.is_bound = false;
         }
         Ok(())
@@ -160,7 +162,7 @@ impl Consumer {
         self.config.check_update(&config)?;
         let is_moved = config.deliver_subject != self.config.deliver_subject
             || config.deliver_group != self.config.deliver_group;
-        if is_moved && matches!(&self.outlet, Outlet::Push(push) if (push.presence)()) {
+        if is_moved && matches!(&self.mode, Mode::Push(push) if (push.has_subscriber)()) {
             let text = "consumer name already in use, and its deliver subject has a subscriber";
             return Err(Error::fixed(400, 10013, text));
         }
@@ -173,34 +175,36 @@ impl Consumer {
             return Err(error.into());
         }
         if is_refiltered {
-            self.source = Source::new(&self.config, self.delivered.stream_seq, self.source.horizon);
+            self.undelivered =
+                Undelivered::new(&self.config, self.delivered.stream_seq, self.undelivered.horizon);
         }
         (self.last_used, self.due) = (now.time, AT_ONCE);
         if is_taken_over { self.bind(host).map_err(Error::bad_consumer) } else { Ok(()) }
     }
 
     pub(super) fn on_append(&mut self, seq: u64, subject: &[u8]) {
-        if self.source.on_append(seq, subject) && self.pause == Pause::Dry {
+        if self.undelivered.on_append(seq, subject) && self.pause == Pause::Drained {
             self.due = AT_ONCE;
         }
     }
 
     pub(super) fn on_removal(&mut self, seq: u64, subject: &[u8]) {
-        self.source.on_removal(seq, subject);
-        if self.ledger.settle(seq) {
+        self.undelivered.on_removal(seq, subject);
+        if self.pending_acks.settle(seq) {
             self.note_progress(AT_ONCE);
             self.due = AT_ONCE;
-        } else if self.source.pending() == 0 && matches!(self.pause, Pause::Full | Pause::Early(_))
+        } else if self.undelivered.pending() == 0
+            && matches!(self.pause, Pause::MaxAckPending | Pause::Paced(_))
         {
             // A `no_wait` pull has nothing left to stay for.
             self.due = AT_ONCE;
         }
     }
 
-    /// Others than those below `first_seq` are found to be gone when they are to be repeated.
+    /// A removed message from `first_seq` on is noticed only when it is due for redelivery.
     pub(super) fn on_many_removals(&mut self, first_seq: u64) {
-        self.source.forget();
-        if self.ledger.settle_below(first_seq) {
+        self.undelivered.invalidate();
+        if self.pending_acks.settle_below(first_seq) {
             self.note_progress(AT_ONCE);
         }
         self.due = AT_ONCE;
@@ -229,50 +233,45 @@ impl Consumer {
         host: &mut dyn Host,
     ) -> std::result::Result<(), String> {
         self.expire(now);
-        let Outlet::Pull(pulls) = &mut self.outlet else {
+        let Mode::Pull(pulls) = &mut self.mode else {
             return Err("409 Consumer is push based".to_owned());
         };
         let pull = Pull::parse(inbox, body, &self.config, now)?;
-        let counted = self.source.count(log, self.delivered.stream_seq);
+        let counted = self.undelivered.count(log, self.delivered.stream_seq);
         counted.map_err(|error| format!("500 {}", Error::from(error).description))?;
-        let available = self.source.pending() + self.ledger.overdue() as u64;
+        let available = self.undelivered.pending() + self.pending_acks.overdue() as u64;
         Ok(pulls.admit(pull, available, &self.config, host)?)
     }
 
     pub(super) fn resume(&mut self, flow_control_id: &str) {
-        if let Outlet::Push(push) = &mut self.outlet {
+        if let Mode::Push(push) = &mut self.mode {
             push.resume(flow_control_id);
             self.due = AT_ONCE;
         }
     }
 
     fn expire(&mut self, now: Time) {
-        if self.ledger.expire(now, self.config.max_deliver.try_into().unwrap_or(u64::MAX)) {
+        if self.pending_acks.expire(now, self.config.max_deliver.try_into().unwrap_or(u64::MAX)) {
             self.note_progress(now);
         }
     }
 
-    pub(super) fn delete(
-        &mut self,
-        log: &mut store::Stream,
-        host: &mut dyn Host,
-    ) -> store::Result<()> {
-        self.dismiss(host);
-        if self.config.mem_storage { Ok(()) } else { log.forget(&self.config.name) }
-    }
-
-    /// Tells those who wait that it is gone.
-    pub(super) fn dismiss(&mut self, host: &mut dyn Host) {
-        if let Outlet::Pull(pulls) = &mut self.outlet {
-            pulls.end_all("409 Consumer Deleted", host);
+    pub(super) fn delete(&mut self, log: &mut store::Stream, host: &mut dyn Host) {
+        self.end_pulls(DELETED, host);
+        if !self.config.mem_storage {
+            log.forget(&self.config.name);
         }
     }
 
     pub(super) fn stop(&mut self, log: &mut store::Stream, host: &mut dyn Host) {
         // The sync that follows reports a disk that fails.
         _ = self.save_progress(log);
-        if let Outlet::Pull(pulls) = &mut self.outlet {
-            pulls.end_all("409 Server Shutdown", host);
+        self.end_pulls("409 Server Shutdown", host);
+    }
+
+    pub(super) fn end_pulls(&mut self, status: &str, host: &mut dyn Host) {
+        if let Mode::Pull(pulls) = &mut self.mode {
+            pulls.end_all(status, host);
         }
     }
 
@@ -282,10 +281,12 @@ impl Consumer {
         now: Now,
         host: &mut dyn Host,
     ) -> Result<Value> {
-        self.source.count(log, self.delivered.stream_seq)?;
-        let ack_floor = self.ledger.oldest().map_or(self.delivered, |[stream, consumer, _]| {
-            Sequences { consumer_seq: consumer - 1, stream_seq: stream - 1 }
-        });
+        self.undelivered.count(log, self.delivered.stream_seq)?;
+        let ack_floor =
+            self.pending_acks.oldest().map_or(self.delivered, |[stream, consumer, _]| Sequences {
+                consumer_seq: consumer - 1,
+                stream_seq: stream - 1,
+            });
         let mut info = json!({
             "stream_name": log.name(),
             "name": self.config.name,
@@ -293,19 +294,19 @@ impl Consumer {
             "config": self.config,
             "delivered": self.delivered,
             "ack_floor": ack_floor,
-            "num_ack_pending": self.ledger.len(),
-            "num_redelivered": self.ledger.redelivered(),
+            "num_ack_pending": self.pending_acks.len(),
+            "num_redelivered": self.pending_acks.redelivered(),
             "num_waiting": 0,
-            "num_pending": self.source.pending(),
+            "num_pending": self.undelivered.pending(),
             "ts": timestamp(now.wall),
         });
-        match &mut self.outlet {
-            Outlet::Pull(pulls) => {
+        match &mut self.mode {
+            Mode::Pull(pulls) => {
                 pulls.drop_abandoned(host);
                 info["num_waiting"] = pulls.len().into();
             }
-            Outlet::Push(push) if (push.presence)() => info["push_bound"] = true.into(),
-            Outlet::Push(_) => {}
+            Mode::Push(push) if (push.has_subscriber)() => info["push_bound"] = true.into(),
+            Mode::Push(_) => {}
         }
         Ok(info)
     }

@@ -1,18 +1,18 @@
-//! The far end of a pull consumer: the requests that wait, which take messages in turn.
+//! Delivery by a pull consumer: the waiting requests, which are served round robin.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::deliver::{Demand, heartbeat};
+use super::deliver::{Readiness, heartbeat};
 use super::{Config, Sequences};
 use crate::router::Message;
 use crate::stream::Host;
 use crate::stream::error::Error;
 use crate::stream::headers::Status;
 use crate::stream::json::Object;
-use crate::stream::time::{after, go_duration, span};
+use crate::stream::time::{after, duration, go_duration};
 use crate::sys::clock::Time;
 
 const HEARTBEAT_PERIOD_MIN: Duration = Duration::from_millis(10);
@@ -56,7 +56,7 @@ impl Body {
 }
 
 impl Pull {
-    /// The error is the line of a status.
+    /// The error is a status line.
     pub(super) fn parse(
         inbox: &[u8],
         body: &[u8],
@@ -67,15 +67,15 @@ impl Pull {
             Body::parse(body).map_err(|it| format!("400 Bad Request - {}", it.description))?;
         let exceeds = |wanted: i64, limit: i64| limit > 0 && wanted > limit;
         // nats-py asks for heartbeats with such a pull, and drops what it has if that is refused.
-        let is_prompt = body.no_wait && body.expires <= 0;
-        if body.idle_heartbeat > (body.expires / 2).max(0) && !is_prompt {
+        let is_immediate = body.no_wait && body.expires <= 0;
+        if body.idle_heartbeat > (body.expires / 2).max(0) && !is_immediate {
             return Err("400 Bad Request - heartbeat value too large".to_owned());
         }
         if exceeds(body.batch, config.max_batch) {
             return Err(format!("409 Exceeded MaxRequestBatch of {}", config.max_batch));
         }
         if exceeds(body.expires, config.max_expires) {
-            let limit = go_duration(span(config.max_expires).unwrap_or_default());
+            let limit = go_duration(duration(config.max_expires).unwrap_or_default());
             return Err(format!("409 Exceeded MaxRequestExpires of {limit}"));
         }
         if exceeds(body.max_bytes, config.max_bytes) {
@@ -85,18 +85,18 @@ impl Pull {
             inbox: inbox.into(),
             messages: body.batch.max(1) as u64,
             bytes: (body.max_bytes > 0).then_some(body.max_bytes as usize),
-            expires: after(now, span(body.expires)),
+            expires: after(now, duration(body.expires)),
             no_wait: body.no_wait,
             has_had_turn: false,
             has_received: false,
-            heartbeat: span(body.idle_heartbeat).map(|period| period.max(HEARTBEAT_PERIOD_MIN)),
+            heartbeat: duration(body.idle_heartbeat).map(|period| period.max(HEARTBEAT_PERIOD_MIN)),
             last_sent: now,
             room: None,
         })
     }
 
     /// Whether it wants only what is there already.
-    fn is_impatient(&self) -> bool {
+    fn wants_only_available(&self) -> bool {
         self.no_wait && (self.has_received || self.expires == Time::NEVER)
     }
 
@@ -115,7 +115,7 @@ impl Pulls {
         self.0.len()
     }
 
-    /// `available` is how many messages the consumer has. The error is the line of a status.
+    /// `available` is how many messages the consumer has. The error is a status line.
     pub(super) fn admit(
         &mut self,
         pull: Pull,
@@ -124,14 +124,14 @@ impl Pulls {
         host: &mut dyn Host,
     ) -> Result<(), &'static str> {
         let is_full = |this: &Self| this.len() as i64 >= config.max_waiting;
-        if pull.is_impatient() && available == 0 {
+        if pull.wants_only_available() && available == 0 {
             return Err("404 No Messages");
         }
-        if pull.is_impatient() || is_full(self) {
+        if pull.wants_only_available() || is_full(self) {
             self.drop_abandoned(host);
         }
         let claimed = || self.0.iter().map(|it| it.messages).fold(0, u64::saturating_add);
-        if pull.is_impatient() && claimed() >= available {
+        if pull.wants_only_available() && claimed() >= available {
             return Err("408 Requests Pending");
         }
         if is_full(self) {
@@ -141,12 +141,12 @@ impl Pulls {
         Ok(())
     }
 
-    /// Forgets those to whose inbox nobody subscribes any more.
+    /// Drops the pulls whose inboxes have no subscriber any more.
     pub(super) fn drop_abandoned(&mut self, host: &mut dyn Host) {
         self.0.retain(|pull| host.room(&pull.inbox).is_some());
     }
 
-    /// Ends those whose time ran out since the last turn, since their clients no longer listen.
+    /// Ends the pulls that expired since the last turn, because their clients no longer listen.
     pub(super) fn begin_turn(&mut self, now: Time, host: &mut dyn Host) {
         self.0.retain_mut(|pull| {
             let is_over = pull.has_had_turn && pull.expires <= now;
@@ -158,18 +158,18 @@ impl Pulls {
         });
     }
 
-    /// If one has room for a message, it is now the first.
-    pub(super) fn demand(&mut self, host: &mut dyn Host) -> Demand {
+    /// Moves a pull that has room for a message to the front, if there is one.
+    pub(super) fn readiness(&mut self, host: &mut dyn Host) -> Readiness {
         for _ in 0..self.len() {
             let first = &mut self.0[0];
             first.room = first.room.or_else(|| host.room(&first.inbox));
             match first.room {
                 None => drop(self.0.pop_front()),
                 Some(0) => self.0.rotate_left(1),
-                Some(_) => return Demand::Ready,
+                Some(_) => return Readiness::Ready,
             }
         }
-        if self.0.is_empty() { Demand::None } else { Demand::Behind }
+        if self.0.is_empty() { Readiness::None } else { Readiness::SlowClient }
     }
 
     /// Where the next message would go.
@@ -177,7 +177,7 @@ impl Pulls {
         self.0.front().map_or(b"", |pull| &pull.inbox)
     }
 
-    /// Offers the first a message that counts as `size` bytes. Returns whether it was sent.
+    /// Offers the first pull a message that counts as `size` bytes. Returns whether it was sent.
     pub(super) fn send(
         &mut self,
         message: &Message<'_>,
@@ -202,18 +202,18 @@ impl Pulls {
         true
     }
 
-    /// Ends those whose time is up, and sends the heartbeats that are due. If the consumer `is_dry`,
-    /// time is up for those that do not wait. Returns when there will be more to do.
-    pub(super) fn beat(
+    /// Ends the pulls that have expired, and sends the heartbeats that are due. If the consumer
+    /// `is_drained`, also ends the `no_wait` pulls. Returns when there will be more to do.
+    pub(super) fn run_timers(
         &mut self,
-        is_dry: bool,
+        is_drained: bool,
         delivered: Sequences,
         now: Time,
         host: &mut dyn Host,
     ) -> Time {
         let mut next = Time::NEVER;
         self.0.retain_mut(|pull| {
-            if pull.expires <= now || is_dry && pull.is_impatient() {
+            if pull.expires <= now || is_drained && pull.wants_only_available() {
                 pull.end(TIMEOUT, host);
                 return false;
             }

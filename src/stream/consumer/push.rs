@@ -1,22 +1,22 @@
-//! The far end of a push consumer: one subject, with heartbeats and flow control.
+//! Delivery by a push consumer: one subject, with heartbeats and flow control.
 
-use super::deliver::{Demand, heartbeat};
+use super::deliver::{Readiness, heartbeat};
 use super::{Config, Sequences};
 use crate::router::Message;
 use crate::stream::headers::Status;
-use crate::stream::time::{after, span};
-use crate::stream::{Host, Presence};
+use crate::stream::time::{after, duration};
+use crate::stream::{Host, InterestCheck};
 use crate::sys::clock::Time;
 
-/// The window of flow control begins at the first, and doubles with each answer up to the second.
+/// The flow control window starts at the minimum, and doubles with each reply up to the maximum.
 const WINDOW_BYTES_MIN: usize = 2 << 20;
 const WINDOW_BYTES_MAX: usize = 32 << 20;
 
 pub(super) struct Push {
     /// The deliver subject and the consumer's owner, as a return address.
     pub(super) address: Vec<u8>,
-    pub(super) presence: Presence,
-    /// What `presence` last said.
+    pub(super) has_subscriber: InterestCheck,
+    /// What `has_subscriber` last returned.
     pub(super) is_bound: bool,
     last_sent: Time,
     /// What the subscriber has room for, once that has been asked in this turn.
@@ -24,7 +24,7 @@ pub(super) struct Push {
     window_bytes: usize,
     /// Sent since the client last answered a request for flow control.
     sent_bytes: usize,
-    /// How the subject of such a request begins.
+    /// The prefix of the subjects of flow control requests.
     request_prefix: String,
     /// The subject of the request that awaits its answer.
     request: Option<String>,
@@ -34,7 +34,7 @@ impl Push {
     pub(super) fn new(stream: &str, consumer: &str) -> Self {
         Self {
             address: Vec::new(),
-            presence: Box::new(|| false),
+            has_subscriber: Box::new(|| false),
             is_bound: false,
             last_sent: Time::default(),
             room: None,
@@ -45,30 +45,30 @@ impl Push {
         }
     }
 
-    pub(super) fn has_news(&self) -> bool {
-        (self.presence)() != self.is_bound
+    pub(super) fn has_interest_changed(&self) -> bool {
+        (self.has_subscriber)() != self.is_bound
     }
 
     pub(super) fn begin_turn(&mut self, now: Time) {
         self.room = None;
-        if self.has_news() {
-            // A new subscriber owes nothing that the old one was asked.
+        if self.has_interest_changed() {
+            // A new subscriber starts flow control afresh.
             (self.is_bound, self.last_sent) = (!self.is_bound, now);
             (self.window_bytes, self.sent_bytes, self.request) = (WINDOW_BYTES_MIN, 0, None);
         }
     }
 
-    pub(super) fn demand(&mut self, host: &mut dyn Host) -> Demand {
+    pub(super) fn readiness(&mut self, host: &mut dyn Host) -> Readiness {
         if self.request.is_some() && self.sent_bytes > self.window_bytes {
-            return Demand::None;
+            return Readiness::None;
         }
-        let ask = || host.room(&self.address).unwrap_or(0);
-        if *self.room.get_or_insert_with(ask) > 0 { Demand::Ready } else { Demand::Behind }
+        let room = self.room.get_or_insert_with(|| host.room(&self.address).unwrap_or(0));
+        if *room > 0 { Readiness::Ready } else { Readiness::SlowClient }
     }
 
     /// Whether its subject has subscribers, but none to whom its owner may deliver.
-    pub(super) fn is_barred(&self, host: &mut dyn Host) -> bool {
-        host.room(&self.address).is_none() && (self.presence)()
+    pub(super) fn is_forbidden(&self, host: &mut dyn Host) -> bool {
+        host.room(&self.address).is_none() && (self.has_subscriber)()
     }
 
     /// Sends a message that counts as `size` bytes.
@@ -100,14 +100,14 @@ impl Push {
     }
 
     /// Sends a heartbeat if one is due, and returns when the next is.
-    pub(super) fn beat(
+    pub(super) fn run_timers(
         &mut self,
         config: &Config,
         delivered: Sequences,
         now: Time,
         host: &mut dyn Host,
     ) -> Time {
-        let period = span(config.idle_heartbeat).filter(|_| self.is_bound);
+        let period = duration(config.idle_heartbeat).filter(|_| self.is_bound);
         if after(self.last_sent, period) <= now {
             let mut status = heartbeat(delivered);
             if let Some(request) = &self.request {

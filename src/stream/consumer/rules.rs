@@ -2,23 +2,25 @@
 
 use super::config::{ACK_PENDING_MAX, AckPolicy, Config, DeliverPolicy, SECOND};
 use crate::label::{check_label, has_wildcard};
-use crate::stream::error::{Error, Result};
+use crate::nats::jetstream::is_name;
+use crate::stream::error::{Error, Result, check_all};
 use crate::stream::json::excerpt;
 use crate::stream::{config, subject};
 
 const WAITING_MAX: i64 = 1 << 16;
 
-/// The first of some faults that is so, as an error.
-fn first_of(faults: &[(bool, u16, &'static str)]) -> Result<()> {
-    let fault = faults.iter().find(|(is_so, ..)| *is_so);
-    fault.map_or(Ok(()), |&(_, err_code, text)| Err(Error::fixed(400, err_code, text)))
+/// Each fault is a condition, an `err_code` and a description.
+fn check_faults(faults: &[(bool, u16, &'static str)]) -> Result<()> {
+    check_all(
+        faults.iter().map(|&(is_faulty, code, text)| (is_faulty, Error::fixed(400, code, text))),
+    )
 }
 
 impl Config {
     pub(in crate::stream) fn check(&self, stream: &config::Config) -> Result<()> {
-        first_of(&[
+        check_faults(&[
             (self.name.contains(['/', '\\']), 10127, subject::NAME_RULE),
-            (!subject::is_name(&self.name), 10103, subject::NAME_RULE),
+            (!is_name(&self.name), 10103, subject::NAME_RULE),
             (
                 !(0..=1).contains(&self.num_replicas),
                 10126,
@@ -49,14 +51,18 @@ impl Config {
 
     fn check_push(&self, stream: &config::Config) -> Result<()> {
         let subject = self.deliver_subject.as_bytes();
-        first_of(&[
+        check_faults(&[
             (has_wildcard(subject), 10079, "consumer deliver subject has wildcards"),
             (
                 check_label(subject).is_err() || subject::is_reserved(subject),
                 10112,
                 "deliver_subject must be a valid subject, and not under $JS or $LC",
             ),
-            (self.feeds(&stream.subjects), 10081, "consumer deliver subject forms a cycle"),
+            (
+                self.delivers_to_any(&stream.subjects),
+                10081,
+                "consumer deliver subject forms a cycle",
+            ),
             (self.max_waiting != 0, 10080, "consumer in push mode can not set max waiting"),
             (
                 self.max_ack_pending > 0 && self.ack_policy == AckPolicy::None,
@@ -77,7 +83,7 @@ impl Config {
     }
 
     fn check_pull(&self) -> Result<()> {
-        first_of(&[
+        check_faults(&[
             (self.max_waiting > WAITING_MAX, 10087, "max_waiting is at most 65536"),
             (
                 self.idle_heartbeat > 0,
@@ -95,7 +101,7 @@ impl Config {
 
     fn check_filters(&self) -> Result<()> {
         let filters = self.filters();
-        first_of(&[
+        check_faults(&[
             (
                 !self.filter_subject.is_empty() && !self.filter_subjects.is_empty(),
                 10136,
@@ -116,7 +122,7 @@ impl Config {
     fn check_start(&self) -> Result<()> {
         let is = |policy| self.deliver_policy == policy;
         let has_time = !self.opt_start_time.is_empty();
-        first_of(&[
+        check_faults(&[
             (has_time && self.start_time().is_none(), 10025, "opt_start_time must be in RFC 3339"),
             (
                 is(DeliverPolicy::ByStartSequence) != (self.opt_start_seq > 0),
@@ -146,7 +152,7 @@ impl Config {
                 |own: &String| other.filters().iter().any(|it| subject::overlap(it, own));
             other.filters().is_empty() || self.filters().iter().any(is_taken)
         };
-        first_of(&[
+        check_faults(&[
             (
                 self.ack_policy != AckPolicy::Explicit,
                 10098,
@@ -171,7 +177,7 @@ impl Config {
     }
 
     pub(super) fn check_update(&self, new: &Self) -> Result<()> {
-        let fixed = [
+        let changes = [
             (self.deliver_policy != new.deliver_policy, "deliver_policy"),
             (self.opt_start_seq != new.opt_start_seq, "opt_start_seq"),
             (self.start_time() != new.start_time(), "opt_start_time"),
@@ -183,8 +189,8 @@ impl Config {
             (self.max_waiting != new.max_waiting, "max_waiting"),
             (self.mem_storage != new.mem_storage, "mem_storage"),
         ];
-        fixed.iter().find(|(is_changed, _)| *is_changed).map_or(Ok(()), |(_, what)| {
-            Err(Error::bad_consumer(format!("{what} can not be updated; make a new consumer")))
+        check_all(changes).map_err(|what| {
+            Error::bad_consumer(format!("{what} can not be updated; make a new consumer"))
         })
     }
 }

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Line;
+use super::pending_acks::SavedAck;
 use super::{Config, Consumer, Sequences};
 use crate::stream::json::encode;
 use crate::stream::recording::{SAVED_VERSION, read_saved};
-use crate::stream::store::{self, Saved};
+use crate::stream::store::{self, SavedConsumer};
 use crate::stream::time::Now;
 use crate::sys::clock::Time;
 
-/// How long progress goes unsaved, unless a client asks for a receipt. A crash may repeat that much.
+/// How long progress goes unsaved, unless a client asks for an acknowledgement to be confirmed.
+/// A crash may repeat that much.
 const SAVE_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
@@ -31,23 +32,23 @@ struct Snapshot<'a> {
 #[derive(Serialize, Deserialize)]
 struct Progress {
     delivered: Sequences,
-    pending: Vec<Line>,
+    pending: Vec<SavedAck>,
 }
 
 impl Progress {
     /// Sequences start at 1, and what is counted up must have room to grow.
     fn is_possible(&self) -> bool {
         const COUNT_MAX: u64 = u64::MAX / 2;
-        let is_line =
-            |line: &Line| line[2] == 0 || line.iter().all(|it| (1..COUNT_MAX).contains(it));
-        self.delivered.consumer_seq < COUNT_MAX && self.pending.iter().all(is_line)
+        let is_ack =
+            |ack: &SavedAck| ack[2] == 0 || ack.iter().all(|it| (1..COUNT_MAX).contains(it));
+        self.delivered.consumer_seq < COUNT_MAX && self.pending.iter().all(is_ack)
     }
 }
 
 impl Consumer {
     pub(in crate::stream) fn recover(
         stream: &str,
-        saved: &Saved,
+        saved: &SavedConsumer,
         now: Now,
     ) -> Result<Self, String> {
         let Snapshot { created, config, owner, horizon, progress, .. } =
@@ -61,12 +62,12 @@ impl Consumer {
                 return Err("its progress has a count that no consumer can reach".to_owned());
             }
             delivered = progress.delivered;
-            pending.extend(progress.pending.into_iter().map(|line| (line[0], line)));
+            pending.extend(progress.pending.into_iter().map(|ack| (ack[0], ack)));
         }
         let mut this = Self::new(stream, config.into_owned(), delivered, horizon, now);
         (this.created, this.owner) = (created, owner.into_owned());
-        for line @ [_, _, deliveries] in pending.into_values().filter(|line| line[2] > 0) {
-            this.ledger.add(line, now.time + this.config.patience(deliveries));
+        for ack @ [_, _, deliveries] in pending.into_values().filter(|ack| ack[2] > 0) {
+            this.pending_acks.add(ack, now.time + this.config.ack_wait_after(deliveries));
         }
         Ok(this)
     }
@@ -100,7 +101,8 @@ impl Consumer {
     pub(super) fn save_snapshot(&mut self, log: &mut store::Stream) -> store::Result<()> {
         if !self.config.mem_storage {
             let (progress, config) = (self.take_progress(true), Cow::Borrowed(&self.config));
-            let (version, created, horizon) = (SAVED_VERSION, self.created, self.source.horizon);
+            let (version, created, horizon) =
+                (SAVED_VERSION, self.created, self.undelivered.horizon);
             let owner = Cow::Borrowed(&*self.owner);
             let snapshot = encode(&Snapshot { version, created, config, owner, horizon, progress });
             let outcome = log.save(&self.config.name, &snapshot);
@@ -111,7 +113,7 @@ impl Consumer {
     }
 
     fn take_progress(&mut self, wants_all: bool) -> Progress {
-        let pending = self.ledger.take_lines(wants_all, self.delivered.stream_seq);
+        let pending = self.pending_acks.take_unsaved(wants_all, self.delivered.stream_seq);
         Progress { delivered: self.delivered, pending }
     }
 }

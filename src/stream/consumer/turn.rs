@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::deliver::Pause;
-use super::{Consumer, Outlet};
-use crate::stream::time::{AT_ONCE, Now, after, span};
+use super::{Consumer, Mode};
+use crate::stream::time::{AT_ONCE, Now, after, duration};
 use crate::stream::{Host, store};
 use crate::sys::clock::Time;
 
-/// Nothing tells of a client that has caught up, so it is looked at: soon at first, and less often
-/// the longer it has stalled.
-const LOOK_PERIOD_MIN: Duration = Duration::from_micros(200);
-const LOOK_PERIOD_MAX: Duration = Duration::from_millis(100);
-/// A consumer whose pulls wait is looked at this often at most, to see whether it is unused.
+/// Nothing signals that a slow client has caught up, so it is polled: often at first, and less
+/// often the longer it has stalled.
+const POLL_PERIOD_MIN: Duration = Duration::from_micros(200);
+const POLL_PERIOD_MAX: Duration = Duration::from_millis(100);
+/// A consumer whose pulls wait is checked at most this often, to see whether it is unused.
 const IDLE_LIMIT_MIN: Duration = Duration::from_millis(10);
 /// After the disk has failed a read or a write.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ pub(in crate::stream) struct Turn<'a> {
     pub(in crate::stream) max_answer_bytes: usize,
     /// Counts the consumers that used up their share.
     pub(in crate::stream) busy_consumers: usize,
-    /// The present stream cannot write to its disk.
+    /// The stream being served cannot write to its disk.
     pub(in crate::stream) is_failing: bool,
 }
 
@@ -42,8 +42,8 @@ impl Consumer {
 
     pub(in crate::stream) fn has_work(&self, now: Time, safe_seq: u64) -> bool {
         self.due <= now
-            || self.pause == Pause::Syncing && self.source.next_seq() <= safe_seq
-            || matches!(&self.outlet, Outlet::Push(push) if push.has_news())
+            || self.pause == Pause::Syncing && self.undelivered.next_seq() <= safe_seq
+            || matches!(&self.mode, Mode::Push(push) if push.has_interest_changed())
     }
 
     /// Returns false if it has gone unused for so long that it must be deleted.
@@ -53,42 +53,41 @@ impl Consumer {
         turn: &mut Turn<'_>,
     ) -> bool {
         let now = turn.now.time;
-        let idle_limit = span(self.config.inactive_threshold).map(|it| it.max(IDLE_LIMIT_MIN));
-        if let Outlet::Pull(pulls) = &mut self.outlet
+        let idle_limit = duration(self.config.inactive_threshold).map(|it| it.max(IDLE_LIMIT_MIN));
+        if let Mode::Pull(pulls) = &mut self.mode
             && after(self.last_used, idle_limit) <= now
         {
             pulls.drop_abandoned(turn.host);
         }
-        let was_wanted = self.outlet.is_wanted();
-        match &mut self.outlet {
-            Outlet::Pull(pulls) => pulls.begin_turn(now, turn.host),
-            Outlet::Push(push) => push.begin_turn(now),
+        let had_interest = self.mode.has_interest();
+        match &mut self.mode {
+            Mode::Pull(pulls) => pulls.begin_turn(now, turn.host),
+            Mode::Push(push) => push.begin_turn(now),
         }
-        if was_wanted || self.outlet.is_wanted() {
+        if had_interest || self.mode.has_interest() {
             self.last_used = now;
         } else if after(self.last_used, idle_limit) <= now {
             return false;
         }
         self.expire(now);
         let resumption = self.deliver_share(log, turn);
-        let is_dry = match self.pause {
-            Pause::Dry | Pause::Unreadable => true,
+        let is_drained = match self.pause {
+            Pause::Drained | Pause::Unreadable => true,
             Pause::Syncing => turn.is_failing,
             // Its messages are there, so even a `no_wait` pull stays for them.
-            Pause::Full | Pause::Early(_) | Pause::Behind(_) => false,
-            Pause::Yielding | Pause::Unwanted => false,
+            Pause::MaxAckPending | Pause::Paced(_) | Pause::SlowClient(_) => false,
+            Pause::Yielding | Pause::NoInterest => false,
         };
-        let (next_beat, is_bound) = match &mut self.outlet {
-            Outlet::Pull(pulls) => (pulls.beat(is_dry, self.delivered, now, turn.host), false),
-            Outlet::Push(push) => {
-                (push.beat(&self.config, self.delivered, now, turn.host), push.is_bound)
-            }
+        let next_timer = match &mut self.mode {
+            Mode::Pull(pulls) => pulls.run_timers(is_drained, self.delivered, now, turn.host),
+            Mode::Push(push) => push.run_timers(&self.config, self.delivered, now, turn.host),
         };
+        let is_bound = matches!(&self.mode, Mode::Push(push) if push.is_bound);
         if self.save_at <= now && self.save_progress(log).is_err() {
             self.save_at = now + RETRY_DELAY;
         }
         let idle_at = after(self.last_used, idle_limit.filter(|_| !is_bound));
-        let timers = [next_beat, idle_at, self.save_at, self.ledger.next_deadline()];
+        let timers = [next_timer, idle_at, self.save_at, self.pending_acks.next_deadline()];
         self.due = timers.into_iter().fold(resumption, Time::min);
         true
     }
@@ -97,8 +96,8 @@ impl Consumer {
     fn deliver_share(&mut self, log: &mut store::Stream, turn: &mut Turn<'_>) -> Time {
         let pause = self.deliver(log, turn).and_then(|pause| {
             // The damage is still in its way, though its client has stopped asking.
-            if pause == Pause::Unwanted && self.is_stuck() {
-                log.get(self.source.next_seq())?;
+            if pause == Pause::NoInterest && self.is_stuck() {
+                log.get(self.undelivered.next_seq())?;
             }
             Ok(pause)
         });
@@ -113,11 +112,13 @@ impl Consumer {
         let now = turn.now.time;
         match self.pause {
             Pause::Yielding => AT_ONCE,
-            Pause::Unwanted | Pause::Dry | Pause::Full | Pause::Syncing => Time::NEVER,
-            Pause::Behind(since) => {
-                now + (since.until(now) / 4).clamp(LOOK_PERIOD_MIN, LOOK_PERIOD_MAX)
+            Pause::NoInterest | Pause::Drained | Pause::MaxAckPending | Pause::Syncing => {
+                Time::NEVER
             }
-            Pause::Early(due) => due,
+            Pause::SlowClient(since) => {
+                now + (since.until(now) / 4).clamp(POLL_PERIOD_MIN, POLL_PERIOD_MAX)
+            }
+            Pause::Paced(due) => due,
             Pause::Unreadable => now + RETRY_DELAY,
         }
     }

@@ -2,28 +2,30 @@
 
 use std::path::Path;
 
-use super::error::Cure;
-use super::frame::{FRAME_HEADER_BYTES, Framing, Key, SEGMENT_HEADER_BYTES, VERSION, open_frame};
+use super::error::Remedy;
+use super::frame::{
+    FRAME_HEADER_BYTES, Framing, SEGMENT_HEADER_BYTES, SegmentKey, VERSION, open_frame,
+};
 use super::id_files::IdFiles;
 use super::log::Log;
 use super::patch::Patch;
 use super::record::{Reader, Writer};
-use super::segment::{Block, Folder, Segment, SeqSet};
-use super::stream::Setting;
-use super::subjects::{Entry, Subject};
-use super::{Error, Mark, Result, Saved, Storage, Stream};
+use super::segment::{Block, Segment, SeqSet, StreamDirectory};
+use super::stream::Environment;
+use super::subjects::{MessageRef, Subject};
+use super::{Error, Lsn, Result, SavedConsumer, Storage, Stream};
 
 pub(super) const CHECKPOINT: &str = "checkpoint";
 const MAGIC: &[u8; 8] = b"LCCHKPNT";
 const HEADER_BYTES: usize = MAGIC.len() + 4;
-/// No stream gets this far, and from here none can overflow.
+/// No stream reaches this, and counting on from it cannot overflow.
 const SEQ_MAX: u64 = u64::MAX / 2;
 
 impl Stream {
     pub(super) fn estimate_checkpoint_bytes(&self) -> u64 {
         let segments = self.log.segments.iter();
         let segments: usize = segments.map(|s| 20 * s.blocks.len() + 16 * s.dead.0.len()).sum();
-        let saved: usize = self.saved.values().map(Saved::bytes).sum();
+        let saved: usize = self.saved.values().map(SavedConsumer::bytes).sum();
         (self.metadata.len() + segments + saved + 64 * self.subjects.len()) as u64
     }
 
@@ -34,7 +36,7 @@ impl Stream {
         out.put_u32(VERSION);
         open_frame(&mut out);
         out.put_bytes(self.name.as_bytes());
-        out.put_u64(self.log.folder.salt);
+        out.put_u64(self.log.directory.salt);
         out.put_u64(self.log.first_seq);
         out.put_u32(self.log.segments.len() as u32);
         for segment in self.log.sealed() {
@@ -67,20 +69,20 @@ impl Stream {
             out.put_u64(*seq);
             out.put_bytes(subject);
         }
-        out.put_u32(self.log.folder.patches.len() as u32);
-        self.log.folder.patches.iter().for_each(|patch| put_patch(&mut out, patch));
-        Framing::default().close(&mut out[HEADER_BYTES..], HEADER_BYTES as u32, Mark::default());
+        out.put_u32(self.log.directory.patches.len() as u32);
+        self.log.directory.patches.iter().for_each(|patch| put_patch(&mut out, patch));
+        Framing::default().close(&mut out[HEADER_BYTES..], HEADER_BYTES as u32, Lsn::default());
         out
     }
 
     /// The stream in `directory` as of its checkpoint.
-    pub(super) fn load_checkpoint(directory: &Path, setting: &Setting) -> Result<Self> {
+    pub(super) fn load_checkpoint(directory: &Path, environment: &Environment) -> Result<Self> {
         let path = directory.join(CHECKPOINT);
-        if !setting.volume.exists(&path)? {
-            return Err(Error::Missing { path, cure: Cure::Restore });
+        if !environment.volume.exists(&path)? {
+            return Err(Error::Missing { path, remedy: Remedy::Restore });
         }
-        let bytes = setting.volume.read_from(&path, 0)?;
-        let damaged = |offset| Error::damaged(&path, offset, Cure::Restore);
+        let bytes = environment.volume.read_from(&path, 0)?;
+        let damaged = |offset| Error::damaged(&path, offset, Remedy::Restore);
         let version = match bytes.strip_prefix(MAGIC).and_then(|rest| Reader(rest).u32()) {
             Some(version @ 1..=VERSION) => version,
             Some(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
@@ -89,7 +91,7 @@ impl Stream {
         let frame = Framing::default().frame(&bytes[HEADER_BYTES..], HEADER_BYTES as u32);
         let mut reader = Reader(frame.ok_or_else(|| damaged(HEADER_BYTES))?.body);
         let stream =
-            decode(&mut reader, version, directory, setting).filter(|_| reader.0.is_empty());
+            decode(&mut reader, version, directory, environment).filter(|_| reader.0.is_empty());
         stream.ok_or_else(|| damaged(HEADER_BYTES + FRAME_HEADER_BYTES))
     }
 }
@@ -98,14 +100,14 @@ fn decode(
     reader: &mut Reader<'_>,
     version: u32,
     directory: &Path,
-    setting: &Setting,
+    environment: &Environment,
 ) -> Option<Stream> {
     let (name, salt, first_seq) = (reader.text()?, reader.u64()?, reader.u64()?);
     let segments = reader.list(|reader| segment(reader, version));
-    let segments = segments.filter(|segments: &Vec<_>| is_log(segments, first_seq))?;
-    let folder = Folder::new(setting.volume.clone(), directory.into(), salt);
-    let log = Log::new(folder, setting.tuning, segments, first_seq);
-    let mut stream = Stream::new(name, Storage::File, log, setting);
+    let segments = segments.filter(|segments: &Vec<_>| is_consistent_log(segments, first_seq))?;
+    let directory = StreamDirectory::new(environment.volume.clone(), directory.into(), salt);
+    let log = Log::new(directory, environment.tuning, segments, first_seq);
+    let mut stream = Stream::new(name, Storage::File, log, environment);
     stream.limits = reader.limits()?;
     stream.metadata = reader.bytes()?.into();
     let listed = reader.u32()?;
@@ -115,12 +117,12 @@ fn decode(
             count: reader.u64().filter(|count| (1..=stream.messages).contains(count))?,
             active_count: reader.u32()?,
             unseen_seq: reader.u64()?,
-            last: Entry { seq: reader.u64()?, size: reader.u32()? },
+            last: MessageRef { seq: reader.u64()?, size: reader.u32()? },
             oldest: Default::default(),
         });
     }
     stream.saved = reader.list(|reader| {
-        let (name, mut saved) = (reader.text()?, Saved::new(reader.bytes()?));
+        let (name, mut saved) = (reader.text()?, SavedConsumer::new(reader.bytes()?));
         reader.list::<_, ()>(|reader| reader.bytes().map(|entry| saved.push(entry)))?;
         Some((name.into(), saved))
     })?;
@@ -131,23 +133,23 @@ fn decode(
         let ids = ids.filter(|ids| ids.start <= ids.end && ids.end <= SEQ_MAX)?;
         stream.id_files = IdFiles::new(ids, reader.u8()? != 0);
         stream.erasures.waiting = reader.list(|it| Some((it.u64()?, it.bytes()?.into())))?;
-        stream.log.folder.patches = reader.list(patch)?;
+        stream.log.directory.patches = reader.list(patch)?;
     }
     (stream.subjects.len() == listed as usize && subjects_add_up(&stream)).then_some(stream)
 }
 
-/// A checksum shows that a file is as it was written, and not that what wrote it was right.
-fn is_log(segments: &[Segment], first_seq: u64) -> bool {
+/// A checksum shows only that a file is unchanged, not that its contents make sense.
+fn is_consistent_log(segments: &[Segment], first_seq: u64) -> bool {
     let Some((active, sealed)) = segments.split_last() else { return false };
     active.key.generation == 0
         && active.end_seq <= SEQ_MAX
         && (1..=active.end_seq).contains(&first_seq)
-        && is_segment(active, active.length)
-        && sealed.iter().all(|segment| is_segment(segment, segment.seal_offset))
+        && is_consistent_segment(active, active.length)
+        && sealed.iter().all(|segment| is_consistent_segment(segment, segment.seal_offset))
         && segments.is_sorted_by(|a, b| a.key.number < b.key.number && a.end_seq <= b.start_seq())
 }
 
-fn is_segment(segment: &Segment, blocks_end: u32) -> bool {
+fn is_consistent_segment(segment: &Segment, blocks_end: u32) -> bool {
     let Segment { ref blocks, length, end_seq, live, live_bytes, .. } = *segment;
     let (first, last) = (blocks[0], blocks[blocks.len() - 1]);
     (first.offset == 0 && first.seq > 0)
@@ -178,7 +180,7 @@ fn put_segment(out: &mut Vec<u8>, segment: &Segment, length: u32) {
     out.put_u64(segment.live_bytes);
     out.put_u32(segment.summarized);
     out.push(segment.has_headers.into());
-    out.push(segment.has_remains.into());
+    out.push(segment.has_removed_subjects.into());
     out.put_u32(segment.blocks.len() as u32);
     for block in &segment.blocks {
         out.put_u32(block.offset);
@@ -196,7 +198,7 @@ fn segment(reader: &mut Reader<'_>, version: u32) -> Option<Segment> {
     let block =
         |r: &mut Reader<'_>| Some(Block { offset: r.u32()?, seq: r.u64()?, time: r.u64()? });
     Some(Segment {
-        key: Key { number: reader.u32()?, generation: reader.u32()? },
+        key: SegmentKey { number: reader.u32()?, generation: reader.u32()? },
         length: reader.u32()?,
         seal_offset: reader.u32()?,
         end_seq: reader.u64()?,
@@ -205,7 +207,7 @@ fn segment(reader: &mut Reader<'_>, version: u32) -> Option<Segment> {
         live_bytes: reader.u64()?,
         summarized: reader.u32()?,
         has_headers: reader.u8()? != 0,
-        has_remains: version == 1 || reader.u8()? != 0,
+        has_removed_subjects: version == 1 || reader.u8()? != 0,
         blocks: reader.list(block).filter(|blocks: &Vec<_>| !blocks.is_empty())?,
         dead: SeqSet(reader.list(|reader| Some((reader.u64()?, reader.u64()?)))?),
         is_damaged: false,
@@ -227,7 +229,7 @@ fn put_patch(out: &mut Vec<u8>, patch: &Patch) {
 fn patch(reader: &mut Reader<'_>) -> Option<Patch> {
     let run = |r: &mut Reader<'_>| Some(r.u32()?..r.u32()?).filter(|run| !run.is_empty());
     Some(Patch {
-        key: Key { number: reader.u32()?, generation: reader.u32()? },
+        key: SegmentKey { number: reader.u32()?, generation: reader.u32()? },
         offset: reader.u32()?,
         header: reader.array()?,
         zeros: reader.list(run)?,

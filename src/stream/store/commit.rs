@@ -3,21 +3,22 @@
 use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
-use super::files::lock;
-use super::frame::Key;
-use super::segment::Folder;
+use super::frame::SegmentKey;
+use super::segment::StreamDirectory;
 use super::tasks::Task;
-use super::{Error, Mark, Result, Storage, Stream};
+use super::{Error, Lsn, Result, Storage, Stream};
+use crate::supervisor::lock;
 
+#[derive(Default)]
 pub(super) struct Syncs {
     /// Zero syncs every change before it is answered.
     interval: Duration,
     /// Gives how far the log is synced, and the last sequence there.
-    task: Option<Task<Result<(Mark, u64)>>>,
+    task: Option<Task<Result<(Lsn, u64)>>>,
     pub(super) synced_seq: u64,
     due_at: Option<Instant>,
-    /// From the first to the last unsynced change that no interval excuses.
-    urgent: Option<RangeInclusive<Mark>>,
+    /// From the first to the last unsynced change that may not wait for the interval.
+    urgent: Option<RangeInclusive<Lsn>>,
     write_fault: Option<Error>,
     sync_fault: Option<Error>,
     retry_at: Option<Instant>,
@@ -27,42 +28,29 @@ pub(super) struct Syncs {
 
 impl Syncs {
     pub(super) fn new(interval: Duration, synced_seq: u64) -> Self {
-        Self {
-            interval,
-            task: None,
-            synced_seq,
-            due_at: None,
-            urgent: None,
-            write_fault: None,
-            sync_fault: None,
-            retry_at: None,
-            must_rewrite: false,
-        }
+        Self { interval, synced_seq, ..Self::default() }
     }
 
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        match self.write_fault.as_ref().or(self.sync_fault.as_ref()) {
-            Some(fault) => Err(fault.clone()),
-            None => Ok(()),
-        }
+        self.write_fault.as_ref().or(self.sync_fault.as_ref()).cloned().map_or(Ok(()), Err)
     }
 }
 
 impl Stream {
     /// The point after every change so far.
-    pub(crate) fn mark(&self) -> Mark {
+    pub(crate) fn lsn(&self) -> Lsn {
         self.log.changed
     }
 
-    /// Whether the changes before `mark` may be answered. With a sync interval, appends and journal
+    /// Whether the changes before `lsn` may be answered. With a sync interval, appends and journal
     /// entries need only be written; the rest is always synced.
-    pub(crate) fn is_safe(&self, mark: Mark) -> bool {
+    pub(crate) fn is_safe(&self, lsn: Lsn) -> bool {
         self.storage == Storage::Memory
-            || mark <= self.log.synced
+            || lsn <= self.log.synced
             || !self.syncs.interval.is_zero()
-                && mark <= self.log.written
-                && self.syncs.urgent.as_ref().is_none_or(|urgent| mark < *urgent.start())
+                && lsn <= self.log.written
+                && self.syncs.urgent.as_ref().is_none_or(|urgent| lsn < *urgent.start())
     }
 
     /// The last sequence that may be acknowledged and delivered.
@@ -75,17 +63,17 @@ impl Stream {
     }
 
     /// Whether every change so far is synced, with no work running on other threads.
-    pub(crate) fn is_settled(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         !self.has_unsynced()
             && self.syncs.task.is_none()
             && self.syncs.check().is_ok()
-            && self.chores.is_idle()
+            && self.maintenance.is_idle()
     }
 
     /// When `commit` next has work, if no sync ends and nothing is changed before then.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let due_at = self.syncs.due_at.filter(|_| self.syncs.task.is_none());
-        self.syncs.retry_at.or([due_at, self.chores.tidy_at].into_iter().flatten().min())
+        self.syncs.retry_at.or([due_at, self.maintenance.cleanup_at].into_iter().flatten().min())
     }
 
     /// Writes what is buffered, collects a finished sync, starts the next and reclaims space. It
@@ -95,7 +83,7 @@ impl Stream {
     /// yet be stored. Until then this returns the error, and so do appends and saves.
     pub(crate) fn commit(&mut self, now: Instant) -> Result<()> {
         self.collect_sync(false);
-        self.collect_chore(false);
+        self.collect_maintenance(false);
         if self.syncs.check().is_ok() || self.syncs.retry_at.is_some_and(|time| time <= now) {
             self.syncs.retry_at = None;
             self.advance(now, false);
@@ -103,13 +91,13 @@ impl Stream {
         self.report(now)
     }
 
-    /// Commits, and waits until the stream is settled. After a failure it tries again at once.
+    /// Commits, and waits until the stream is idle. After a failure it tries again at once.
     pub(crate) fn sync(&mut self) -> Result<()> {
         let now = Instant::now();
         self.wait_for_tasks();
         loop {
             self.advance(now, true);
-            let is_done = self.is_settled();
+            let is_done = self.is_idle();
             self.wait_for_tasks();
             self.report(now)?;
             if is_done {
@@ -127,7 +115,7 @@ impl Stream {
 
     pub(super) fn wait_for_tasks(&mut self) {
         self.collect_sync(true);
-        self.collect_chore(true);
+        self.collect_maintenance(true);
     }
 
     fn report(&mut self, now: Instant) -> Result<()> {
@@ -141,24 +129,25 @@ impl Stream {
         self.storage == Storage::File && self.log.changed > self.log.synced
     }
 
-    fn advance(&mut self, now: Instant, hurry: bool) {
+    fn advance(&mut self, now: Instant, expedite: bool) {
         if self.storage == Storage::File && !self.flush() {
             return;
         }
-        self.do_chores(now);
-        let is_awaited = self.chores.awaits_sync() || self.syncs.sync_fault.is_some();
+        self.maintain(now);
+        let is_awaited = self.maintenance.awaits_sync() || self.syncs.sync_fault.is_some();
         if self.syncs.task.is_some() || !self.has_unsynced() && !is_awaited {
             return;
         }
-        // An interval too long for the clock never comes round.
+        // An interval too long for the clock never elapses.
         self.syncs.due_at = self.syncs.due_at.or(now.checked_add(self.syncs.interval));
         let is_due = self.syncs.due_at.is_some_and(|time| time <= now);
-        if is_due || hurry || is_awaited || self.syncs.urgent.is_some() {
+        if is_due || expedite || is_awaited || self.syncs.urgent.is_some() {
             self.syncs.due_at = None;
-            let (folder, range) = (self.log.folder.clone(), self.log.synced..self.log.written);
-            self.syncs.must_rewrite |= folder.syncs.take_fault().is_err();
+            let (directory, range) =
+                (self.log.directory.clone(), self.log.synced..self.log.written);
+            self.syncs.must_rewrite |= directory.syncs.take_fault().is_err();
             let (rewrite, outcome) = (self.syncs.must_rewrite, (range.end, self.log.written_seq));
-            let work = move || sync_range(&folder, range, rewrite).map(|()| outcome);
+            let work = move || sync_range(&directory, range, rewrite).map(|()| outcome);
             self.syncs.task = Some(Task::start(&self.queues.syncs, work));
         }
     }
@@ -203,9 +192,9 @@ impl Stream {
     /// Ends a change that is answered only after a sync, whatever the interval.
     pub(super) fn end_synced_change(&mut self) {
         if self.storage == Storage::File {
-            let mark = self.mark();
-            let start = self.syncs.urgent.as_ref().map_or(mark, |urgent| *urgent.start());
-            self.syncs.urgent = Some(start..=mark);
+            let lsn = self.lsn();
+            let start = self.syncs.urgent.as_ref().map_or(lsn, |urgent| *urgent.start());
+            self.syncs.urgent = Some(start..=lsn);
         }
         self.end_change();
     }
@@ -214,32 +203,32 @@ impl Stream {
     pub(super) fn roll(&mut self) {
         if self.flush() {
             self.log.seal(&self.subjects.take_summary());
-            self.chores.note_sealed(self.log.sealed());
+            self.maintenance.note_sealed(self.log.sealed());
             self.flush();
         }
     }
 }
 
-fn sync_range(folder: &Folder, range: Range<Mark>, rewrite: bool) -> Result<()> {
-    let _turn = lock(&folder.syncs.turn);
-    folder.syncs.take_fault()?;
+fn sync_range(directory: &StreamDirectory, range: Range<Lsn>, rewrite: bool) -> Result<()> {
+    let _guard = lock(&directory.syncs.mutex);
+    directory.syncs.take_fault()?;
     let numbers = range.start.segment_number()..=range.end.segment_number();
     for number in numbers.clone() {
-        let key = Key::original(number);
-        let path = folder.path_of(key);
+        let key = SegmentKey::original(number);
+        let path = directory.path_of(key);
         if rewrite {
             let start = if number == *numbers.start() { range.start.offset() } else { 0 };
             let end = match number == *numbers.end() {
                 true => range.end.offset(),
-                false => folder.volume.length(&path)? as u32,
+                false => directory.volume.length(&path)? as u32,
             };
-            folder.volume.write(&path, start, &folder.read_whole(key, start..end)?)?;
+            directory.volume.write(&path, start, &directory.read_whole(key, start..end)?)?;
         }
-        folder.volume.sync(&path)?;
+        directory.volume.sync(&path)?;
     }
     if numbers.start() != numbers.end() {
-        folder.volume.sync_directory(&folder.path)?;
+        directory.volume.sync_directory(&directory.path)?;
     }
-    folder.write_watermark(range.end);
+    directory.write_watermark(range.end);
     Ok(())
 }

@@ -2,18 +2,18 @@
 
 use ahash::HashMap;
 
-use super::error::Cure;
-use super::frame::{Key, SEGMENT_HEADER_BYTES, open_frame};
+use super::error::Remedy;
+use super::frame::{SEGMENT_HEADER_BYTES, SegmentKey, open_frame};
 use super::log::Log;
 use super::record::{Reader, Record, Writer};
-use super::segment::{Folder, Segment};
-use super::{Mark, Result, Storage};
+use super::segment::{Segment, StreamDirectory};
+use super::{Lsn, Result, Storage};
 
 /// Bounds what one compaction reads.
 const INPUTS_MAX: usize = 16;
 
 pub(super) struct Plan {
-    folder: Folder,
+    directory: StreamDirectory,
     storage: Storage,
     block_bytes: usize,
     /// The index of the first input.
@@ -38,14 +38,14 @@ pub(super) fn plan(log: &Log, storage: Storage) -> Option<Plan> {
         let is_draining = segment.start_seq() < log.first_seq && segment.dead.0.is_empty();
         segment.live_bytes < length / 2
             && length - segment.live_bytes >= segment_bytes / 64 + 64
-            && (!is_draining || log.folder.volume.is_full())
+            && (!is_draining || log.directory.volume.is_full())
     };
     let candidates =
         (0..sealed.len()).filter(|&i| !sealed[i].is_damaged && is_wasteful(&sealed[i]));
     let chosen = candidates.min_by_key(|&index| sealed[index].live_bytes)?;
 
     // A full disk has room for the smallest output at most.
-    let inputs_max = if log.folder.volume.is_full() { 1 } else { INPUTS_MAX };
+    let inputs_max = if log.directory.volume.is_full() { 1 } else { INPUTS_MAX };
     let (mut run, mut live_bytes) = (chosen..chosen + 1, sealed[chosen].live_bytes);
     let mut take = |segment: &Segment| {
         let fits = !segment.is_damaged && live_bytes + segment.live_bytes <= segment_bytes / 2;
@@ -59,7 +59,7 @@ pub(super) fn plan(log: &Log, storage: Storage) -> Option<Plan> {
         run.end += 1;
     }
     Some(Plan {
-        folder: log.folder.clone(),
+        directory: log.directory.clone(),
         storage,
         block_bytes: log.tuning.block_bytes as usize,
         start: run.start,
@@ -72,20 +72,20 @@ impl Plan {
     /// Writes the output durably. It counts for nothing until a checkpoint lists it.
     pub(super) fn run(self) -> Result<Compacted> {
         let first = &self.inputs[0];
-        let key = Key { generation: first.key.generation + 1, ..first.key };
+        let key = SegmentKey { generation: first.key.generation + 1, ..first.key };
         let mut output = Segment::new(key, first.start_seq(), first.blocks[0].time);
-        let framing = self.folder.framing(key);
+        let framing = self.directory.framing(key);
         let close = |bytes: &mut Vec<u8>, start: usize| {
-            framing.close(&mut bytes[start..], start as u32, Mark::default());
+            framing.close(&mut bytes[start..], start as u32, Lsn::default());
         };
         let mut counts = HashMap::<Box<[u8]>, u32>::default();
         let mut bytes = framing.segment_header();
         let mut frame_start = open_frame(&mut bytes);
 
         for input in &self.inputs {
-            let records = self.folder.read_blocks(input, input.seal_offset)?;
+            let records = self.directory.read_blocks(input, input.seal_offset)?;
             let mut reader = Reader(&records);
-            let damaged = || self.folder.damaged(input.key, 0, Cure::Purge(input.end_seq));
+            let damaged = || self.directory.damaged(input.key, 0, Remedy::Purge(input.end_seq));
             let expected = (output.live + input.live, output.live_bytes + input.live_bytes);
             while reader.skip_to_message().ok_or_else(damaged)? {
                 let message = reader.message().ok_or_else(damaged)?;
@@ -125,8 +125,8 @@ impl Plan {
         (output.seal_offset, output.length) = (seal_offset as u32, bytes.len() as u32);
         output.summarized = output.live;
 
-        self.folder.volume.write_new(&self.folder.path_of(key), &bytes)?;
-        self.folder.volume.sync_directory(&self.folder.path)?;
+        self.directory.volume.write_new(&self.directory.path_of(key), &bytes)?;
+        self.directory.volume.sync_directory(&self.directory.path)?;
         Ok(Compacted { plan: self, output })
     }
 }
@@ -139,7 +139,7 @@ impl Compacted {
         let run = plan.start..plan.start + plan.inputs.len();
         (output.live, output.live_bytes) = (0, 0);
         for (now, before) in segments[run.clone()].iter().zip(&plan.inputs) {
-            output.has_remains |= now.live != before.live;
+            output.has_removed_subjects |= now.live != before.live;
             output.live += now.live;
             output.live_bytes += now.live_bytes;
             output.dead.add_difference(&now.dead, &before.dead);

@@ -10,15 +10,15 @@ use sha2::{Digest, Sha256};
 
 use super::checkpoint::CHECKPOINT;
 use super::files::{Disk, Files, Memory};
-use super::frame::{Key, VERSION};
+use super::frame::{SegmentKey, VERSION};
 use super::log::Log;
-use super::segment::{Folder, Segment};
-use super::stream::Setting;
+use super::segment::{Segment, StreamDirectory};
+use super::stream::Environment;
 use super::tasks::Pool;
 use super::values::Tuning;
 use super::volume::Volume;
 use super::{Error, Limits, Result, Storage, Stream};
-use crate::crew::Crew;
+use crate::supervisor::Supervisor;
 use crate::sys::descriptors::spare_after;
 
 const FORMAT: &str = "format";
@@ -26,14 +26,14 @@ const FORMAT_PREFIX: &str = "labelcast store ";
 const RESERVE: &str = "reserve";
 const STREAMS: &str = "streams";
 /// The extension of a stream's directory while it is being made or deleted.
-const DRAFT: &str = "tmp";
+const TEMPORARY: &str = "tmp";
 const NAME_CHARS_MAX: usize = 48;
 const HASH_DIGITS: usize = 32;
 
 /// A locked store directory, and the threads that sync it.
 pub(crate) struct Store {
     streams: PathBuf,
-    setting: Setting,
+    environment: Environment,
     /// Dropped first: its threads must end before the lock goes.
     _pool: Pool,
     _lock: Option<File>,
@@ -41,9 +41,9 @@ pub(crate) struct Store {
 
 impl Store {
     /// Makes or opens the directory, and recovers its streams. Another thread calls `wake` when a
-    /// sync ends; call `commit` then on the streams that are not settled.
+    /// sync ends; call `commit` then on the streams that are not idle.
     pub(crate) fn open(
-        crew: &Crew,
+        supervisor: &Supervisor,
         directory: &Path,
         sync_interval: Duration,
         wake: impl Fn() + Send + Sync + 'static,
@@ -62,8 +62,8 @@ impl Store {
         for parent in missing.iter().filter_map(|path| path.parent()) {
             disk.sync_directory(parent).map_err(Error::io("sync", parent))?;
         }
-        let pool =
-            Pool::start(crew, Arc::new(wake)).map_err(Error::io("start threads for", directory))?;
+        let pool = Pool::start(supervisor, Arc::new(wake))
+            .map_err(Error::io("start threads for", directory))?;
         let (store, streams) = Self::open_on(disk, directory, Tuning::FILE, sync_interval, pool)?;
         Ok((Self { _lock: Some(lock), ..store }, streams))
     }
@@ -100,25 +100,28 @@ impl Store {
         let reserve_bytes = tuning.reserve_bytes + largest;
         volume.keep_reserve(directory.join(RESERVE), reserve_bytes, tuning.retry_pause)?;
 
-        let setting = Setting { volume, tuning, queues: pool.queues.clone(), sync_interval };
+        let environment =
+            Environment { volume, tuning, queues: pool.queues.clone(), sync_interval };
         let mut recovered = Vec::new();
         for name in names {
             let path = streams.join(&name);
             match name.split_once('.') {
-                Some((stem, DRAFT)) if is_directory_name(stem) => setting.volume.remove(&path)?,
+                Some((stem, TEMPORARY)) if is_directory_name(stem) => {
+                    environment.volume.remove(&path)?
+                }
                 None if is_directory_name(&name) => {
-                    recovered.push(Stream::recover(&path, &setting)?)
+                    recovered.push(Stream::recover(&path, &environment)?)
                 }
                 _ => tracing::warn!("ignoring {path:?}, which is not a stream's directory"),
             }
         }
         if version < VERSION {
             // One byte changes, so this needs no room and cannot be torn.
-            setting.volume.write(&format, 0, line.as_bytes())?;
-            setting.volume.sync(&format)?;
+            environment.volume.write(&format, 0, line.as_bytes())?;
+            environment.volume.sync(&format)?;
             tracing::info!("the store now has format version {VERSION}, and had {version}");
         }
-        Ok((Self { streams, setting, _pool: pool, _lock: None }, recovered))
+        Ok((Self { streams, environment, _pool: pool, _lock: None }, recovered))
     }
 
     /// Makes a stream, durably. Any name will do that no other stream has.
@@ -129,19 +132,20 @@ impl Store {
         limits: Limits,
         metadata: &[u8],
     ) -> Result<Stream> {
-        let setting = &self.setting;
+        let environment = &self.environment;
         let (volume, tuning) = match storage {
-            Storage::File => (setting.volume.clone(), setting.tuning),
-            Storage::Memory => {
-                (Arc::new(Volume::new(Arc::new(Memory::default()))), setting.tuning.for_memory())
-            }
+            Storage::File => (environment.volume.clone(), environment.tuning),
+            Storage::Memory => (
+                Arc::new(Volume::new(Arc::new(Memory::default()))),
+                environment.tuning.for_memory(),
+            ),
         };
-        let (path, key) = (self.streams.join(directory_name(name)), Key::original(1));
+        let (path, key) = (self.streams.join(directory_name(name)), SegmentKey::original(1));
         let salt = ahash::RandomState::new().hash_one(name);
-        let folder = Folder::new(volume.clone(), path.clone(), salt);
-        let header = folder.framing(key).segment_header();
-        let log = Log::new(folder, tuning, vec![Segment::new(key, 1, 0)], 1);
-        let mut stream = Stream::new(name, storage, log, setting);
+        let directory = StreamDirectory::new(volume.clone(), path.clone(), salt);
+        let header = directory.framing(key).segment_header();
+        let log = Log::new(directory, tuning, vec![Segment::new(key, 1, 0)], 1);
+        let mut stream = Stream::new(name, storage, log, environment);
         (stream.limits, stream.metadata) = (limits, metadata.into());
         stream.check_writable(metadata.len())?;
         if storage == Storage::Memory {
@@ -149,14 +153,14 @@ impl Store {
             return Ok(stream);
         }
 
-        let draft = path.with_extension(DRAFT);
+        let temporary = path.with_extension(TEMPORARY);
         let make = || {
-            volume.remove(&draft)?;
-            volume.make_directory(&draft)?;
-            volume.write_new(&draft.join(key.file_name()), &header)?;
-            volume.write_new(&draft.join(CHECKPOINT), &stream.encode_checkpoint())?;
-            volume.sync_directory(&draft)?;
-            self.rename(&draft, &path)
+            volume.remove(&temporary)?;
+            volume.make_directory(&temporary)?;
+            volume.write_new(&temporary.join(key.file_name()), &header)?;
+            volume.write_new(&temporary.join(CHECKPOINT), &stream.encode_checkpoint())?;
+            volume.sync_directory(&temporary)?;
+            self.rename(&temporary, &path)
         };
         make().map(|()| stream)
     }
@@ -167,11 +171,11 @@ impl Store {
             return Ok(());
         }
         stream.wait_for_tasks();
-        let (volume, path) = (&self.setting.volume, &stream.log.folder.path);
-        let draft = path.with_extension(DRAFT);
-        volume.remove(&draft)?;
-        self.rename(path, &draft)?;
-        if let Err(error) = volume.remove(&draft) {
+        let (volume, path) = (&self.environment.volume, &stream.log.directory.path);
+        let temporary = path.with_extension(TEMPORARY);
+        volume.remove(&temporary)?;
+        self.rename(path, &temporary)?;
+        if let Err(error) = volume.remove(&temporary) {
             tracing::warn!("{error}; the next start will try again");
         }
         Ok(())
@@ -179,7 +183,7 @@ impl Store {
 
     /// Renames a stream's directory durably, or leaves it as it was.
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        let volume = &self.setting.volume;
+        let volume = &self.environment.volume;
         volume.rename(from, to)?;
         volume.sync_directory(&self.streams).inspect_err(|_| {
             let _ = volume.rename(to, from).and_then(|()| volume.sync_directory(&self.streams));
@@ -203,10 +207,7 @@ fn read_format(volume: &Volume, path: &Path) -> Result<u32> {
 pub(super) fn directory_name(name: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
     let readable: String = name.chars().take(NAME_CHARS_MAX).map(plain).collect();
-    let hash = Sha256::digest(name)
-        .iter()
-        .take(HASH_DIGITS / 2)
-        .fold(0, |hash, byte| hash << 8 | u128::from(*byte));
+    let hash = u128::from_be_bytes(bytemuck::pod_read_unaligned(&Sha256::digest(name)[..16]));
     format!("{readable}-{hash:0HASH_DIGITS$x}")
 }
 

@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use super::chores::Outcome;
-use super::frame::Key;
-use super::scan::Scan;
-use super::segment::Folder;
-use super::{Error, Mark, Result, Storage, Stream};
+use super::frame::SegmentKey;
+use super::maintenance::Outcome;
+use super::scan::ErasureScan;
+use super::segment::StreamDirectory;
+use super::{Error, Lsn, Result, Storage, Stream};
 
 /// A checkpoint lists those that wait.
 const WAITING_MAX: usize = 1 << 16;
@@ -21,22 +21,22 @@ pub(super) struct Erasures {
     pub(super) waiting: Vec<(u64, Box<[u8]>)>,
     round: Round,
     /// The erasures before this are complete.
-    done: Mark,
+    done: Lsn,
     /// Why the last attempt failed, until one succeeds or another erasure is asked for.
     pub(super) fault: Option<Error>,
-    /// Another chore goes next, so that a run of erasures does not keep space from being reclaimed.
-    pub(super) gives_way: bool,
+    /// Another task goes next, so that a run of erasures does not keep space from being reclaimed.
+    pub(super) yields: bool,
 }
 
-/// Each has the point of the log that it covers.
+/// The phase of the current round, with the LSN up to which it erases.
 #[derive(Clone, Copy, Default)]
 enum Round {
     #[default]
     None,
-    /// For this many of those that wait.
-    Scanning(Mark, usize),
+    /// With how many of the waiting messages it covers.
+    Scanning(Lsn, usize),
     /// The next checkpoint completes it.
-    Patching(Mark),
+    Patching(Lsn),
 }
 
 impl Erasures {
@@ -50,12 +50,12 @@ impl Erasures {
 
     /// For patches that recovery found, and could not write.
     pub(super) fn resume_patching(&mut self) {
-        self.round = Round::Patching(Mark::default());
+        self.round = Round::Patching(Lsn::default());
     }
 
     pub(super) fn note_failure(&mut self, error: &Error) {
         if let Round::Scanning(..) = self.round {
-            (self.round, self.gives_way) = (Round::None, true);
+            (self.round, self.yields) = (Round::None, true);
         }
         self.fault = self.is_pending().then(|| error.clone());
     }
@@ -63,7 +63,7 @@ impl Erasures {
 
 impl Stream {
     /// Removes one message, and says whether it was there. Its headers and payload are in no file
-    /// once [`mark`](Self::mark) [is erased](Self::is_erased), and nor is its subject unless
+    /// once [`lsn`](Self::lsn) [is erased](Self::is_erased), and nor is its subject unless
     /// another message has it.
     pub(crate) fn erase(&mut self, seq: u64) -> Result<bool> {
         if self.erasures.waiting.len() >= WAITING_MAX {
@@ -72,14 +72,14 @@ impl Stream {
         let was_there = self.remove_one(seq, self.storage == Storage::File)?;
         if was_there {
             self.erasures.fault = None;
-            self.chores.resume();
+            self.maintenance.resume();
         }
         Ok(was_there)
     }
 
-    /// Whether the erasure that ended at `mark` is complete.
-    pub(crate) fn is_erased(&self, mark: Mark) -> bool {
-        self.storage == Storage::Memory || mark <= self.erasures.done
+    /// Whether the erasure that ended at `lsn` is complete.
+    pub(crate) fn is_erased(&self, lsn: Lsn) -> bool {
+        self.storage == Storage::Memory || lsn <= self.erasures.done
     }
 
     /// Whether the last attempt to erase failed. It is repeated every few seconds.
@@ -87,59 +87,61 @@ impl Stream {
         self.erasures.fault.is_some()
     }
 
-    /// Starts the next chore of an erasure, and says whether one is pending.
+    /// Starts the next task of an erasure, and says whether one is pending.
     pub(super) fn advance_erasures(&mut self) -> bool {
         if self.erasures.is_patching() {
-            self.hold_checkpoint();
+            self.queue_checkpoint();
         } else if !self.erasures.waiting.is_empty() && self.flush() {
             let waiting = &self.erasures.waiting;
             let seqs = waiting.iter().map(|(seq, _)| *seq).collect();
             let subjects = waiting.iter().map(|(_, subject)| subject);
             let gone = subjects.filter(|it| self.subjects.find(it).is_none()).cloned().collect();
-            let scan = Scan::new(&self.log, &self.chores.garbage, seqs, gone);
+            let scan = ErasureScan::new(&self.log, &self.maintenance.garbage, seqs, gone);
             self.erasures.round = Round::Scanning(self.log.end(), waiting.len());
-            self.hold_scan(self.log.end(), Box::new(scan));
+            self.queue_scan(self.log.end(), Box::new(scan));
         }
         self.erasures.is_pending()
     }
 
-    fn hold_scan(&mut self, mark: Mark, mut scan: Box<Scan>) {
-        self.chores.hold(mark, move || scan.step().map(|()| Outcome::Scanned(scan)));
+    fn queue_scan(&mut self, lsn: Lsn, mut scan: Box<ErasureScan>) {
+        let step = move || scan.step().map(|()| Outcome::Scanned(scan));
+        self.maintenance.start_after_sync(lsn, step);
     }
 
-    pub(super) fn note_scanned(&mut self, mut scan: Box<Scan>) {
-        let Round::Scanning(mark, count) = self.erasures.round else { return };
+    pub(super) fn note_scanned(&mut self, mut scan: Box<ErasureScan>) {
+        let Round::Scanning(lsn, count) = self.erasures.round else { return };
         if !scan.is_done() {
-            return self.hold_scan(mark, scan);
+            return self.queue_scan(lsn, scan);
         }
         for &(key, live) in &scan.cleared {
             if let Ok(index) = self.log.segments.binary_search_by_key(&key, |it| it.key) {
                 // Unless it has lost another message meanwhile.
-                self.log.segments[index].has_remains = self.log.segments[index].live != live;
+                let segment = &mut self.log.segments[index];
+                segment.has_removed_subjects = segment.live != live;
             }
         }
         scan.patches.sort_by_key(|patch| (patch.key, patch.offset));
-        self.log.folder.patches = scan.patches.into();
+        self.log.directory.patches = scan.patches.into();
         self.erasures.waiting.drain(..count);
-        self.erasures.round = Round::Patching(mark);
+        self.erasures.round = Round::Patching(lsn);
     }
 
     pub(super) fn note_checkpointed(&mut self) {
         let erasures = &mut self.erasures;
-        if let Round::Patching(mark) = erasures.round {
-            (erasures.round, erasures.done, erasures.fault) = (Round::None, mark, None);
-            erasures.gives_way = true;
-            self.log.folder.patches = Arc::default();
+        if let Round::Patching(lsn) = erasures.round {
+            (erasures.round, erasures.done, erasures.fault) = (Round::None, lsn, None);
+            erasures.yields = true;
+            self.log.directory.patches = Arc::default();
         }
     }
 }
 
-impl Folder {
+impl StreamDirectory {
     /// Durably removes the segments up to the last of `listed` that are not among them. A
     /// compaction that failed may have left a copy of a message that nothing knows of.
-    pub(super) fn remove_unlisted(&self, listed: &[Key]) -> Result<()> {
+    pub(super) fn remove_unlisted(&self, listed: &[SegmentKey]) -> Result<()> {
         let names = self.volume.list(&self.path)?;
-        for key in names.iter().filter_map(|name| Key::from_file_name(name)) {
+        for key in names.iter().filter_map(|name| SegmentKey::from_file_name(name)) {
             if listed.binary_search(&key).is_err_and(|index| index < listed.len()) {
                 self.volume.remove(&self.path_of(key))?;
             }

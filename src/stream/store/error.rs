@@ -31,10 +31,10 @@ pub(crate) enum Error {
          move its directory away"
     )]
     Misplaced { path: PathBuf, name: String, directory: String },
-    #[error("{path} is damaged at offset {offset}; {cure}")]
-    Damaged { path: PathBuf, offset: u64, cure: Cure },
-    #[error("{path} is missing; {cure}")]
-    Missing { path: PathBuf, cure: Cure },
+    #[error("{path} is damaged at offset {offset}; {remedy}")]
+    Damaged { path: PathBuf, offset: u64, remedy: Remedy },
+    #[error("{path} is missing; {remedy}")]
+    Missing { path: PathBuf, remedy: Remedy },
     #[error("cannot {action} {path}: {cause}{}", advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
     #[error("maximum messages exceeded")]
@@ -62,14 +62,14 @@ const RESTORE: &str = "restore the stream's directory from a backup";
 
 /// What an operator can do about damage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Cure {
+pub(crate) enum Remedy {
     #[error("{RESTORE}, or move the directory away to do without the stream")]
     Restore,
     #[error(
         "it does not belong with the checkpoint beside it, or has been renamed; put the right \
          files back, {RESTORE}, or move the directory away to do without the stream"
     )]
-    Reunite,
+    Mismatched,
     /// The damage is in a block that ends before this sequence.
     #[error(
         "{RESTORE}, or give up the messages below {0} with `labelcast stream purge STREAM --before \
@@ -82,14 +82,14 @@ pub(crate) enum Cure {
          the server, and run `labelcast stream purge STREAM --before {end_seq}`"
     )]
     Pad { length: u32, end_seq: u64 },
-    /// The damage is in the log after the checkpoint, which is sound up to this offset.
+    /// The damage is in the log after the checkpoint, which is valid up to this offset.
     #[error(
         "{RESTORE}, or give up all that was stored from there on: run `truncate -s {0} FILE`, and \
          delete the file `synced` and the segments with higher numbers"
     )]
-    Cut(u32),
+    Truncate(u32),
     #[error("that is only its summary, and no message is lost")]
-    Needless,
+    NotNeeded,
 }
 
 fn advice(cause: &io::Error) -> &'static str {
@@ -107,14 +107,14 @@ pub(super) fn is_out_of_descriptors(error: &io::Error) -> bool {
 }
 
 impl Error {
-    pub(super) fn damaged(path: &Path, offset: usize, cure: Cure) -> Self {
-        Self::Damaged { path: path.into(), offset: offset as u64, cure }
+    pub(super) fn damaged(path: &Path, offset: usize, remedy: Remedy) -> Self {
+        Self::Damaged { path: path.into(), offset: offset as u64, remedy }
     }
 
     /// For damage that keeps the server from starting, so that nobody could purge it.
     pub(super) fn without_purge(mut self) -> Self {
-        if let Self::Damaged { cure: cure @ Cure::Purge(_), .. } = &mut self {
-            *cure = Cure::Restore;
+        if let Self::Damaged { remedy: remedy @ Remedy::Purge(_), .. } = &mut self {
+            *remedy = Remedy::Restore;
         }
         self
     }

@@ -5,11 +5,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hashlink::LruCache;
 
 use super::error::is_out_of_descriptors;
+use crate::supervisor::lock;
 
 /// The most files kept open, however many streams and segments there are.
 const OPEN_FILES_MAX: u64 = 64;
@@ -32,10 +33,6 @@ pub(super) trait Files: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(super) struct Disk {
     open: Mutex<LruCache<PathBuf, Arc<File>>>,
 }
@@ -53,13 +50,13 @@ impl Disk {
         }
         let mut options = File::options();
         options.read(true).write(true).create(create).mode(0o640);
-        let file = Arc::new(self.making_room(|| options.open(path))?);
+        let file = Arc::new(self.with_descriptor(|| options.open(path))?);
         lock(&self.open).insert(path.into(), file.clone());
         Ok(file)
     }
 
     /// While the process is out of descriptors, closes the file least lately used and tries again.
-    fn making_room<T>(&self, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    fn with_descriptor<T>(&self, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
         loop {
             let outcome = attempt();
             let is_short = outcome.as_ref().is_err_and(is_out_of_descriptors);
@@ -70,11 +67,7 @@ impl Disk {
     }
 
     fn close_under(&self, path: &Path) {
-        let mut open = lock(&self.open);
-        let paths = open.iter().map(|(open, _)| open).filter(|open| open.starts_with(path));
-        for path in paths.cloned().collect::<Vec<_>>() {
-            open.remove(&path);
-        }
+        lock(&self.open).retain(|open, _| !open.starts_with(path));
     }
 }
 
@@ -100,7 +93,7 @@ impl Files for Disk {
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.close_under(path);
         if fs::symlink_metadata(path)?.is_dir() {
-            self.making_room(|| fs::remove_dir_all(path))
+            self.with_descriptor(|| fs::remove_dir_all(path))
         } else {
             fs::remove_file(path)
         }
@@ -111,7 +104,7 @@ impl Files for Disk {
     }
 
     fn sync_directory(&self, path: &Path) -> io::Result<()> {
-        self.making_room(|| File::open(path))?.sync_all()
+        self.with_descriptor(|| File::open(path))?.sync_all()
     }
 
     fn length(&self, path: &Path) -> io::Result<u64> {
@@ -133,7 +126,7 @@ impl Files for Disk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        let entries = self.making_room(|| fs::read_dir(path))?;
+        let entries = self.with_descriptor(|| fs::read_dir(path))?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
     }
 }

@@ -2,12 +2,12 @@
 
 use crc32c::crc32c;
 
-use super::Mark;
+use super::Lsn;
 use super::record::{Reader, Writer};
 
-/// Of the store, and of its checkpoints.
+/// The format version of the store, and of its checkpoints.
 pub(super) const VERSION: u32 = 2;
-/// In the headers of segments and of `synced`, whose frames every version lays out alike.
+/// The version in the headers of segments and of `synced`. Every format has the same frames.
 pub(super) const FRAMING_VERSION: u32 = 1;
 /// Its first byte is no record's kind.
 pub(super) const SEGMENT_MAGIC: &[u8; 8] = b"LCSEGMNT";
@@ -18,12 +18,12 @@ const CHECKED_BYTES: usize = FRAME_HEADER_BYTES - 4;
 
 /// Names a segment's file. Compaction makes a new generation of its first input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct SegmentKey {
     pub(super) number: u32,
     pub(super) generation: u32,
 }
 
-impl Key {
+impl SegmentKey {
     pub(super) fn original(number: u32) -> Self {
         Self { number, generation: 0 }
     }
@@ -40,16 +40,16 @@ impl Key {
 }
 
 /// Makes and checks the frames of one file. A header's checksum covers the stream's random salt and
-/// the frame's place, so neither a payload nor a misplaced block can pass for a frame.
+/// the frame's position, so neither a payload nor a misplaced block can pass for a frame.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Framing {
     pub(super) salt: u64,
-    pub(super) key: Key,
+    pub(super) key: SegmentKey,
 }
 
 pub(super) struct Frame<'a> {
     /// How far the log was known to be durable when this was written.
-    pub(super) synced: Mark,
+    pub(super) synced: Lsn,
     pub(super) body: &'a [u8],
 }
 
@@ -60,7 +60,7 @@ pub(super) fn open_frame(bytes: &mut Vec<u8>) -> usize {
 }
 
 impl Framing {
-    /// What a segment starts with. It says whose it is, so that it can be read on its own.
+    /// What a segment starts with. It names its stream and its key, so it can be read on its own.
     pub(super) fn segment_header(self) -> Vec<u8> {
         let mut header = SEGMENT_MAGIC.to_vec();
         header.put_u32(FRAMING_VERSION);
@@ -71,8 +71,8 @@ impl Framing {
         header
     }
 
-    /// Whether `bytes` start with the sound header of some other segment, which no crash leaves.
-    pub(super) fn is_anothers(self, bytes: &[u8]) -> bool {
+    /// Whether `bytes` start with the valid header of some other segment, which no crash leaves.
+    pub(super) fn has_foreign_header(self, bytes: &[u8]) -> bool {
         bytes.get(..SEGMENT_HEADER_BYTES).is_some_and(|header| {
             let (fields, checksum) = header.split_at(SEGMENT_HEADER_BYTES - 4);
             checksum == crc32c(fields).to_le_bytes() && header != self.segment_header()
@@ -80,7 +80,7 @@ impl Framing {
     }
 
     /// Fills in the header of `frame`, which goes at `offset` in the file.
-    pub(super) fn close(self, frame: &mut [u8], offset: u32, synced: Mark) {
+    pub(super) fn close(self, frame: &mut [u8], offset: u32, synced: Lsn) {
         let (header, body) = frame.split_at_mut(FRAME_HEADER_BYTES);
         header[1..5].copy_from_slice(&(body.len() as u32).to_le_bytes());
         header[5..13].copy_from_slice(&synced.0.to_le_bytes());
@@ -99,22 +99,22 @@ impl Framing {
         crc32c(&input)
     }
 
-    /// The body's length, the synced mark and the body's checksum, if `bytes` start with a header.
-    fn header(self, bytes: &[u8], offset: u32) -> Option<(usize, Mark, u32)> {
+    /// The body's length, the synced LSN and the body's checksum, if `bytes` start with a header.
+    fn header(self, bytes: &[u8], offset: u32) -> Option<(usize, Lsn, u32)> {
         let mut reader = Reader(bytes.strip_prefix(&[FRAME_TAG])?);
-        let fields = (reader.u32()? as usize, Mark(reader.u64()?), reader.u32()?);
+        let fields = (reader.u32()? as usize, Lsn(reader.u64()?), reader.u32()?);
         (reader.u32()? == self.header_checksum(bytes, offset)).then_some(fields)
     }
 
-    /// The sound frame that `bytes`, read from `offset`, start with.
+    /// The valid frame that `bytes`, read from `offset`, start with.
     pub(super) fn frame(self, bytes: &[u8], offset: u32) -> Option<Frame<'_>> {
         let (length, synced, checksum) = self.header(bytes, offset)?;
         let body = bytes[FRAME_HEADER_BYTES..].get(..length)?;
         (crc32c(body) == checksum).then_some(Frame { synced, body })
     }
 
-    /// How many of a segment's `bytes`, read from `offset`, are sound.
-    pub(super) fn sound_length(self, bytes: &[u8], offset: u32) -> usize {
+    /// How many of a segment's `bytes`, read from `offset`, are valid.
+    pub(super) fn valid_length(self, bytes: &[u8], offset: u32) -> usize {
         let mut length = match offset {
             0 if bytes.starts_with(&self.segment_header()) => SEGMENT_HEADER_BYTES,
             0 => return 0,
@@ -126,8 +126,8 @@ impl Framing {
         length
     }
 
-    /// The greatest synced mark of any header in `bytes`, whatever lies between them.
-    pub(super) fn greatest_synced(self, bytes: &[u8], offset: u32) -> Mark {
+    /// The greatest synced LSN of any header in `bytes`, whatever lies between them.
+    pub(super) fn greatest_synced(self, bytes: &[u8], offset: u32) -> Lsn {
         memchr::memchr_iter(FRAME_TAG, bytes)
             .filter_map(|at| self.header(&bytes[at..], offset + at as u32))
             .map(|(_, synced, _)| synced)

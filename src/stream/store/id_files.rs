@@ -1,19 +1,19 @@
 //! The files that keep ids once the log may have let go of their messages.
 //!
-//! Each id has a fixed place, so writing it again does no harm. Only a checkpoint syncs them, and
-//! says which count; recovery finds the later ones in the log.
+//! Each id has a fixed slot, so writing it again does no harm. Only a checkpoint syncs them, and
+//! says which are valid; recovery finds the later ones in the log.
 
 use std::ops::Range;
 use std::path::PathBuf;
 
 use crc32c::{crc32c, crc32c_append};
 
-use super::ids::{Entry, Ids, digest, id_in};
-use super::segment::Folder;
+use super::ids::{IdEntry, Ids, digest, id_in};
+use super::segment::StreamDirectory;
 use super::{Result, Storage, Stream};
 
 const PREFIX: &str = "ids-";
-const ENTRY_BYTES: usize = size_of::<Entry>();
+const ENTRY_BYTES: usize = size_of::<IdEntry>();
 const SLOT_BYTES: usize = ENTRY_BYTES + 4;
 const FILE_SLOTS: u64 = 1 << 16;
 /// Ids are written as they come, so that a checkpoint needs little room for them on a full disk.
@@ -42,7 +42,7 @@ impl IdFiles {
 
 impl Stream {
     /// Notes the id of the message just added.
-    pub(super) fn add_id(&mut self, entry: Entry) {
+    pub(super) fn add_id(&mut self, entry: IdEntry) {
         self.ids.push(entry);
         if self.ids.positions.end.is_multiple_of(BATCH) && self.storage == Storage::File {
             // The next checkpoint tries again, and reports a failure.
@@ -51,14 +51,14 @@ impl Stream {
     }
 
     pub(super) fn write_ids(&mut self) -> Result<()> {
-        let (folder, held) = (&self.log.folder, &self.ids.positions);
+        let (directory, held) = (&self.log.directory, &self.ids.positions);
         for run in by_file(self.id_files.written.max(held.start)..held.end) {
             let mut bytes = Vec::new();
             for (position, entry) in run.clone().zip(self.ids.entries(run.clone())) {
                 bytes.extend_from_slice(bytemuck::bytes_of(entry));
-                bytes.extend(folder.slot_checksum(position, bytemuck::bytes_of(entry)));
+                bytes.extend(directory.slot_checksum(position, bytemuck::bytes_of(entry)));
             }
-            folder.volume.write(&folder.ids_path(run.start), offset_of(run.start), &bytes)?;
+            directory.volume.write(&directory.ids_path(run.start), offset_of(run.start), &bytes)?;
             self.id_files.written = run.end;
         }
         Ok(())
@@ -66,19 +66,19 @@ impl Stream {
 
     /// Reads the ids that the checkpoint counts. `names` are the files in the stream's directory.
     pub(super) fn load_ids(&mut self, names: &[String]) -> Result<()> {
-        let (folder, saved) = (self.log.folder.clone(), self.id_files.saved.clone());
+        let (directory, saved) = (self.log.directory.clone(), self.id_files.saved.clone());
         let mut bytes = Vec::new();
         self.ids = Ids::starting_at(saved.start);
         for first in names.iter().filter_map(|name| first_position(name)) {
             let run = first.max(saved.start)..first.saturating_add(FILE_SLOTS).min(saved.end);
-            let (path, length) = (folder.ids_path(first), run.clone().count() * SLOT_BYTES);
-            match folder.volume.read(&path, offset_of(run.start), length, &mut bytes) {
+            let (path, length) = (directory.ids_path(first), run.clone().count() * SLOT_BYTES);
+            match directory.volume.read(&path, offset_of(run.start), length, &mut bytes) {
                 Err(error) if error.is_loss() => continue,
                 read => read?,
             }
             for (position, slot) in run.zip(bytes.chunks_exact(SLOT_BYTES)) {
                 let (entry, checksum) = slot.split_at(ENTRY_BYTES);
-                if checksum == folder.slot_checksum(position, entry) {
+                if checksum == directory.slot_checksum(position, entry) {
                     self.ids.push(bytemuck::pod_read_unaligned(entry));
                 }
             }
@@ -88,7 +88,7 @@ impl Stream {
                 "{} of the ids in {}/{PREFIX}* are damaged or missing; where their messages have \
                  been removed, repeats will be stored",
                 saved.end - self.ids.positions.end,
-                folder.path.display(),
+                directory.path.display(),
             );
             self.replace_ids(self.ids.entries(self.ids.positions.clone()).copied().collect());
             self.id_files.is_incomplete = true;
@@ -103,29 +103,29 @@ impl Stream {
             return Ok(());
         }
         let mut entries: Vec<_> = self.ids.entries(self.ids.positions.clone()).copied().collect();
-        let (salt, last_seq) = (self.log.folder.salt, self.log.last_seq());
+        let (salt, last_seq) = (self.log.directory.salt, self.log.last_seq());
         let read = self.headers_since(time, |message| {
             let digest = digest(salt, id_in(message.headers));
-            entries.extend(digest.map(|digest| Entry::new(digest, message.seq, message.time)));
+            entries.extend(digest.map(|digest| IdEntry::new(digest, message.seq, message.time)));
         });
         entries.sort_by_key(|entry| entry.seq(last_seq));
         entries.dedup_by_key(|entry| entry.seq(last_seq));
         self.id_files.is_incomplete = read.is_err();
         if !entries.is_empty() {
             self.replace_ids(entries);
-            self.chores.require_checkpoint();
+            self.maintenance.require_checkpoint();
         }
         read
     }
 
     /// They take new positions, since the checkpoint vouches for the old ones.
-    fn replace_ids(&mut self, entries: Vec<Entry>) {
+    fn replace_ids(&mut self, entries: Vec<IdEntry>) {
         self.ids = Ids::starting_at(self.ids.positions.end.max(self.id_files.saved.end));
         entries.into_iter().for_each(|entry| self.ids.push(entry));
     }
 }
 
-impl Folder {
+impl StreamDirectory {
     pub(super) fn sync_ids(&self, positions: Range<u64>) -> Result<()> {
         if positions.is_empty() {
             return Ok(());
@@ -138,8 +138,8 @@ impl Folder {
     pub(super) fn remove_ids_below(&self, position: u64) -> Result<()> {
         let names = self.volume.list(&self.path)?;
         let firsts = names.iter().filter_map(|name| first_position(name));
-        let mut needless = firsts.filter(|first| first / FILE_SLOTS < position / FILE_SLOTS);
-        needless.try_for_each(|first| self.volume.remove(&self.ids_path(first)))
+        let mut obsolete = firsts.filter(|first| first / FILE_SLOTS < position / FILE_SLOTS);
+        obsolete.try_for_each(|first| self.volume.remove(&self.ids_path(first)))
     }
 
     fn ids_path(&self, position: u64) -> PathBuf {
@@ -147,8 +147,8 @@ impl Folder {
     }
 
     fn slot_checksum(&self, position: u64, entry: &[u8]) -> [u8; 4] {
-        let place = [self.salt.to_le_bytes(), position.to_le_bytes()];
-        crc32c_append(crc32c(place.as_flattened()), entry).to_le_bytes()
+        let prefix = [self.salt.to_le_bytes(), position.to_le_bytes()];
+        crc32c_append(crc32c(prefix.as_flattened()), entry).to_le_bytes()
     }
 }
 

@@ -48,7 +48,7 @@ impl IdDigest {
 /// The same in memory and in files.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Entry {
+pub(super) struct IdEntry {
     digest: IdDigest,
     /// The low bits are enough, since the stream's last sequence is near.
     seq: [u8; 6],
@@ -56,7 +56,7 @@ pub(super) struct Entry {
     millis: [u8; 6],
 }
 
-impl Entry {
+impl IdEntry {
     pub(super) fn new(digest: IdDigest, seq: u64, time: u64) -> Self {
         let narrow = |value: u64| std::array::from_fn(|index| value.to_le_bytes()[index]);
         Self { digest, seq: narrow(seq), millis: narrow(time.div_ceil(NANOS_PER_MILLI)) }
@@ -78,19 +78,19 @@ fn widen([a, b, c, d, e, f]: [u8; 6]) -> u64 {
 /// Entries in the order of their messages, in pages so that growing copies nothing.
 #[derive(Default)]
 struct Queue {
-    pages: VecDeque<Vec<Entry>>,
+    pages: VecDeque<Vec<IdEntry>>,
     /// The position of the first page's first entry.
     base: u64,
 }
 
 impl Queue {
     /// The low bits of a position are enough, since far fewer entries are held.
-    fn get(&self, position: u32) -> &Entry {
+    fn get(&self, position: u32) -> &IdEntry {
         let index = position.wrapping_sub(self.base as u32) as usize;
         &self.pages[index / PAGE_ENTRIES][index % PAGE_ENTRIES]
     }
 
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, entry: IdEntry) {
         match self.pages.back_mut().filter(|page| page.len() < PAGE_ENTRIES) {
             Some(page) => page.push(entry),
             None => self.pages.push_back(vec![entry]),
@@ -103,7 +103,7 @@ pub(super) struct Ids {
     queue: Queue,
     /// Each id's latest position.
     tables: Vec<HashTable<u32>>,
-    /// Those held. Every id that the stream has stored has the next position.
+    /// The positions of the ids that are held. Each id that is stored takes the next one.
     pub(super) positions: Range<u64>,
     /// Ids stored by this time have left the window, though they may still be held.
     expired_time: u64,
@@ -116,11 +116,11 @@ impl Ids {
         Self { queue, positions: position..position, ..Self::default() }
     }
 
-    pub(super) fn entries(&self, positions: Range<u64>) -> impl Iterator<Item = &Entry> {
+    pub(super) fn entries(&self, positions: Range<u64>) -> impl Iterator<Item = &IdEntry> {
         positions.map(|position| self.queue.get(position as u32))
     }
 
-    pub(super) fn push(&mut self, entry: Entry) {
+    pub(super) fn push(&mut self, entry: IdEntry) {
         let (Self { queue, tables, positions, .. }, digest) = (self, entry.digest);
         queue.push(entry);
         tables.resize_with(TABLES, HashTable::new);
@@ -130,20 +130,20 @@ impl Ids {
         positions.end += 1;
     }
 
-    fn find(&self, digest: IdDigest) -> Option<&Entry> {
+    fn find(&self, digest: IdDigest) -> Option<&IdEntry> {
         let is_same = |position: &u32| self.queue.get(*position).digest == digest;
         let position = self.tables.get(digest.table())?.find(digest.hash(), is_same)?;
         Some(self.queue.get(*position)).filter(|entry| entry.time() > self.expired_time)
     }
 
-    fn oldest(&self) -> Option<&Entry> {
+    fn oldest(&self) -> Option<&IdEntry> {
         self.entries(self.positions.clone()).next()
     }
 
     /// Forgets the oldest if it has left the window, and says whether it had.
     fn forget_expired(&mut self) -> bool {
         let expired = self.oldest().filter(|entry| entry.time() <= self.expired_time);
-        let Some(&Entry { digest, .. }) = expired else { return false };
+        let Some(&IdEntry { digest, .. }) = expired else { return false };
         let Self { queue, tables, positions, .. } = self;
         let table = &mut tables[digest.table()];
         if let Ok(found) = table.find_entry(digest.hash(), |it| *it == positions.start as u32) {
@@ -163,16 +163,16 @@ impl Ids {
     #[cfg(test)]
     pub(super) fn memory_bytes(&self) -> usize {
         let entries: usize = self.queue.pages.iter().map(Vec::capacity).sum();
-        entries * size_of::<Entry>()
+        entries * size_of::<IdEntry>()
             + self.tables.iter().map(HashTable::allocation_size).sum::<usize>()
     }
 }
 
 impl Stream {
-    /// `None` for an empty id, which is none.
+    /// `None` for an empty id.
     #[inline]
     pub(crate) fn digest(&self, id: &[u8]) -> Option<IdDigest> {
-        digest(self.log.folder.salt, id)
+        digest(self.log.directory.salt, id)
     }
 
     /// The sequence of the message that had this id, inside the window.
@@ -185,7 +185,7 @@ impl Stream {
     pub(crate) fn expire_ids(&mut self, time: u64) -> Option<u64> {
         self.ids.expired_time = time;
         (0..EXPIRY_STEP).all(|_| self.ids.forget_expired());
-        self.ids.oldest().map(Entry::time)
+        self.ids.oldest().map(IdEntry::time)
     }
 
     /// How many ids it holds in memory.

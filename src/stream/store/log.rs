@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::frame::{self, Key};
+use super::frame::{self, SegmentKey};
 use super::record::{Record, Writer};
 use super::search::Cache;
-use super::segment::{Folder, Segment};
+use super::segment::{Segment, StreamDirectory};
 use super::values::Tuning;
-use super::{Filter, Mark, Message, Result};
+use super::{Filter, Lsn, Message, Result};
 
 pub(super) struct Log {
-    pub(super) folder: Folder,
+    pub(super) directory: StreamDirectory,
     pub(super) tuning: Tuning,
     /// In order. The last is the active one, which takes the writes.
     pub(super) segments: Vec<Segment>,
@@ -26,31 +26,31 @@ pub(super) struct Log {
     /// Where in `tail` the unfinished frame starts.
     frame_start: Option<usize>,
     /// Whether that frame must end by recording `first_seq`.
-    floor_moved: bool,
+    has_first_seq_moved: bool,
     /// The previous segment's seal, until it is written.
-    seal: Option<(Key, u32, Vec<u8>)>,
+    seal: Option<(SegmentKey, u32, Vec<u8>)>,
     /// The end of the last change. Only empty frames lie beyond.
-    pub(super) changed: Mark,
-    pub(super) written: Mark,
+    pub(super) changed: Lsn,
+    pub(super) written: Lsn,
     pub(super) written_seq: u64,
-    pub(super) synced: Mark,
+    pub(super) synced: Lsn,
 }
 
 impl Log {
     /// Continues `segments`, which are durable up to their lengths.
     pub(super) fn new(
-        folder: Folder,
+        directory: StreamDirectory,
         tuning: Tuning,
         segments: Vec<Segment>,
         first_seq: u64,
     ) -> Self {
         let active = &segments[segments.len() - 1];
-        let end = Mark::new(active.key.number, active.length);
+        let end = Lsn::new(active.key.number, active.length);
         let mut log = Self {
-            active_path: folder.path_of(active.key),
+            active_path: directory.path_of(active.key),
             written_seq: active.end_seq - 1,
             tail_offset: active.length,
-            folder,
+            directory,
             tuning,
             segments,
             first_seq,
@@ -58,7 +58,7 @@ impl Log {
             tail: Vec::new(),
             tail_written: 0,
             frame_start: None,
-            floor_moved: false,
+            has_first_seq_moved: false,
             seal: None,
             changed: end,
             written: end,
@@ -95,8 +95,8 @@ impl Log {
     }
 
     #[inline]
-    pub(super) fn end(&self) -> Mark {
-        Mark::new(self.active().key.number, self.tail_offset + self.tail.len() as u32)
+    pub(super) fn end(&self) -> Lsn {
+        Lsn::new(self.active().key.number, self.tail_offset + self.tail.len() as u32)
     }
 
     #[inline]
@@ -116,19 +116,19 @@ impl Log {
     pub(super) fn push(&mut self, record: &Record<'_>) {
         self.open_frame();
         record.encode(&mut self.tail);
-        self.active_mut().has_remains |= record.names_removed();
+        self.active_mut().has_removed_subjects |= record.has_removed_subject();
         self.changed = self.end();
     }
 
     /// Records `first_seq`, once for all its moves within a frame.
-    pub(super) fn push_floor(&mut self) {
+    pub(super) fn push_first_seq(&mut self) {
         self.open_frame();
-        self.floor_moved = true;
+        self.has_first_seq_moved = true;
         self.changed = self.end();
     }
 
-    /// Notes a sync. A frame that says so is what tells later damage from a torn write.
-    pub(super) fn push_synced(&mut self, synced: Mark) {
+    /// Notes a sync in the next frame, by which recovery tells damage from a torn write.
+    pub(super) fn push_synced(&mut self, synced: Lsn) {
         self.synced = synced;
         self.open_frame();
     }
@@ -145,12 +145,12 @@ impl Log {
     /// Call this only between changes, so that a crash cannot split one.
     pub(super) fn close_frame(&mut self) {
         let Some(start) = self.frame_start.take() else { return };
-        if std::mem::take(&mut self.floor_moved) {
-            let floor = Record::Purge { below: self.first_seq, filter: Filter::default() };
-            floor.encode(&mut self.tail);
+        if std::mem::take(&mut self.has_first_seq_moved) {
+            let purge = Record::Purge { below: self.first_seq, filter: Filter::default() };
+            purge.encode(&mut self.tail);
             self.changed = self.end();
         }
-        let framing = self.folder.framing(self.active().key);
+        let framing = self.directory.framing(self.active().key);
         framing.close(&mut self.tail[start..], self.tail_offset + start as u32, self.synced);
         self.end_full_block();
     }
@@ -166,12 +166,16 @@ impl Log {
     pub(super) fn flush(&mut self) -> Result<()> {
         self.close_frame();
         if let Some((key, offset, seal)) = &self.seal {
-            self.folder.volume.write(&self.folder.path_of(*key), *offset, seal)?;
+            self.directory.volume.write(&self.directory.path_of(*key), *offset, seal)?;
             self.seal = None;
         }
         if self.unwritten_bytes() > 0 {
             let offset = self.tail_offset + self.tail_written as u32;
-            self.folder.volume.write(&self.active_path, offset, &self.tail[self.tail_written..])?;
+            self.directory.volume.write(
+                &self.active_path,
+                offset,
+                &self.tail[self.tail_written..],
+            )?;
             self.note_written();
         }
         Ok(())
@@ -194,7 +198,7 @@ impl Log {
         let mut seal = Vec::new();
         frame::open_frame(&mut seal);
         Record::Seal { summary }.encode(&mut seal);
-        self.folder.framing(key).close(&mut seal, offset, self.synced);
+        self.directory.framing(key).close(&mut seal, offset, self.synced);
         self.start_segment(offset, offset + seal.len() as u32);
         self.seal = Some((key, offset, seal));
     }
@@ -204,24 +208,24 @@ impl Log {
         let sealed = self.active_mut();
         (sealed.seal_offset, sealed.length, sealed.summarized) = (seal_offset, length, sealed.live);
         sealed.blocks.shrink_to_fit();
-        let key = Key::original(sealed.key.number + 1);
+        let key = SegmentKey::original(sealed.key.number + 1);
         let next = Segment::new(key, sealed.end_seq, sealed.last_time);
-        self.written = Mark::new(sealed.key.number, seal_offset);
+        self.written = Lsn::new(sealed.key.number, seal_offset);
         self.segments.push(next);
-        self.active_path = self.folder.path_of(key);
+        self.active_path = self.directory.path_of(key);
         self.tail.clear();
-        self.tail.extend(self.folder.framing(key).segment_header());
+        self.tail.extend(self.directory.framing(key).segment_header());
         (self.tail_offset, self.tail_written) = (0, 0);
         self.changed = self.end();
     }
 
-    /// A sealed segment's summary, if it can be had. Its messages can be read in its place.
+    /// A sealed segment's summary, if it can be read. Callers fall back on reading the messages.
     pub(super) fn summary(&mut self, index: usize) -> Option<Vec<u8>> {
         let segment = self.sealed().get(index)?;
         if segment.is_damaged || self.seal.as_ref().is_some_and(|seal| seal.0 == segment.key) {
             return None;
         }
-        let summary = self.folder.read_summary(segment);
+        let summary = self.directory.read_summary(segment);
         self.segments[index].is_damaged = summary.is_err();
         summary.inspect_err(|error| tracing::error!("{error}")).ok()
     }

@@ -3,15 +3,14 @@
 //! A stream is one log that holds its messages, its removals, its metadata and its consumers'
 //! states, so one sync covers them all and a crash leaves a prefix of what was done. Every change
 //! shows in reads at once and is buffered. [`Stream::commit`] writes the buffer and has other
-//! threads sync it; a change may be answered once its [`Mark`] is safe.
+//! threads sync it; a change may be answered once its [`Lsn`] is safe.
 //!
-//! A checkpoint sums the log up to some point, and recovery replays the rest. A file is deleted
-//! only when a checkpoint that does without it is durable.
+//! A checkpoint holds the state at some point of the log, and recovery replays the rest. A file is
+//! deleted only when a checkpoint that does not need it is durable.
 //!
-//! Times are nanoseconds since 1970. `docs/store-format.md` describes the files.
+//! Times are nanoseconds since 1970. `docs/reference/store-format.md` describes the files.
 
 mod checkpoint;
-mod chores;
 mod commit;
 mod compact;
 mod directory;
@@ -23,6 +22,7 @@ mod frame;
 mod id_files;
 mod ids;
 mod log;
+mod maintenance;
 mod patch;
 mod purge;
 mod query;
@@ -46,7 +46,7 @@ pub(crate) use directory::Store;
 pub(crate) use error::{Error, Result};
 pub(crate) use filter::Filter;
 pub(crate) use ids::id_in;
-pub(crate) use saved::Saved;
+pub(crate) use saved::SavedConsumer;
 pub(crate) use search::Cursor;
 pub(crate) use stream::Stream;
-pub(crate) use values::{Limits, Mark, Message, Purge, Storage, Totals};
+pub(crate) use values::{Limits, Lsn, Message, Purge, Storage, Totals};

@@ -1,7 +1,7 @@
 //! Removal of many messages at once.
 
 use super::record::{Record, summary_counts};
-use super::subjects::{Entry, Subjects};
+use super::subjects::{MessageRef, Subjects};
 use super::{Cursor, Filter, Purge, Result, Stream};
 
 impl Stream {
@@ -17,7 +17,7 @@ impl Stream {
         let removed = self.remove_matching(filter, below, &mut reached);
         if self.messages < messages {
             // Only as far as it got, so that replaying it removes the same messages.
-            self.record(&Record::Purge { below: reached, filter: filter.clone() });
+            self.log_record(&Record::Purge { below: reached, filter: filter.clone() });
             self.end_synced_change();
             self.reclaim_after_purge(bytes - self.bytes);
         }
@@ -38,11 +38,11 @@ impl Stream {
             return removed;
         }
         let count = self.count_from(filter, 0)?.checked_sub(self.count_from(filter, below)?);
-        let count = count.ok_or_else(|| self.contradiction())?;
+        let count = count.ok_or_else(|| self.inconsistency())?;
         let mut cursor = Cursor::at(self.span_of(filter).start);
         for _ in 0..count {
             let found = self.log.find(&mut cursor, filter, below - 1)?;
-            let (id, entry) = self.identify(found.ok_or_else(|| self.contradiction())?)?;
+            let (id, entry) = self.identify(found.ok_or_else(|| self.inconsistency())?)?;
             self.discard_oldest(id, entry)?;
             *reached = entry.seq + 1;
         }
@@ -70,7 +70,7 @@ impl Stream {
                 for (name, count) in summary_counts(&summary) {
                     let id = self.subjects.find(name);
                     let id = id.filter(|&id| self.subjects[id].count >= count.into());
-                    let id = id.ok_or_else(|| self.contradiction())?;
+                    let id = id.ok_or_else(|| self.inconsistency())?;
                     self.subjects.remove_below(id, end_seq, count.into());
                 }
                 self.discard_segments(index + 1);
@@ -93,12 +93,12 @@ impl Stream {
     fn discard_segments(&mut self, count: usize) {
         for segment in &mut self.log.segments[..count] {
             self.messages -= u64::from(std::mem::take(&mut segment.live));
-            segment.has_remains = true;
+            segment.has_removed_subjects = true;
             self.bytes -= segment.live_bytes;
-            self.chores.removed_bytes += std::mem::take(&mut segment.live_bytes);
+            self.maintenance.removed_bytes += std::mem::take(&mut segment.live_bytes);
         }
         self.removals.overflowed = true;
-        self.front.forget();
+        self.first_message.entry = None;
         self.log.first_seq = self.log.segments[count - 1].end_seq;
     }
 
@@ -109,9 +109,9 @@ impl Stream {
         let (mut live, mut live_bytes) = (0, 0);
         while let Some(found) = self.log.find(&mut cursor, Filter::ALL, u64::MAX)? {
             let message = self.log.message(found);
-            let entry = Entry { seq: message.seq, size: self.storage.size_of(&message) };
+            let entry = MessageRef::of(&message, self.storage);
             let id = subjects.find(message.subject);
-            let id = id.unwrap_or_else(|| subjects.introduce(message.subject, entry.seq));
+            let id = id.unwrap_or_else(|| subjects.insert_new(message.subject, entry.seq));
             subjects.add(id, entry, entry.seq >= self.log.active().start_seq(), 0);
             if entry.seq < self.log.segments[index].end_seq {
                 (live, live_bytes) = (live + 1, live_bytes + u64::from(entry.size));

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::checkpoint::CHECKPOINT;
-use super::error::Cure;
+use super::error::Remedy;
 use super::record::summary_counts;
 use super::search::Found;
-use super::subjects::{Entry, SubjectId};
+use super::subjects::{MessageRef, SubjectId};
 use super::{Cursor, Error, Filter, Message, Result, Stream};
 
 /// How many blocks and summaries one `read` may pass without a match.
@@ -77,29 +77,29 @@ impl Stream {
         }
         let (filter, span) =
             (Filter::exactly(&subject.name), subject.start_seq()..subject.last.seq);
-        let last = self.search_back(&filter, span)?.ok_or_else(|| self.contradiction())?;
+        let last = self.search_back(&filter, span)?.ok_or_else(|| self.inconsistency())?;
         self.subjects[id].last = last;
         Ok(last.seq)
     }
 
     /// The last match in `span`.
-    fn search_back(&mut self, filter: &Filter, span: Range<u64>) -> Result<Option<Entry>> {
+    fn search_back(&mut self, filter: &Filter, span: Range<u64>) -> Result<Option<MessageRef>> {
         let mut end = span.end;
         while end > span.start.max(self.log.first_seq) {
             let index = self.log.segments.partition_point(|segment| segment.start_seq() < end);
             let Some(index) = index.checked_sub(1) else { break };
             let is_entering = end >= self.log.segments[index].end_seq;
-            let is_hopeless = self.log.lacks(index, if is_entering { filter } else { Filter::ALL });
+            let can_skip =
+                self.log.has_no_match(index, if is_entering { filter } else { Filter::ALL });
             let segment = &self.log.segments[index];
-            if is_hopeless {
+            if can_skip {
                 end = segment.start_seq();
                 continue;
             }
             let start = segment.blocks[segment.block_of(end - 1)].seq;
             let (mut cursor, mut last) = (Cursor::at(start), None);
             while let Some(found) = self.log.find(&mut cursor, filter, end - 1)? {
-                let message = self.log.message(found);
-                last = Some(Entry { seq: message.seq, size: self.storage.size_of(&message) });
+                last = Some(MessageRef::of(&self.log.message(found), self.storage));
             }
             if last.is_some() {
                 return Ok(last);
@@ -245,15 +245,15 @@ impl Stream {
     }
 
     #[inline]
-    pub(super) fn identify(&self, found: Found) -> Result<(SubjectId, Entry)> {
+    pub(super) fn identify(&self, found: Found) -> Result<(SubjectId, MessageRef)> {
         let message = self.log.message(found);
-        let id = self.subjects.find(message.subject).ok_or_else(|| self.contradiction())?;
-        Ok((id, Entry { seq: message.seq, size: self.storage.size_of(&message) }))
+        let id = self.subjects.find(message.subject).ok_or_else(|| self.inconsistency())?;
+        Ok((id, MessageRef::of(&message, self.storage)))
     }
 
-    /// For counts that sound segments do not bear out.
+    /// The error for counts that disagree with undamaged segments.
     #[cold]
-    pub(super) fn contradiction(&self) -> Error {
-        Error::damaged(&self.log.folder.path.join(CHECKPOINT), 0, Cure::Restore)
+    pub(super) fn inconsistency(&self) -> Error {
+        Error::damaged(&self.log.directory.path.join(CHECKPOINT), 0, Remedy::Restore)
     }
 }

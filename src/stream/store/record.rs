@@ -81,7 +81,7 @@ impl<'a> Record<'a> {
     }
 
     /// Whether it may hold the subject of a removed message.
-    pub(super) fn names_removed(&self) -> bool {
+    pub(super) fn has_removed_subject(&self) -> bool {
         match self {
             Self::Purge { filter, .. } => filter.subjects().next().is_some(),
             _ => matches!(self, Self::Remove { .. }),
@@ -133,9 +133,7 @@ pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 impl<'a> Reader<'a> {
     #[inline]
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        let (taken, rest) = self.0.split_at_checked(count)?;
-        self.0 = rest;
-        Some(taken)
+        self.0.split_off(..count)
     }
 
     #[inline]

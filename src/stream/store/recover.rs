@@ -4,33 +4,34 @@ use std::path::Path;
 
 use super::checkpoint::CHECKPOINT;
 use super::directory::directory_name;
-use super::error::Cure;
-use super::frame::{FRAME_HEADER_BYTES, Key, SEGMENT_HEADER_BYTES};
-use super::ids::{self, id_in};
+use super::error::Remedy;
+use super::frame::{FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES, SegmentKey};
+use super::ids::{IdEntry, id_in};
 use super::record::{Reader, Record};
 use super::remove::Removals;
-use super::stream::Setting;
-use super::subjects::Entry;
-use super::{Error, Mark, Result, Saved, Stream};
+use super::stream::Environment;
+use super::subjects::MessageRef;
+use super::{Error, Lsn, Result, SavedConsumer, Stream};
 
 impl Stream {
-    pub(super) fn recover(directory: &Path, setting: &Setting) -> Result<Self> {
-        let mut stream = Self::load_checkpoint(directory, setting)?;
-        let names = setting.volume.list(directory)?;
-        let files: Vec<_> = names.iter().filter_map(|name| Key::from_file_name(name)).collect();
-        stream.check_place()?;
+    pub(super) fn recover(directory: &Path, environment: &Environment) -> Result<Self> {
+        let mut stream = Self::load_checkpoint(directory, environment)?;
+        let names = environment.volume.list(directory)?;
+        let files: Vec<_> =
+            names.iter().filter_map(|name| SegmentKey::from_file_name(name)).collect();
+        stream.check_directory_name()?;
         stream.check_segments(&files)?;
         stream.load_ids(&names)?;
         stream.find_first();
         let end = stream.replay().map_err(Error::without_purge)?;
         stream.check_torn(end, &files)?;
-        // The checkpoint that was read must be durable before anything goes on its word.
-        setting.volume.sync_directory(directory)?;
-        match stream.log.folder.write_patches() {
-            Ok(()) => stream.log.folder.patches = Default::default(),
+        // The checkpoint that was read must be durable before anything is removed because of it.
+        environment.volume.sync_directory(directory)?;
+        match stream.log.directory.write_patches() {
+            Ok(()) => stream.log.directory.patches = Default::default(),
             Err(_) => stream.erasures.resume_patching(),
         }
-        stream.clear_away(end, &files)?;
+        stream.remove_leftovers(end, &files)?;
 
         // The last process may have died before a sync, after a failed one, or amid a `configure`.
         stream.syncs.must_rewrite = true;
@@ -44,8 +45,8 @@ impl Stream {
     }
 
     /// Keeps a copy of a stream's directory from standing in for the stream.
-    fn check_place(&self) -> Result<()> {
-        let (path, directory) = (&self.log.folder.path, directory_name(&self.name));
+    fn check_directory_name(&self) -> Result<()> {
+        let (path, directory) = (&self.log.directory.path, directory_name(&self.name));
         if path.ends_with(&directory) {
             return Ok(());
         }
@@ -54,58 +55,64 @@ impl Stream {
 
     /// Checks what is cheap to check: that the segments which recovery may trim or delete are this
     /// stream's, every segment's length, and the active one's contents.
-    fn check_segments(&self, files: &[Key]) -> Result<()> {
-        let (folder, active) = (&self.log.folder, self.log.active());
+    fn check_segments(&self, files: &[SegmentKey]) -> Result<()> {
+        let (directory, active) = (&self.log.directory, self.log.active());
         let mut header = Vec::new();
         for &key in files.iter().filter(|key| **key >= active.key || !self.is_listed(**key)) {
-            folder.volume.read(&folder.path_of(key), 0, SEGMENT_HEADER_BYTES, &mut header)?;
-            if folder.framing(key).is_anothers(&header) {
-                return Err(folder.damaged(key, 0, Cure::Reunite));
+            directory.volume.read(&directory.path_of(key), 0, SEGMENT_HEADER_BYTES, &mut header)?;
+            if directory.framing(key).has_foreign_header(&header) {
+                return Err(directory.damaged(key, 0, Remedy::Mismatched));
             }
         }
         for segment in &self.log.segments {
-            let length = folder.volume.length(&folder.path_of(segment.key))?;
+            let length = directory.volume.length(&directory.path_of(segment.key))?;
             if length < segment.length.into() {
-                let cure = if segment.key == active.key && folder.read_watermark()? > self.log.end()
-                {
-                    Cure::Cut(segment.length)
-                } else {
-                    Cure::Pad { length: segment.length, end_seq: segment.end_seq }
-                };
-                return Err(self.lost_from(segment.key, length as u32, cure));
+                let remedy =
+                    if segment.key == active.key && directory.read_watermark()? > self.log.end() {
+                        Remedy::Truncate(segment.length)
+                    } else {
+                        Remedy::Pad { length: segment.length, end_seq: segment.end_seq }
+                    };
+                return Err(self.lost_from(segment.key, length as u32, remedy));
             }
         }
         // As with damage in an older segment, the rest of the stream can still be served.
-        if let Err(error) = folder.read_blocks(active, active.length) {
+        if let Err(error) = directory.read_blocks(active, active.length) {
             tracing::error!("{error}");
         }
         Ok(())
     }
 
-    fn is_listed(&self, key: Key) -> bool {
+    fn is_listed(&self, key: SegmentKey) -> bool {
         self.log.segments.binary_search_by_key(&key, |segment| segment.key).is_ok()
     }
 
-    /// For a segment that has nothing sound from `offset` on, or is not there at all.
-    fn lost_from(&self, key: Key, offset: u32, cure: Cure) -> Error {
-        let path = self.log.folder.path_of(key);
-        match self.log.folder.volume.exists(&path) {
-            Ok(false) => Error::Missing { path, cure },
-            _ => Error::damaged(&path, offset as usize, cure),
+    /// For a segment that has nothing valid from `offset` on, or is not there at all.
+    fn lost_from(&self, key: SegmentKey, offset: u32, remedy: Remedy) -> Error {
+        let path = self.log.directory.path_of(key);
+        match self.log.directory.volume.exists(&path) {
+            Ok(false) => Error::Missing { path, remedy },
+            _ => Error::damaged(&path, offset as usize, remedy),
         }
     }
 
-    /// Applies the sound frames after the checkpoint, and returns where they end.
-    fn replay(&mut self) -> Result<Mark> {
+    /// For damage in the log after the checkpoint.
+    fn damaged_tail(&self, key: SegmentKey, offset: u32) -> Error {
+        self.lost_from(key, offset, Remedy::Truncate(offset))
+    }
+
+    /// Applies the valid frames after the checkpoint, and returns where they end.
+    fn replay(&mut self) -> Result<Lsn> {
         let mut offset = self.log.end().offset();
         'segments: loop {
             let key = self.log.active().key;
-            let framing = self.log.folder.framing(key);
-            let bytes = self.log.folder.volume.read_from(&self.log.folder.path_of(key), offset)?;
+            let framing = self.log.directory.framing(key);
+            let bytes =
+                self.log.directory.volume.read_from(&self.log.directory.path_of(key), offset)?;
             let mut rest = &bytes[..];
             if offset == 0 {
                 let Some(frames) = rest.strip_prefix(&*framing.segment_header()) else {
-                    return Ok(Mark::new(key.number, 0));
+                    return Ok(Lsn::new(key.number, 0));
                 };
                 (rest, offset) = (frames, SEGMENT_HEADER_BYTES as u32);
                 self.log.note_written();
@@ -113,14 +120,14 @@ impl Stream {
             while let Some(frame) = framing.frame(rest, offset) {
                 let length = FRAME_HEADER_BYTES + frame.body.len();
                 // Believing it would let later changes be answered without a sync.
-                if frame.synced > Mark::new(key.number, offset + length as u32) {
-                    return Err(self.lost_from(key, offset, Cure::Cut(offset)));
+                if frame.synced > Lsn::new(key.number, offset + length as u32) {
+                    return Err(self.damaged_tail(key, offset));
                 }
                 self.log.synced = self.log.synced.max(frame.synced);
                 if let Some(Record::Seal { .. }) = Record::decode(&mut Reader(frame.body)) {
                     self.subjects.take_summary();
                     self.log.start_segment(offset, offset + length as u32);
-                    self.chores.note_sealed(self.log.sealed());
+                    self.maintenance.note_sealed(self.log.sealed());
                     offset = 0;
                     continue 'segments;
                 }
@@ -128,7 +135,7 @@ impl Stream {
                 let mut reader = Reader(frame.body);
                 while !reader.0.is_empty() {
                     let applied = Record::decode(&mut reader).and_then(|record| self.apply(record));
-                    applied.ok_or_else(|| self.lost_from(key, offset, Cure::Cut(offset)))??;
+                    applied.ok_or_else(|| self.damaged_tail(key, offset))??;
                     self.log.changed = self.log.end();
                 }
                 self.log.note_written();
@@ -138,22 +145,22 @@ impl Stream {
                     self.syncs.synced_seq = self.log.last_seq();
                 }
             }
-            return Ok(Mark::new(key.number, offset));
+            return Ok(Lsn::new(key.number, offset));
         }
     }
 
     /// Gives `None` for a record that cannot follow what came before.
     fn apply(&mut self, record: Record<'_>) -> Option<Result<()>> {
-        self.log.active_mut().has_remains |= record.names_removed();
+        self.log.active_mut().has_removed_subjects |= record.has_removed_subject();
         match record {
             Record::Message(message) if message.seq == self.log.last_seq() + 1 => {
                 self.count_message(&message, self.subjects.find(message.subject));
                 if let Some(digest) = self.digest(id_in(message.headers)) {
-                    self.ids.push(ids::Entry::new(digest, message.seq, message.time));
+                    self.ids.push(IdEntry::new(digest, message.seq, message.time));
                 }
             }
             Record::Remove { seq, size, subject, erases } => {
-                self.discard(self.subjects.find(subject)?, Entry { seq, size }).ok()?;
+                self.discard(self.subjects.find(subject)?, MessageRef { seq, size }).ok()?;
                 self.erasures.waiting.extend(erases.then(|| (seq, subject.into())));
             }
             Record::Purge { below, filter } => {
@@ -163,7 +170,7 @@ impl Stream {
                 (self.limits, self.metadata) = (limits, metadata.into());
             }
             Record::Save { name, snapshot } => {
-                self.saved.insert(name.into(), Saved::new(snapshot));
+                self.saved.insert(name.into(), SavedConsumer::new(snapshot));
             }
             Record::Journal { name, entry } => self.saved.get_mut(name)?.push(entry),
             Record::Forget { name } => drop(self.saved.remove(name)?),
@@ -172,26 +179,27 @@ impl Stream {
         Some(Ok(()))
     }
 
-    /// Fails if the log cannot have been torn at `end`. Unsynced writes reach the disk in any order,
-    /// so a sound frame further on proves nothing, unless it says that `end` had been synced.
-    fn check_torn(&self, end: Mark, files: &[Key]) -> Result<()> {
-        let (folder, torn) = (&self.log.folder, self.log.active().key);
-        let mut synced = folder.read_watermark()?;
+    /// Fails if the log cannot have been torn at `end`. Unsynced writes reach the disk in any
+    /// order, so a valid frame further on proves nothing, unless it says that `end` had been
+    /// synced.
+    fn check_torn(&self, end: Lsn, files: &[SegmentKey]) -> Result<()> {
+        let (directory, torn) = (&self.log.directory, self.log.active().key);
+        let mut synced = directory.read_watermark()?;
         for &key in files.iter().filter(|key| **key >= torn) {
             let offset = if key == torn { end.offset() } else { 0 };
-            let bytes = folder.volume.read_from(&folder.path_of(key), offset)?;
-            synced = synced.max(folder.framing(key).greatest_synced(&bytes, offset));
+            let bytes = directory.volume.read_from(&directory.path_of(key), offset)?;
+            synced = synced.max(directory.framing(key).greatest_synced(&bytes, offset));
         }
         if synced > end {
-            return Err(self.lost_from(torn, end.offset(), Cure::Cut(end.offset())));
+            return Err(self.damaged_tail(torn, end.offset()));
         }
         Ok(())
     }
 
     /// Removes the torn tail, and the files that the checkpoint has no use for.
-    fn clear_away(&self, end: Mark, files: &[Key]) -> Result<()> {
-        let folder = &self.log.folder;
-        let (volume, path) = (&folder.volume, folder.path_of(self.log.active().key));
+    fn remove_leftovers(&self, end: Lsn, files: &[SegmentKey]) -> Result<()> {
+        let directory = &self.log.directory;
+        let (volume, path) = (&directory.volume, directory.path_of(self.log.active().key));
         let torn_bytes = volume.length(&path)?.saturating_sub(end.offset().into());
         if torn_bytes > 0 {
             tracing::warn!(
@@ -207,8 +215,8 @@ impl Stream {
         }
         let mut strays = files.iter().filter(|key| !self.is_listed(**key)).peekable();
         if strays.peek().is_some() {
-            strays.try_for_each(|key| volume.remove(&folder.path_of(*key)))?;
-            volume.sync_directory(&folder.path)?;
+            strays.try_for_each(|key| volume.remove(&directory.path_of(*key)))?;
+            volume.sync_directory(&directory.path)?;
         }
         Ok(())
     }

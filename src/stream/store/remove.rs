@@ -1,36 +1,21 @@
 //! Removal of messages: one by one, and by limits.
 
 use super::record::Record;
-use super::subjects::{Entry, SubjectId};
+use super::subjects::{MessageRef, SubjectId};
 use super::{Cursor, Filter, Result, Storage, Stream};
 
 /// More removals than this are reported only as too many.
 const REMOVALS_MAX: usize = 1 << 16;
-/// How long expiry rests after meeting messages that cannot be read.
+/// How long expiry pauses after meeting messages that cannot be read.
 const EXPIRY_PAUSE_NS: u64 = 10_000_000_000;
 
 /// The stream's first message.
-pub(super) struct Front {
+#[derive(Default)]
+pub(super) struct FirstMessage {
     /// `None` if there is none, or it could not be read.
-    message: Option<(SubjectId, Entry)>,
+    pub(super) entry: Option<(SubjectId, MessageRef)>,
     pub(super) time: u64,
     cursor: Cursor,
-}
-
-impl Default for Front {
-    fn default() -> Self {
-        Self { message: None, time: 0, cursor: Cursor::at(0) }
-    }
-}
-
-impl Front {
-    pub(super) fn forget(&mut self) {
-        self.message = None;
-    }
-
-    pub(super) fn set(&mut self, id: SubjectId, entry: Entry, time: u64) {
-        (self.message, self.time) = (Some((id, entry)), time);
-    }
 }
 
 #[derive(Default)]
@@ -61,8 +46,7 @@ impl Stream {
         }
         let mut rest = &self.removals.subjects[..];
         for (seq, length) in self.removals.entries.drain(..) {
-            visit(seq, &rest[..length]);
-            rest = &rest[length..];
+            visit(seq, rest.split_off(..length).unwrap_or_default());
         }
         self.removals.subjects.clear();
         true
@@ -97,7 +81,7 @@ impl Stream {
         if removed.is_err() {
             self.expiry_retry_time = now.saturating_add(EXPIRY_PAUSE_NS);
         }
-        self.record_floor();
+        self.record_first_seq();
         self.end_change();
         removed
     }
@@ -106,7 +90,7 @@ impl Stream {
         self.remove_below(self.seq_before_time(time))?;
         while self.messages > 0 {
             let (id, entry) = self.first()?;
-            if self.front.time >= time {
+            if self.first_message.time >= time {
                 break;
             }
             self.discard_oldest(id, entry)?;
@@ -117,10 +101,10 @@ impl Stream {
     /// When `expire` next has work.
     pub(crate) fn next_expiry(&self) -> Option<u64> {
         let age = self.limits.max_age_ns().filter(|_| self.messages > 0)?;
-        Some(self.front.time.checked_add(age)?.max(self.expiry_retry_time))
+        Some(self.first_message.time.checked_add(age)?.max(self.expiry_retry_time))
     }
 
-    /// Removes whatever any limit but the age excludes.
+    /// Enforces every limit except `max_age`.
     pub(super) fn apply_limits(&mut self) -> Result<()> {
         self.is_over_limits = true;
         if let Some(max) = self.limits.max_per_subject {
@@ -134,78 +118,79 @@ impl Stream {
                 }
             }
         }
-        self.trim_front()?;
+        self.trim_oldest()?;
         self.is_over_limits = false;
         Ok(())
     }
 
     #[inline]
-    pub(super) fn trim_front(&mut self) -> Result<()> {
+    pub(super) fn trim_oldest(&mut self) -> Result<()> {
         while self.limits.max_messages.is_some_and(|max| self.messages > max)
             || self.limits.max_bytes.is_some_and(|max| self.bytes > max)
         {
             let (id, entry) = self.first()?;
             self.discard_oldest(id, entry)?;
-            self.record_floor();
+            self.record_first_seq();
         }
         Ok(())
     }
 
     /// Removes a subject's oldest message.
-    pub(super) fn evict(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
+    pub(super) fn evict(&mut self, id: SubjectId, entry: MessageRef) -> Result<()> {
         self.record_removal(id, entry, false)?;
         self.discard_oldest(id, entry)
     }
 
-    fn record_removal(&mut self, id: SubjectId, entry: Entry, erases: bool) -> Result<()> {
+    fn record_removal(&mut self, id: SubjectId, entry: MessageRef, erases: bool) -> Result<()> {
         if self.storage == Storage::File {
             // A record that cannot be replayed would stop the next start.
-            self.segment_counting(id, entry)?;
-            let (Entry { seq, size }, subject) = (entry, &self.subjects[id].name);
+            self.checked_segment_of(id, entry)?;
+            let (MessageRef { seq, size }, subject) = (entry, &self.subjects[id].name);
             self.log.push(&Record::Remove { seq, size, subject, erases });
         }
         Ok(())
     }
 
-    fn record_floor(&mut self) {
+    fn record_first_seq(&mut self) {
         if self.storage == Storage::File {
-            self.log.push_floor();
+            self.log.push_first_seq();
         }
     }
 
-    pub(super) fn discard_oldest(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
+    pub(super) fn discard_oldest(&mut self, id: SubjectId, entry: MessageRef) -> Result<()> {
         let subject = &mut self.subjects[id];
         subject.unseen_seq = subject.unseen_seq.max(entry.seq + 1);
         self.discard(id, entry)
     }
 
-    /// The index of a message's segment, if every count has room for that message.
+    /// The index of a message's segment. Fails if removing the message would make a count negative.
     #[inline]
-    fn segment_counting(&self, id: SubjectId, Entry { seq, size }: Entry) -> Result<usize> {
+    fn checked_segment_of(&self, id: SubjectId, entry: MessageRef) -> Result<usize> {
+        let MessageRef { seq, size } = entry;
         let index = self.log.segment_of(seq);
         let (segment, subject) = (&self.log.segments[index], &self.subjects[id]);
         let is_counted = (self.log.first_seq..segment.end_seq).contains(&seq)
             && (segment.live > 0 && segment.live_bytes >= size.into())
             && subject.count > 0
             && (subject.active_count > 0 || index < self.log.sealed().len());
-        if is_counted { Ok(index) } else { Err(self.contradiction()) }
+        if is_counted { Ok(index) } else { Err(self.inconsistency()) }
     }
 
     /// Accounts for the removal of a message.
-    pub(super) fn discard(&mut self, id: SubjectId, entry: Entry) -> Result<()> {
-        let (index, Entry { seq, size }) = (self.segment_counting(id, entry)?, entry);
+    pub(super) fn discard(&mut self, id: SubjectId, entry: MessageRef) -> Result<()> {
+        let (index, MessageRef { seq, size }) = (self.checked_segment_of(id, entry)?, entry);
         self.removals.push(seq, &self.subjects[id].name);
         self.subjects.remove(id, seq, index + 1 == self.log.segments.len());
         self.messages -= 1;
         self.bytes -= u64::from(size);
-        self.chores.removed_bytes += u64::from(size);
+        self.maintenance.removed_bytes += u64::from(size);
         let segment = &mut self.log.segments[index];
-        segment.has_remains = true;
+        segment.has_removed_subjects = true;
         segment.live -= 1;
         segment.live_bytes -= u64::from(size);
         if seq == self.log.first_seq {
             self.log.first_seq += 1;
-            self.front.forget();
+            self.first_message.entry = None;
             self.find_first();
         } else {
             segment.dead.insert(seq);
@@ -224,27 +209,27 @@ impl Stream {
     }
 
     /// The first message of a stream that has one.
-    pub(super) fn first(&mut self) -> Result<(SubjectId, Entry)> {
-        if let Some(first) = self.front.message {
+    pub(super) fn first(&mut self) -> Result<(SubjectId, MessageRef)> {
+        if let Some(first) = self.first_message.entry {
             return Ok(first);
         }
-        let mut cursor = self.front.cursor;
+        let mut cursor = self.first_message.cursor;
         let found = self.log.find(&mut cursor, Filter::ALL, u64::MAX)?;
-        let found = found.ok_or_else(|| self.contradiction())?;
+        let found = found.ok_or_else(|| self.inconsistency())?;
         let (id, entry) = self.identify(found)?;
-        self.front =
-            Front { message: Some((id, entry)), time: self.log.message(found).time, cursor };
+        self.first_message =
+            FirstMessage { entry: Some((id, entry)), time: self.log.message(found).time, cursor };
         self.log.first_seq = entry.seq;
         Ok((id, entry))
     }
 
     /// A subject's first message.
     #[inline]
-    pub(super) fn oldest_of(&mut self, id: SubjectId) -> Result<Entry> {
+    pub(super) fn oldest_of(&mut self, id: SubjectId) -> Result<MessageRef> {
         if self.subjects[id].first().is_none() {
             self.look_ahead(id)?;
         }
-        self.subjects[id].first().ok_or_else(|| self.contradiction())
+        self.subjects[id].first().ok_or_else(|| self.inconsistency())
     }
 
     /// Finds a subject's oldest messages. It finds other subjects' on the way, so that they need

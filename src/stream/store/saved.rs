@@ -9,13 +9,13 @@ const JOURNAL_ENTRIES_MAX: usize = 1024;
 
 /// A consumer's state: a snapshot, and the entries added since.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Saved {
+pub(crate) struct SavedConsumer {
     pub(crate) snapshot: Vec<u8>,
     pub(crate) journal: Vec<Vec<u8>>,
     journal_bytes: usize,
 }
 
-impl Saved {
+impl SavedConsumer {
     pub(super) fn new(snapshot: &[u8]) -> Self {
         Self { snapshot: snapshot.into(), ..Self::default() }
     }
@@ -32,15 +32,15 @@ impl Saved {
 
 impl Stream {
     /// The consumers' states, by name.
-    pub(crate) fn saved(&self) -> impl Iterator<Item = (&str, &Saved)> {
+    pub(crate) fn saved(&self) -> impl Iterator<Item = (&str, &SavedConsumer)> {
         self.saved.iter().map(|(name, saved)| (name.as_str(), saved))
     }
 
     /// Makes or replaces a consumer's snapshot, and empties its journal.
     pub(crate) fn save(&mut self, name: &str, snapshot: &[u8]) -> Result<()> {
         self.check_writable(name.len() + snapshot.len())?;
-        self.saved.insert(name.into(), Saved::new(snapshot));
-        self.record(&Record::Save { name, snapshot });
+        self.saved.insert(name.into(), SavedConsumer::new(snapshot));
+        self.log_record(&Record::Save { name, snapshot });
         self.end_synced_change();
         Ok(())
     }
@@ -52,17 +52,16 @@ impl Stream {
         saved.push(entry);
         let is_long = saved.journal.len() >= JOURNAL_ENTRIES_MAX
             || saved.journal_bytes >= saved.snapshot.len().max(JOURNAL_BYTES_MIN);
-        self.record(&Record::Journal { name, entry });
+        self.log_record(&Record::Journal { name, entry });
         self.end_change();
         Ok(is_long)
     }
 
     /// Drops a consumer's state, even on a full disk.
-    pub(crate) fn forget(&mut self, name: &str) -> Result<()> {
+    pub(crate) fn forget(&mut self, name: &str) {
         if self.saved.remove(name).is_some() {
-            self.record(&Record::Forget { name });
+            self.log_record(&Record::Forget { name });
             self.end_synced_change();
         }
-        Ok(())
     }
 }

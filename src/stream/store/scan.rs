@@ -5,18 +5,18 @@ use std::ops::Range;
 
 use ahash::HashSet;
 
-use super::frame::{FRAME_HEADER_BYTES, Key, SEGMENT_HEADER_BYTES};
+use super::frame::{FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES, SegmentKey};
 use super::log::Log;
 use super::patch::Patch;
 use super::record::{Reader, Record, purged_subjects, summary_counts};
-use super::segment::{Folder, Segment};
+use super::segment::{Segment, StreamDirectory};
 use super::{Error, Result};
 
-/// How many segments' worth one step reads, before other streams' chores have their turn.
+/// How many segments' worth one step reads, before other streams' tasks get their turn.
 const STEP_SEGMENTS: usize = 2;
 
-pub(super) struct Scan {
-    folder: Folder,
+pub(super) struct ErasureScan {
+    directory: StreamDirectory,
     step_bytes: usize,
     first_seq: u64,
     seqs: BTreeSet<u64>,
@@ -26,7 +26,7 @@ pub(super) struct Scan {
     targets: Vec<Target>,
     pub(super) patches: Vec<Patch>,
     /// The sealed segments that name no removed message once patched, with their counts then.
-    pub(super) cleared: Vec<(Key, u32)>,
+    pub(super) cleared: Vec<(SegmentKey, u32)>,
 }
 
 struct Target {
@@ -38,7 +38,7 @@ struct Target {
     is_whole: bool,
 }
 
-impl Scan {
+impl ErasureScan {
     /// The log must have been flushed, and be synced to its present end before the first step.
     pub(super) fn new(
         log: &Log,
@@ -49,7 +49,7 @@ impl Scan {
         let listed = log.segments.iter().map(|segment| (segment, false));
         let segments = listed.chain(garbage.iter().map(|segment| (segment, true)));
         let targets = segments.filter_map(|(segment, is_garbage)| {
-            let is_whole = segment.has_remains && !is_garbage && !subjects.is_empty();
+            let is_whole = segment.has_removed_subjects && !is_garbage && !subjects.is_empty();
             (is_whole || has_any(&seqs, &(segment.start_seq()..segment.end_seq))).then(|| {
                 let (mut segment, is_sealed) = (segment.clone(), segment.key != log.active().key);
                 if !is_sealed {
@@ -61,7 +61,7 @@ impl Scan {
         });
         Self {
             targets: targets.collect(),
-            folder: log.folder.clone(),
+            directory: log.directory.clone(),
             step_bytes: STEP_SEGMENTS * log.tuning.segment_bytes as usize,
             first_seq: log.first_seq,
             seqs,
@@ -97,27 +97,27 @@ impl Scan {
             !range.is_empty() && (target.is_whole || has_any(&self.seqs, seqs))
         });
 
-        let mut has_remains = false;
+        let mut names_removed = false;
         for (range, unread) in &mut parts {
             match self.search_frames(segment, range.clone(), &mut unread.start) {
-                Ok(found) => has_remains |= found,
+                Ok(found) => names_removed |= found,
                 // Damage elsewhere must not keep every later message from being erased.
                 Err(error)
                     if error.is_loss() && (target.is_garbage || !has_any(&self.seqs, unread)) =>
                 {
-                    has_remains = true;
+                    names_removed = true;
                 }
                 Err(error) => return Err(error),
             }
         }
-        if target.is_whole && target.is_sealed && !has_remains {
+        if target.is_whole && target.is_sealed && !names_removed {
             self.cleared.push((segment.key, segment.live));
         }
         Ok(parts.iter().map(|(range, _)| range.len()).sum())
     }
 
-    /// Says whether the frames in `range` will still name a removed message. Even after an error,
-    /// the erased messages below `next_seq` have their patches.
+    /// Returns whether the frames in `range` will still name a removed message. Even after an
+    /// error, the erased messages below `next_seq` have their patches.
     fn search_frames(
         &mut self,
         segment: &Segment,
@@ -126,20 +126,21 @@ impl Scan {
     ) -> Result<bool> {
         let start = range.start.max(SEGMENT_HEADER_BYTES as u32);
         let (key, mut bytes) = (segment.key, Vec::new());
-        self.folder.read(key, start..range.end, &mut bytes)?;
-        let (framing, mut offset, mut has_remains) = (self.folder.framing(key), start, false);
+        self.directory.read(key, start..range.end, &mut bytes)?;
+        let (framing, mut offset, mut names_removed) = (self.directory.framing(key), start, false);
         while offset < range.end {
             let rest = &mut bytes[(offset - start) as usize..];
-            let damaged = || -> Error { self.folder.damaged_block(segment, offset as usize) };
+            let damaged = || -> Error { self.directory.damaged_block(segment, offset as usize) };
             let frame = framing.frame(rest, offset).ok_or_else(damaged)?;
             let (synced, length) = (frame.synced, FRAME_HEADER_BYTES + frame.body.len());
             let (texts, end_seq) =
-                self.erased_in(frame.body, segment, &mut has_remains).ok_or_else(damaged)?;
-            let place = |text: &[u8]| {
+                self.erased_in(frame.body, segment, &mut names_removed).ok_or_else(damaged)?;
+            let range_of = |text: &[u8]| {
                 let start = offset + (text.as_ptr().addr() - rest.as_ptr().addr()) as u32;
                 start..start + text.len() as u32
             };
-            let zeros: Vec<_> = texts.into_iter().filter(|it| !it.is_empty()).map(place).collect();
+            let zeros: Vec<_> =
+                texts.into_iter().filter(|it| !it.is_empty()).map(range_of).collect();
             if !zeros.is_empty() {
                 let mut patch = Patch { key, offset, header: [0; FRAME_HEADER_BYTES], zeros };
                 patch.header.copy_from_slice(&rest[..FRAME_HEADER_BYTES]);
@@ -151,7 +152,7 @@ impl Scan {
             offset += length as u32;
             *next_seq = end_seq.max(*next_seq);
         }
-        Ok(has_remains)
+        Ok(names_removed)
     }
 
     /// The parts of a frame's body that must go, and the sequence after its last message, or 0.
@@ -159,14 +160,14 @@ impl Scan {
         &self,
         body: &'a [u8],
         segment: &Segment,
-        has_remains: &mut bool,
+        names_removed: &mut bool,
     ) -> Option<(Vec<&'a [u8]>, u64)> {
         let (mut reader, mut texts, mut end_seq) = (Reader(body), Vec::new(), 0);
         let mut of_removed = |texts: &mut Vec<_>, subject: &'a [u8]| {
             if self.subjects.contains(subject) {
                 texts.push(subject);
             } else {
-                *has_remains |= subject.iter().any(|byte| *byte != 0);
+                *names_removed |= subject.iter().any(|byte| *byte != 0);
             }
         };
         while !reader.0.is_empty() {

@@ -1,6 +1,6 @@
 //! Finds messages in a log, a block at a time.
 
-use super::frame::Key;
+use super::frame::SegmentKey;
 use super::log::Log;
 use super::record::{Reader, summary_counts};
 use super::{Filter, Message, Result};
@@ -9,17 +9,17 @@ const CACHED_BLOCKS_MAX: usize = 8;
 /// Large messages make large blocks, of which fewer are kept.
 const CACHED_BYTES_MAX: usize = 4 << 20;
 
-/// A reader's place. It is small, holds no buffer, and stays valid whatever the stream does.
-#[derive(Clone, Copy, Debug)]
+/// A reader's position. It is small, holds no buffer, and stays valid whatever the stream does.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cursor {
     next_seq: u64,
-    /// Where to go on from, if that segment is still there.
-    place: Place,
+    /// Where to continue, if that segment is still there.
+    position: BlockPosition,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Place {
-    key: Key,
+struct BlockPosition {
+    key: SegmentKey,
     segment: u32,
     block: u32,
     /// From the start of the block.
@@ -28,7 +28,7 @@ struct Place {
 
 impl Cursor {
     pub(crate) fn at(seq: u64) -> Self {
-        Self { next_seq: seq, place: Place::default() }
+        Self { next_seq: seq, position: BlockPosition::default() }
     }
 
     /// Everything below this has been returned or skipped.
@@ -49,9 +49,9 @@ pub(super) struct Found {
     offset: usize,
 }
 
-/// The sound parts of the blocks last read, the latest first.
+/// The valid parts of the blocks last read, the latest first.
 #[derive(Default)]
-pub(super) struct Cache(Vec<(Key, usize, Vec<u8>)>);
+pub(super) struct Cache(Vec<(SegmentKey, usize, Vec<u8>)>);
 
 impl Cache {
     pub(super) fn is_empty(&self) -> bool {
@@ -83,7 +83,7 @@ impl Log {
     }
 
     /// Whether the segment's summary rules out a match.
-    pub(super) fn lacks(&mut self, segment: usize, filter: &Filter) -> bool {
+    pub(super) fn has_no_match(&mut self, segment: usize, filter: &Filter) -> bool {
         self.segments[segment].live == 0
             || !filter.is_all()
                 && self.summary(segment).is_some_and(|summary| {
@@ -102,11 +102,11 @@ impl Log {
         let end_seq = up_to.min(self.last_seq()) + 1;
         cursor.skip_to(self.first_seq.min(end_seq));
         if cursor.next_seq >= end_seq
-            || !self.is_placed(cursor) && !self.seek(cursor, filter, end_seq)
+            || !self.is_positioned(cursor) && !self.seek(cursor, filter, end_seq)
         {
             return Ok(None);
         }
-        let (index, block) = (cursor.place.segment as usize, cursor.place.block as usize);
+        let (index, block) = (cursor.position.segment as usize, cursor.position.block as usize);
         let block_offset = self.segments[index].blocks[block].offset;
         let in_tail = index + 1 == self.segments.len() && block_offset >= self.tail_offset;
         if !in_tail {
@@ -121,9 +121,9 @@ impl Log {
             (&self.cache.0[0].2[..], 0)
         };
         let damaged =
-            |at: usize| self.folder.damaged_block(segment, block_offset as usize + at - start);
+            |at: usize| self.directory.damaged_block(segment, block_offset as usize + at - start);
 
-        let rest = bytes.get(start + cursor.place.offset as usize..);
+        let rest = bytes.get(start + cursor.position.offset as usize..);
         let mut reader = Reader(rest.ok_or_else(|| damaged(bytes.len()))?);
         while reader.skip_to_message().ok_or_else(|| damaged(start))? {
             let offset = bytes.len() - reader.0.len();
@@ -132,7 +132,7 @@ impl Log {
                 cursor.next_seq = end_seq;
                 return Ok(None);
             }
-            cursor.place.offset = (bytes.len() - reader.0.len() - start) as u32;
+            cursor.position.offset = (bytes.len() - reader.0.len() - start) as u32;
             if message.seq >= cursor.next_seq {
                 cursor.next_seq = message.seq + 1;
                 if filter.matches(message.subject) && !segment.dead.contains(message.seq) {
@@ -152,8 +152,8 @@ impl Log {
     }
 
     #[inline]
-    fn is_placed(&self, cursor: &Cursor) -> bool {
-        let Place { key, segment, block, .. } = cursor.place;
+    fn is_positioned(&self, cursor: &Cursor) -> bool {
+        let BlockPosition { key, segment, block, .. } = cursor.position;
         self.segments.get(segment as usize).is_some_and(|segment| {
             segment.key == key && cursor.next_seq < segment.block_end_seq(block as usize)
         })
@@ -164,15 +164,16 @@ impl Log {
         let index = self.segment_of(cursor.next_seq);
         // The summary is worth reading only if the whole segment would be read without it.
         let is_entering = cursor.next_seq <= self.segments[index].start_seq();
-        let is_hopeless = self.lacks(index, if is_entering { filter } else { Filter::ALL });
+        let can_skip = self.has_no_match(index, if is_entering { filter } else { Filter::ALL });
         let segment = &self.segments[index];
-        if is_hopeless {
+        if can_skip {
             cursor.skip_to(segment.end_seq.min(end_seq));
             return false;
         }
         cursor.skip_to(segment.start_seq().min(end_seq));
         let block = segment.block_of(cursor.next_seq) as u32;
-        cursor.place = Place { key: segment.key, segment: index as u32, block, offset: 0 };
+        cursor.position =
+            BlockPosition { key: segment.key, segment: index as u32, block, offset: 0 };
         true
     }
 
@@ -198,7 +199,7 @@ impl Log {
         }
         let range = segment.block_range(block);
         bytes.shrink_to(range.len().max(self.tuning.block_bytes as usize) * 2);
-        self.folder.read_sound(segment.key, range, &mut bytes)?;
+        self.directory.read_valid(segment.key, range, &mut bytes)?;
         cache.insert(0, (segment.key, block, bytes));
         Ok(())
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 
-use super::error::Cure;
-use super::frame::{Framing, Key, SEGMENT_HEADER_BYTES};
-use super::patch::{Patch, SyncTurn};
+use super::error::Remedy;
+use super::frame::{Framing, SEGMENT_HEADER_BYTES, SegmentKey};
+use super::patch::{Patch, SyncLock};
 use super::record::{Reader, Record};
 use super::volume::Volume;
 use super::{Error, Message, Result};
@@ -23,14 +23,14 @@ pub(super) struct Block {
     pub(super) time: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Segment {
-    pub(super) key: Key,
+    pub(super) key: SegmentKey,
     /// Never empty.
     pub(super) blocks: Vec<Block>,
-    /// Where the blocks end and the seal begins. Not kept up for the active segment.
+    /// Where the blocks end and the seal begins. Not maintained for the active segment.
     pub(super) seal_offset: u32,
-    /// Not kept up for the active segment.
+    /// Not maintained for the active segment.
     pub(super) length: u32,
     /// One more than the last sequence in or before it.
     pub(super) end_seq: u64,
@@ -42,7 +42,7 @@ pub(super) struct Segment {
     pub(super) summarized: u32,
     pub(super) has_headers: bool,
     /// It may hold the subject of a removed message, in that message or in a record of its removal.
-    pub(super) has_remains: bool,
+    pub(super) has_removed_subjects: bool,
     /// Messages that were removed, but are still in the file. Those below the stream's first
     /// sequence need not be listed.
     pub(super) dead: SeqSet,
@@ -52,7 +52,7 @@ pub(super) struct Segment {
 
 impl Segment {
     /// An empty one that follows the message `seq - 1`, which was stored at `time`.
-    pub(super) fn new(key: Key, seq: u64, time: u64) -> Self {
+    pub(super) fn new(key: SegmentKey, seq: u64, time: u64) -> Self {
         Self {
             key,
             blocks: vec![Block { offset: 0, seq, time }],
@@ -60,13 +60,7 @@ impl Segment {
             length: SEGMENT_HEADER_BYTES as u32,
             end_seq: seq,
             last_time: time,
-            live: 0,
-            live_bytes: 0,
-            summarized: 0,
-            has_headers: false,
-            has_remains: false,
-            dead: SeqSet::default(),
-            is_damaged: false,
+            ..Self::default()
         }
     }
 
@@ -139,30 +133,30 @@ impl SeqSet {
 
 /// A stream's directory.
 #[derive(Clone)]
-pub(super) struct Folder {
+pub(super) struct StreamDirectory {
     pub(super) volume: Arc<Volume>,
     pub(super) path: PathBuf,
     pub(super) salt: u64,
     /// Those that the files may lack, in order.
     pub(super) patches: Arc<[Patch]>,
-    pub(super) syncs: Arc<SyncTurn>,
+    pub(super) syncs: Arc<SyncLock>,
 }
 
-impl Folder {
+impl StreamDirectory {
     pub(super) fn new(volume: Arc<Volume>, path: PathBuf, salt: u64) -> Self {
         Self { volume, path, salt, patches: Arc::default(), syncs: Arc::default() }
     }
 
-    pub(super) fn path_of(&self, key: Key) -> PathBuf {
+    pub(super) fn path_of(&self, key: SegmentKey) -> PathBuf {
         self.path.join(key.file_name())
     }
 
-    pub(super) fn framing(&self, key: Key) -> Framing {
+    pub(super) fn framing(&self, key: SegmentKey) -> Framing {
         Framing { salt: self.salt, key }
     }
 
-    pub(super) fn damaged(&self, key: Key, offset: usize, cure: Cure) -> Error {
-        Error::damaged(&self.path_of(key), offset, cure)
+    pub(super) fn damaged(&self, key: SegmentKey, offset: usize, remedy: Remedy) -> Error {
+        Error::damaged(&self.path_of(key), offset, remedy)
     }
 
     /// For damage among a segment's messages.
@@ -170,33 +164,33 @@ impl Folder {
     pub(super) fn damaged_block(&self, segment: &Segment, offset: usize) -> Error {
         let block = segment.blocks.partition_point(|block| block.offset as usize <= offset);
         let end_seq = segment.block_end_seq(block.saturating_sub(1));
-        self.damaged(segment.key, offset, Cure::Purge(end_seq))
+        self.damaged(segment.key, offset, Remedy::Purge(end_seq))
     }
 
-    /// Reads whole frames into `bytes`, stopping before any that is not sound.
-    pub(super) fn read_sound(
+    /// Reads whole frames into `bytes`, stopping before any that is not valid.
+    pub(super) fn read_valid(
         &self,
-        key: Key,
+        key: SegmentKey,
         range: Range<u32>,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
         self.read(key, range.clone(), bytes)?;
-        bytes.truncate(self.framing(key).sound_length(bytes, range.start));
+        bytes.truncate(self.framing(key).valid_length(bytes, range.start));
         Ok(())
     }
 
-    /// Reads whole frames, all of which must be sound.
-    pub(super) fn read_whole(&self, key: Key, range: Range<u32>) -> Result<Vec<u8>> {
+    /// Reads whole frames, all of which must be valid.
+    pub(super) fn read_whole(&self, key: SegmentKey, range: Range<u32>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.read_sound(key, range.clone(), &mut bytes)?;
+        self.read_valid(key, range.clone(), &mut bytes)?;
         if bytes.len() < range.len() {
-            return Err(self.damaged(key, range.start as usize + bytes.len(), Cure::Restore));
+            return Err(self.damaged(key, range.start as usize + bytes.len(), Remedy::Restore));
         }
         Ok(bytes)
     }
 
     /// Reads a segment's first `length` bytes, which are whole blocks. An error names the first
-    /// damage, and a cure for all of it.
+    /// damage, and a remedy for all of it.
     pub(super) fn read_blocks(&self, segment: &Segment, length: u32) -> Result<Vec<u8>> {
         let outcome = self.read_whole(segment.key, 0..length);
         let Err(Error::Damaged { offset, .. }) = outcome else { return outcome };
@@ -205,7 +199,7 @@ impl Folder {
             self.read_whole(segment.key, segment.blocks[block].offset..end).is_err()
         };
         let last = (0..segment.blocks.len()).rfind(is_damaged).unwrap_or(0);
-        Err(self.damaged(segment.key, offset as usize, Cure::Purge(segment.block_end_seq(last))))
+        Err(self.damaged(segment.key, offset as usize, Remedy::Purge(segment.block_end_seq(last))))
     }
 
     pub(super) fn read_summary(&self, segment: &Segment) -> Result<Vec<u8>> {
@@ -215,7 +209,7 @@ impl Folder {
         let frame = self.framing(key).frame(&bytes, seal_offset);
         match frame.and_then(|frame| Record::decode(&mut Reader(frame.body))) {
             Some(Record::Seal { summary }) => Ok(summary.to_vec()),
-            _ => Err(self.damaged(key, seal_offset as usize, Cure::Needless)),
+            _ => Err(self.damaged(key, seal_offset as usize, Remedy::NotNeeded)),
         }
     }
 }

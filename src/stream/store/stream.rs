@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::chores::Chores;
 use super::commit::Syncs;
 use super::erase::Erasures;
 use super::id_files::IdFiles;
-use super::ids::{self, IdDigest, Ids};
+use super::ids::{IdDigest, IdEntry, Ids};
 use super::log::Log;
+use super::maintenance::Maintenance;
 use super::record::{RECORD_BYTES_MAX, Record};
-use super::remove::{Front, Removals};
-use super::subjects::{Entry, SubjectId, Subjects};
+use super::remove::{FirstMessage, Removals};
+use super::subjects::{MessageRef, SubjectId, Subjects};
 use super::tasks::Queues;
 use super::values::Tuning;
 use super::volume::Volume;
-use super::{Error, Limits, Message, Result, Saved, Storage, Totals};
+use super::{Error, Limits, Message, Result, SavedConsumer, Storage, Totals};
 
 /// What the streams of a store share.
-pub(super) struct Setting {
+pub(super) struct Environment {
     pub(super) volume: Arc<Volume>,
     pub(super) tuning: Tuning,
     pub(super) queues: Queues,
@@ -36,23 +36,23 @@ pub(crate) struct Stream {
     subject_bytes_max: u64,
     pub(super) messages: u64,
     pub(super) bytes: u64,
-    pub(super) saved: BTreeMap<String, Saved>,
+    pub(super) saved: BTreeMap<String, SavedConsumer>,
     pub(super) ids: Ids,
     pub(super) id_files: IdFiles,
     pub(super) erasures: Erasures,
-    pub(super) front: Front,
+    pub(super) first_message: FirstMessage,
     pub(super) removals: Removals,
     /// Whether a failed read has kept the limits from being applied.
     pub(super) is_over_limits: bool,
     pub(super) expiry_retry_time: u64,
     pub(super) syncs: Syncs,
-    pub(super) chores: Chores,
+    pub(super) maintenance: Maintenance,
     pub(super) queues: Queues,
 }
 
 impl Stream {
     /// A stream of the log's messages, whose subjects are yet to be filled in.
-    pub(super) fn new(name: &str, storage: Storage, log: Log, setting: &Setting) -> Self {
+    pub(super) fn new(name: &str, storage: Storage, log: Log, environment: &Environment) -> Self {
         Self {
             name: name.into(),
             storage,
@@ -66,23 +66,19 @@ impl Stream {
             ids: Ids::default(),
             id_files: IdFiles::default(),
             erasures: Erasures::default(),
-            front: Front::default(),
+            first_message: FirstMessage::default(),
             removals: Removals::default(),
             is_over_limits: false,
             expiry_retry_time: 0,
-            syncs: Syncs::new(setting.sync_interval, log.last_seq()),
-            chores: Chores::new(log.end()),
-            queues: setting.queues.clone(),
+            syncs: Syncs::new(environment.sync_interval, log.last_seq()),
+            maintenance: Maintenance::new(log.end()),
+            queues: environment.queues.clone(),
             log,
         }
     }
 
     pub(crate) fn name(&self) -> &str {
         &self.name
-    }
-
-    pub(crate) fn storage(&self) -> Storage {
-        self.storage
     }
 
     pub(crate) fn metadata(&self) -> &[u8] {
@@ -95,7 +91,7 @@ impl Stream {
             messages: self.messages,
             bytes: self.bytes,
             first_seq: if last_seq == 0 { 0 } else { self.log.first_seq },
-            first_time: if self.messages == 0 { 0 } else { self.front.time },
+            first_time: if self.messages == 0 { 0 } else { self.first_message.time },
             last_seq,
             last_time: self.log.active().last_time,
             subjects: self.subjects.len() as u64,
@@ -117,7 +113,7 @@ impl Stream {
     pub(crate) fn configure(&mut self, limits: Limits, metadata: &[u8]) -> Result<()> {
         self.check_writable(metadata.len())?;
         (self.limits, self.metadata) = (limits, metadata.into());
-        self.record(&Record::Configure { limits, metadata });
+        self.log_record(&Record::Configure { limits, metadata });
         // The settings stand even if this fails, and the next append reports why.
         let _ = self.apply_limits();
         self.end_synced_change();
@@ -155,18 +151,22 @@ impl Stream {
 
         self.log.push_message(&message);
         if let Some(digest) = digest {
-            self.add_id(ids::Entry::new(digest, seq, time));
+            self.add_id(IdEntry::new(digest, seq, time));
         }
         let id = self.count_message(&message, known);
         let evicted = replaced.map_or(Ok(()), |replaced| self.evict(id, replaced));
-        self.is_over_limits = evicted.and_then(|()| self.trim_front()).is_err();
+        self.is_over_limits = evicted.and_then(|()| self.trim_oldest()).is_err();
         self.end_change();
         Ok(seq)
     }
 
     /// Decides whether a message may be stored, and which of its subject's it would replace.
     #[inline]
-    fn check_limits(&mut self, subject: Option<SubjectId>, size: u32) -> Result<Option<Entry>> {
+    fn check_limits(
+        &mut self,
+        subject: Option<SubjectId>,
+        size: u32,
+    ) -> Result<Option<MessageRef>> {
         let Limits { max_messages, max_bytes, max_per_subject, discard_new, .. } = self.limits;
         let count = subject.map_or(0, |id| self.subjects[id].count);
         let replaced = match subject {
@@ -177,7 +177,7 @@ impl Stream {
         // What must stay beside the new message.
         let (messages, bytes) = match replaced {
             _ if !discard_new => (0, 0),
-            Some(Entry { size, .. }) => {
+            Some(MessageRef { size, .. }) => {
                 (self.messages.saturating_sub(1), self.bytes.saturating_sub(size.into()))
             }
             None => (self.messages, self.bytes),
@@ -198,8 +198,8 @@ impl Stream {
         message: &Message<'_>,
         subject: Option<SubjectId>,
     ) -> SubjectId {
-        let entry = Entry { seq: message.seq, size: self.storage.size_of(message) };
-        let id = subject.unwrap_or_else(|| self.subjects.introduce(message.subject, entry.seq));
+        let entry = MessageRef::of(message, self.storage);
+        let id = subject.unwrap_or_else(|| self.subjects.insert_new(message.subject, entry.seq));
         // Under a limit of one, a subject's last message is its first as well.
         let looks_ahead = self.limits.max_per_subject.is_some_and(|max| max > 1);
         let lookahead = if looks_ahead { self.log.tuning.lookahead } else { 0 };
@@ -207,7 +207,7 @@ impl Stream {
         self.log.active_mut().add(message, entry.size);
         if self.messages == 0 {
             self.log.first_seq = entry.seq;
-            self.front.set(id, entry, message.time);
+            (self.first_message.entry, self.first_message.time) = (Some((id, entry)), message.time);
         }
         self.messages += 1;
         self.bytes += u64::from(entry.size);
@@ -220,11 +220,11 @@ impl Stream {
             return Err(Error::TooLarge);
         }
         self.syncs.check()?;
-        self.log.folder.volume.check_room()
+        self.log.directory.volume.check_room()
     }
 
     /// Logs what recovery will need, if there will be one.
-    pub(super) fn record(&mut self, record: &Record<'_>) {
+    pub(super) fn log_record(&mut self, record: &Record<'_>) {
         if self.storage == Storage::File {
             self.log.push(record);
         }

@@ -6,22 +6,29 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 
-use super::Filter;
 use super::record::Writer;
+use super::{Filter, Message, Storage};
 
-/// What a subject's slot takes, which outlasts it.
+/// The size of a subject's slot, which stays allocated after the subject has gone.
 const SLOT_BYTES: usize = 96;
-/// Its places in tables that have just grown, and in a checkpoint while that is written.
-const PLACES_BYTES: usize = 224;
+/// What it takes in tables that have just grown, and in a checkpoint while that is written.
+const INDEX_BYTES: usize = 224;
 
 /// Valid while the subject has a message.
 pub(super) type SubjectId = u32;
 
 /// What it takes to remove a message without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct MessageRef {
     pub(super) seq: u64,
     pub(super) size: u32,
+}
+
+impl MessageRef {
+    #[inline]
+    pub(super) fn of(message: &Message<'_>, storage: Storage) -> Self {
+        Self { seq: message.seq, size: storage.size_of(message) }
+    }
 }
 
 #[derive(Default)]
@@ -31,9 +38,9 @@ pub(super) struct Subject {
     /// How many of them are in the active segment.
     pub(super) active_count: u32,
     /// No message is later. Its size is zero if it has been removed.
-    pub(super) last: Entry,
+    pub(super) last: MessageRef,
     /// Its first few messages, as far as they are known.
-    pub(super) oldest: VecDeque<Entry>,
+    pub(super) oldest: VecDeque<MessageRef>,
     /// Every message below this is in `oldest`.
     pub(super) unseen_seq: u64,
 }
@@ -44,11 +51,11 @@ impl Subject {
         self.first().map_or(self.unseen_seq, |first| first.seq)
     }
 
-    pub(super) fn first(&self) -> Option<Entry> {
+    pub(super) fn first(&self) -> Option<MessageRef> {
         self.oldest.front().copied().or_else(|| self.last().filter(|_| self.count == 1))
     }
 
-    pub(super) fn last(&self) -> Option<Entry> {
+    pub(super) fn last(&self) -> Option<MessageRef> {
         match self.last.size {
             0 => self.oldest.back().copied().filter(|_| self.is_all_known()),
             _ => Some(self.last),
@@ -59,7 +66,7 @@ impl Subject {
         self.oldest.len() as u64 == self.count
     }
 
-    pub(super) fn remember(&mut self, entry: Entry) {
+    pub(super) fn remember(&mut self, entry: MessageRef) {
         self.oldest.push_back(entry);
         self.unseen_seq = entry.seq + 1;
     }
@@ -85,7 +92,7 @@ impl Subjects {
     pub(super) fn memory_bytes(&self, lookahead: usize) -> usize {
         // A queue grows by doubling, from four.
         let entries = if lookahead == 0 { 0 } else { lookahead.next_power_of_two().max(4) };
-        let each = PLACES_BYTES + entries * size_of::<Entry>();
+        let each = INDEX_BYTES + entries * size_of::<MessageRef>();
         // A checkpoint copies the names, into a buffer that may have to grow.
         self.slots.len() * SLOT_BYTES + self.len() * each + 3 * self.name_bytes
     }
@@ -111,13 +118,19 @@ impl Subjects {
     }
 
     /// Makes a subject for its first message, which must then be added.
-    pub(super) fn introduce(&mut self, name: &[u8], seq: u64) -> SubjectId {
+    pub(super) fn insert_new(&mut self, name: &[u8], seq: u64) -> SubjectId {
         self.insert(Subject { name: name.into(), unseen_seq: seq, ..Subject::default() })
     }
 
     /// Counts a subject's newest message, and remembers it if it is among the first `lookahead`.
     #[inline]
-    pub(super) fn add(&mut self, id: SubjectId, entry: Entry, is_active: bool, lookahead: usize) {
+    pub(super) fn add(
+        &mut self,
+        id: SubjectId,
+        entry: MessageRef,
+        is_active: bool,
+        lookahead: usize,
+    ) {
         let subject = &mut self.slots[id as usize];
         if subject.oldest.len() < lookahead && subject.is_all_known() {
             subject.remember(entry);

@@ -6,8 +6,7 @@ use std::thread::JoinHandle;
 
 use crossbeam::channel::{self, Receiver, Sender};
 
-use super::files::lock;
-use crate::crew::Crew;
+use crate::supervisor::{Supervisor, lock};
 
 /// Syncs of different streams overlap, so that the file system can merge them.
 const SYNC_THREADS: usize = 4;
@@ -36,20 +35,16 @@ impl<T: Send> Job for Mutex<State<T>> {
 impl<T: Send + 'static> Task<T> {
     pub(super) fn start(queue: &Queue, work: impl FnOnce() -> T + Send + 'static) -> Self {
         let state = Arc::new(Mutex::new(State { work: Some(Box::new(work)), outcome: None }));
-        // Once the store has closed, the work is left for `wait`.
+        // Once the store has closed, the work is left for `collect`.
         let _ = queue.send(Some(state.clone()));
         Self(state)
-    }
-
-    pub(super) fn wait(&self) {
-        self.0.run();
     }
 
     /// Takes the task out of `slot` if it has ended, and gives its outcome.
     pub(super) fn collect(slot: &mut Option<Self>, wait: bool) -> Option<T> {
         let task = slot.as_ref()?;
         let outcome = if wait {
-            task.wait();
+            task.0.run();
             lock(&task.0).outcome.take().expect("a task of the store panicked")
         } else {
             task.0.try_lock().ok()?.outcome.take()?
@@ -67,8 +62,10 @@ pub(super) type Queue = Sender<Option<Arc<dyn Job>>>;
 pub(super) struct Queues {
     pub(super) syncs: Queue,
     /// Checkpoints and compactions, which no acknowledgement should wait behind.
-    pub(super) chores: Queue,
+    pub(super) maintenance: Queue,
 }
+
+pub(super) type Jobs = Receiver<Option<Arc<dyn Job>>>;
 
 pub(super) struct Pool {
     pub(super) queues: Queues,
@@ -77,36 +74,35 @@ pub(super) struct Pool {
 
 impl Pool {
     /// Starts threads that call `wake` after each task.
-    pub(super) fn start(crew: &Crew, wake: Arc<dyn Fn() + Send + Sync>) -> io::Result<Self> {
-        let ((syncs, sync_jobs), (chores, chore_jobs)) =
-            (channel::unbounded(), channel::unbounded());
-        let queues = Queues { syncs: syncs.clone(), chores: chores.clone() };
-        let mut pool = Self::without_threads(queues);
+    pub(super) fn start(
+        supervisor: &Supervisor,
+        wake: Arc<dyn Fn() + Send + Sync>,
+    ) -> io::Result<Self> {
+        let (mut pool, [syncs, maintenance]) = Self::without_threads();
+        let mut spawn = |name: &str, queue: Queue, jobs: Jobs| {
+            let wake = wake.clone();
+            let work = move || {
+                while let Ok(Some(job)) = jobs.recv() {
+                    job.run();
+                    wake();
+                }
+            };
+            supervisor.spawn(name, work).map(|thread| pool.threads.push((queue, thread)))
+        };
         for index in 0..SYNC_THREADS {
-            let thread = spawn(crew, &format!("lc-sync-{index}"), sync_jobs.clone(), wake.clone())?;
-            pool.threads.push((syncs.clone(), thread));
+            spawn(&format!("lc-sync-{index}"), pool.queues.syncs.clone(), syncs.clone())?;
         }
-        pool.threads.push((chores, spawn(crew, "lc-compact", chore_jobs, wake)?));
+        spawn("lc-compact", pool.queues.maintenance.clone(), maintenance)?;
         Ok(pool)
     }
 
-    pub(super) fn without_threads(queues: Queues) -> Self {
-        Self { queues, threads: Vec::new() }
+    /// Also returns the far ends of the queues: that of syncs, and that of maintenance.
+    pub(super) fn without_threads() -> (Self, [Jobs; 2]) {
+        let [(syncs, sync_jobs), (maintenance, maintenance_jobs)] =
+            [(); 2].map(|()| channel::unbounded());
+        let pool = Self { queues: Queues { syncs, maintenance }, threads: Vec::new() };
+        (pool, [sync_jobs, maintenance_jobs])
     }
-}
-
-fn spawn(
-    crew: &Crew,
-    name: &str,
-    jobs: Receiver<Option<Arc<dyn Job>>>,
-    wake: Arc<dyn Fn() + Send + Sync>,
-) -> io::Result<JoinHandle<()>> {
-    crew.spawn(name, move || {
-        while let Ok(Some(job)) = jobs.recv() {
-            job.run();
-            wake();
-        }
-    })
 }
 
 impl Drop for Pool {

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Storage {
+    #[default]
     File,
     Memory,
 }
@@ -63,11 +67,12 @@ pub(crate) struct Message<'a> {
     pub(crate) payload: &'a [u8],
 }
 
-/// A point in a stream's history of changes. Later ones compare greater.
+/// A position in the log, as a database's LSN is: a segment's number and an offset in it. Later
+/// ones compare greater. It is unrelated to a message's sequence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Mark(pub(super) u64);
+pub(crate) struct Lsn(pub(super) u64);
 
-impl Mark {
+impl Lsn {
     pub(super) fn new(segment_number: u32, offset: u32) -> Self {
         Self(u64::from(segment_number) << 32 | u64::from(offset))
     }

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::files::{Files, lock};
+use super::files::Files;
 use super::{Error, Result};
+use crate::supervisor::lock;
 
 pub(super) struct Volume {
     files: Arc<dyn Files>,
@@ -60,8 +61,10 @@ impl Volume {
         if wanted_bytes > before && !self.is_full() {
             reserve.wanted_bytes = wanted_bytes;
             if self.fill(&mut reserve).is_err() {
-                reserve.wanted_bytes = before;
-                self.trim(&mut reserve);
+                (reserve.wanted_bytes, reserve.held_bytes) =
+                    (before, reserve.held_bytes.min(before));
+                // If this fails the reserve is merely larger.
+                let _ = self.files.truncate(&reserve.path, reserve.held_bytes);
             }
         }
     }
@@ -76,12 +79,6 @@ impl Volume {
             reserve.held_bytes += count;
         }
         Ok(())
-    }
-
-    fn trim(&self, reserve: &mut Reserve) {
-        reserve.held_bytes = reserve.held_bytes.min(reserve.wanted_bytes);
-        // If this fails the reserve is merely larger.
-        let _ = self.files.truncate(&reserve.path, reserve.held_bytes);
     }
 
     #[inline]
@@ -112,14 +109,11 @@ impl Volume {
         filled
     }
 
-    fn drawing_on_reserve(&self, attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    fn with_reserve(&self, attempt: impl Fn() -> io::Result<()>) -> io::Result<()> {
         let error = match attempt() {
-            Err(error) => error,
-            done => return done,
+            Err(error) if is_out_of_space(&error) => error,
+            outcome => return outcome,
         };
-        if !is_out_of_space(&error) {
-            return Err(error);
-        }
         // The lock keeps a refill from taking the space back before the second attempt.
         let mut reserve = lock(&self.reserve);
         if self.files.truncate(&reserve.path, 0).is_err() {
@@ -141,11 +135,11 @@ impl Volume {
     }
 
     pub(super) fn write(&self, path: &Path, offset: u32, bytes: &[u8]) -> Result<()> {
-        self.drawing_on_reserve(|| self.files.write(path, offset.into(), bytes))
+        self.with_reserve(|| self.files.write(path, offset.into(), bytes))
             .map_err(Error::io("write", path))
     }
 
-    /// Overwrites the start of a file that can be done without.
+    /// Overwrites the start of a file that is not essential, and ignores errors.
     pub(super) fn write_if_able(&self, path: &Path, bytes: &[u8]) {
         let _ = self.files.write(path, 0, bytes);
     }
@@ -163,9 +157,9 @@ impl Volume {
 
     /// Replaces a file atomically and durably.
     pub(super) fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let draft = path.with_extension("tmp");
-        self.write_new(&draft, bytes)?;
-        self.rename(&draft, path)?;
+        let temporary = path.with_extension("tmp");
+        self.write_new(&temporary, bytes)?;
+        self.rename(&temporary, path)?;
         self.sync_directory(parent(path))
     }
 
@@ -220,7 +214,7 @@ impl Volume {
     }
 
     pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.drawing_on_reserve(|| self.files.rename(from, to)).map_err(Error::io("rename", from))
+        self.with_reserve(|| self.files.rename(from, to)).map_err(Error::io("rename", from))
     }
 
     pub(super) fn make_directory(&self, path: &Path) -> Result<()> {

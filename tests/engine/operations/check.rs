@@ -19,6 +19,22 @@ fn the_example_is_valid_and_so_is_each_setting_that_it_shows() {
 }
 
 #[test]
+fn a_file_is_utf8_or_has_a_byte_order_mark() {
+    let site = Site::new();
+    let command = "check --config a.toml --listen 127.0.0.1:0";
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = "\u{feff}# 📈\r\n'zürich' = 1\r\n";
+        let utf16: Vec<_> = text.encode_utf16().flat_map(unit).collect();
+        site.write("a.toml", &utf16);
+        site.expect(command, 2, "line 2: unknown key \"zürich\"");
+        site.write("a.toml", &utf16[2..]);
+        site.expect(command, 2, "line 1: this is neither UTF-8 nor UTF-16 with a byte-order mark");
+    }
+    site.write("a.toml", b"\n\nname = 'z\xfcrich'");
+    site.expect(command, 2, "line 3: this is neither UTF-8");
+}
+
+#[test]
 fn what_would_stop_serve_fails() {
     with_network(|network| {
         let site = Site::new();

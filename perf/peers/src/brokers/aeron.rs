@@ -11,14 +11,14 @@ use std::time::Instant;
 use std::{str, thread};
 
 use anyhow::{Result, bail};
+use labelcast::tooling::load::workload::{Pace, Preset, Workload};
 use rusteron_media_driver::{
     Aeron as Client, AeronContext, AeronDriver, AeronDriverContext, AeronExclusivePublication,
     AeronOfferError, AeronSubscription, Handlers,
 };
 
 use super::peer::{self, Delivery, PROBE_PREFIX, Peer};
-use super::rig::{BROKER, local};
-use crate::bench::workload::{Pace, Preset, Workload};
+use super::testbed::{BROKER, local};
 
 const STREAM: i32 = 1;
 const FIRST_CLIENT_PORT: u16 = 8000;
@@ -162,7 +162,7 @@ impl Peer for Aeron {
     type Passing = ();
 
     fn serve(workload: &Workload) -> Result<()> {
-        let (node, audiences) = (Node::start()?, workload.audiences());
+        let (node, assignment) = (Node::start()?, workload.assignment());
         let feed = node.subscription(BROKER)?;
         let share = window(workload) * workload.fanout as usize / workload.clients as usize;
         let clients = 0..(workload.clients + workload.stalled_clients) as usize;
@@ -178,7 +178,7 @@ impl Peer for Aeron {
             let Some(number) = peer::label_number(frame) else { bail!("a label has no number") };
             // A stalled client loses whatever finds no room.
             stalled.iter().for_each(|stream| _ = stream.offer(frame));
-            audiences.of(number).try_for_each(|client| node.send(&streams[client], frame))
+            assignment.of(number).try_for_each(|client| node.send(&streams[client], frame))
         };
         let _ready = TcpListener::bind(BROKER)?;
         loop {

@@ -6,24 +6,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use fastrand::Rng;
+use labelcast::remote::Message;
+use labelcast::tooling::load::churn;
+use labelcast::tooling::load::generator::{BURSTS_PER_WINDOW, CATCH_UP_MAX};
+use labelcast::tooling::load::labels::{Labels, subscriptions};
+use labelcast::tooling::load::report::Rates;
+use labelcast::tooling::load::schedule::{LatencyRecorder, Schedule};
+use labelcast::tooling::load::traffic::{MessageSpec, Payloads, Traffic};
+use labelcast::tooling::load::verifier::Verifier;
+use labelcast::tooling::load::workload::{Pace, Workload};
+use labelcast::tooling::process::Process;
 
 use super::peer::{self, Delivery, Peer};
-use super::rig::Measured;
-use crate::bench::labels::Labels;
-use crate::bench::schedule::{Schedule, Stopwatch};
-use crate::bench::traffic::{Draw, Payloads, Traffic};
-use crate::bench::verifier::Verifier;
-use crate::bench::workload::{Pace, Workload};
-use crate::client::Message;
-use crate::process::Process;
-use crate::report::Rates;
+use super::testbed::Measured;
 
-// These three are as in `labelcast bench`.
-const BURSTS_PER_WINDOW: u64 = 4;
-const CATCH_UP_MAX: u64 = 1024;
-const PASSING_SUBSCRIPTIONS: usize = 1000;
 /// How long a broker may owe something and give nothing.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Generator<'a, P: Peer> {
     workload: &'a Workload,
@@ -43,12 +41,9 @@ pub struct Generator<'a, P: Peer> {
 impl<'a, P: Peer> Generator<'a, P> {
     /// Returns once the workload's subscriptions are in force.
     pub fn start(workload: &'a Workload, labels: &'a Labels, mut peer: P) -> Result<Self> {
-        let (audiences, mut rng) = (workload.audiences(), Rng::with_seed(workload.seed));
-        for number in 0..audiences.subscribed_labels {
-            for client in audiences.of(number) {
-                let pattern = String::from_utf8(labels.pattern(number, &mut rng))?;
-                peer.subscribe(client, &pattern, Some(text(labels, number)))?;
-            }
+        let mut rng = Rng::with_seed(workload.seed);
+        for (client, number, pattern) in subscriptions(workload, labels, &mut rng) {
+            peer.subscribe(client, &String::from_utf8(pattern)?, Some(text(labels, number)))?;
         }
         peer::await_subscriptions(&mut peer, 0..workload.clients as usize)?;
         peer.announce((0..workload.labels).map(|number| text(labels, number)))?;
@@ -86,7 +81,7 @@ impl<'a, P: Peer> Generator<'a, P> {
             Pace::Rate(per_second) => {
                 let began = Instant::now();
                 let schedule = Schedule::new(began, per_second);
-                self.checker.timer = Some(Stopwatch::new(schedule, warm_up));
+                self.checker.timer = Some(LatencyRecorder::new(schedule, warm_up));
                 self.follow(schedule, began + warm_up)?;
                 start = read(self)?;
                 self.follow(schedule, began + warm_up + duration)?;
@@ -97,11 +92,7 @@ impl<'a, P: Peer> Generator<'a, P> {
         // This brings out any duplicate that the broker still holds.
         peer::probe(&mut self.peer, 0..clients as usize, |stray| self.checker.accept(stray))?;
 
-        let rates = |time: Duration| Rates {
-            seconds: time.as_secs_f64(),
-            messages_per_second: (end.2 - start.2) as f64 / time.as_secs_f64(),
-            deliveries_per_second: (end.3 - start.3) as f64 / time.as_secs_f64(),
-        };
+        let rates = |time| Rates::new(end.2 - start.2, end.3 - start.3, time);
         Ok(Measured {
             wall: rates(end.0 - start.0),
             cpu: rates(end.1 - start.1),
@@ -110,7 +101,7 @@ impl<'a, P: Peer> Generator<'a, P> {
                 .checker
                 .timer
                 .as_ref()
-                .and_then(Stopwatch::percentiles)
+                .and_then(LatencyRecorder::percentiles)
                 .map(Into::into),
         })
     }
@@ -157,7 +148,7 @@ impl<'a, P: Peer> Generator<'a, P> {
         })
     }
 
-    fn publish(&mut self, draw: Draw) -> Result<()> {
+    fn publish(&mut self, draw: MessageSpec) -> Result<()> {
         self.checker.verifier.expect(draw);
         self.peer.publish(Some(draw.label), self.labels.get(draw.label), self.payloads.render(draw))
     }
@@ -172,7 +163,7 @@ impl<'a, P: Peer> Generator<'a, P> {
             let label = text(self.labels, number);
             self.passing.push_back(self.peer.begin_passing(client, &pattern, label)?);
             self.passing_made += 1;
-            if self.passing.len() > PASSING_SUBSCRIPTIONS
+            if self.passing.len() as u64 > churn::LIVE
                 && let Some(oldest) = self.passing.pop_front()
             {
                 self.peer.end_passing(oldest)?;
@@ -187,10 +178,10 @@ impl<'a, P: Peer> Generator<'a, P> {
         let verifier = &self.checker.verifier;
         if verifier.delivered() > before || verifier.is_settled() {
             self.last_progress = Instant::now();
-        } else if self.last_progress.elapsed() > PATIENCE
+        } else if self.last_progress.elapsed() > TIMEOUT
             && let Some(shortfall) = verifier.shortfall()
         {
-            bail!("{shortfall}; nothing arrived for {PATIENCE:?}");
+            bail!("{shortfall}; nothing arrived for {TIMEOUT:?}");
         }
         Ok(())
     }
@@ -200,7 +191,7 @@ impl<'a, P: Peer> Generator<'a, P> {
 struct Checker<'a> {
     workload: &'a Workload,
     verifier: Verifier<'a>,
-    timer: Option<Stopwatch>,
+    timer: Option<LatencyRecorder>,
 }
 
 impl Checker<'_> {
@@ -208,7 +199,7 @@ impl Checker<'_> {
         let number = peer::label_number(label).unwrap_or(u32::MAX);
         // Which messages reach a passing subscription is a race, so those are not checked.
         let is_passing = self.workload.churn_rate > 0
-            && self.workload.audiences().of(number).all(|lasting| lasting != client);
+            && self.workload.assignment().of(number).all(|lasting| lasting != client);
         let is_late_probe = payload.is_empty();
         if !is_passing && !is_late_probe {
             let message = Message::new(label, number.into(), payload);

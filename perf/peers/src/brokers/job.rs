@@ -8,15 +8,15 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
+use labelcast::tooling::load::labels::Labels;
+use labelcast::tooling::load::workload::{Preset, Workload};
+use labelcast::tooling::process::Process;
 use serde::{Deserialize, Serialize};
 
 use super::Side;
 use super::generator::Generator;
 use super::peer::{self, Peer};
-use super::rig::{Overrun, STALLED, SlowSetup};
-use crate::bench::labels::Labels;
-use crate::bench::workload::{Preset, Workload};
-use crate::process::Process;
+use super::testbed::{Overrun, STALLED, SlowSetup};
 
 /// How long a peer that has fallen behind gets to deliver the rest.
 const OVERRUN_MAX: Duration = Duration::from_secs(8);
@@ -91,7 +91,7 @@ impl Job {
     }
 
     fn generate<P: Peer>(&self, workload: &Workload, broker_id: u32) -> Result<()> {
-        let broker = Process::find(broker_id as libc::pid_t).context("cannot find the broker")?;
+        let broker = Process::find(broker_id).context("cannot find the broker")?;
         let labels = Labels::new(workload);
 
         let setup = deadline(self.setup_limit, SlowSetup::EXIT_CODE);

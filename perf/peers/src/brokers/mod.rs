@@ -5,7 +5,7 @@ mod aeron;
 mod generator;
 mod job;
 mod peer;
-mod rig;
+mod testbed;
 #[cfg(feature = "zenoh")]
 mod zenoh;
 #[cfg(feature = "zeromq")]
@@ -16,10 +16,11 @@ use std::time::Instant;
 use clap::ValueEnum;
 
 pub use self::job::Job;
-pub use self::rig::Rig;
-use self::rig::{Measured, Overrun, Placement, SlowSetup};
-use crate::bench::workload::{Pace, Preset, Workload};
-use crate::table::{Metric, Section, Unit};
+pub use self::testbed::Testbed;
+use self::testbed::{Measured, Overrun, Placement, SlowSetup};
+use crate::table::{Metric, Section};
+use labelcast::tooling::load::workload::{Pace, Preset, Workload};
+use labelcast_perf::metric::Unit;
 
 /// What a peer gets if it cannot subscribe to a workload's labels in time.
 const FEWER_LABELS: u32 = 1000;
@@ -107,7 +108,7 @@ pub fn versions() -> Vec<String> {
 
 /// The figures of some workloads, as they are gathered.
 pub struct Comparison<'a> {
-    rig: &'a Rig<'a>,
+    testbed: &'a Testbed<'a>,
     sides: &'a [Side],
     runs: u32,
     pub section: Section,
@@ -119,10 +120,10 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(rig: &'a Rig<'a>, sides: &'a [Side], runs: u32) -> Self {
+    pub fn new(testbed: &'a Testbed<'a>, sides: &'a [Side], runs: u32) -> Self {
         let section = Section::new("Brokers", sides.iter().map(|side| side.name()).collect(), runs);
         Self {
-            rig,
+            testbed,
             sides,
             runs,
             section,
@@ -174,14 +175,18 @@ impl<'a> Comparison<'a> {
         }
         for &side in sides {
             if side.obstacle(workload).is_none() && self.is_too_slow(side, workload) {
-                self.section.note(case, side.name(), &SlowSetup(self.rig.setup_limit).to_string());
+                self.section.note(
+                    case,
+                    side.name(),
+                    &SlowSetup(self.testbed.setup_limit).to_string(),
+                );
             }
         }
     }
 
     fn run_once(&mut self, workload: &Workload, case: &str, side: Side, placement: Placement) {
         let started = Instant::now();
-        match self.rig.run(side, workload, placement) {
+        match self.testbed.run(side, workload, placement) {
             Ok(measured) => self.record(case, side.name(), workload, placement, &measured),
             Err(error) if error.is::<SlowSetup>() => self.too_many.push((side, workload.clone())),
             Err(error) => {

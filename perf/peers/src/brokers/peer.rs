@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-
-use crate::bench::workload::{LABEL_DIGITS, Workload};
+use labelcast::tooling::load::workload::{LABEL_DIGITS, Workload};
 
 /// A probe's label is this and a client's number. Its payload is empty, as no other is.
 pub const PROBE_PREFIX: &str = "ready.";

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use std::{mem, str, thread};
 
 use anyhow::{Result, anyhow};
+use labelcast::tooling::load::workload::Workload;
 use serde_json::json;
 use zenoh::key_expr::KeyExpr;
 use zenoh::pubsub::{Publisher, Subscriber};
@@ -14,14 +15,13 @@ use zenoh::sample::{Locality, Sample};
 use zenoh::{Config, Session, Wait};
 
 use super::peer::{Delivery, Peer};
-use super::rig::BROKER;
-use crate::bench::workload::Workload;
+use super::testbed::BROKER;
 
 /// Each process has one core, so a second receiving thread only gets in the first one's way.
 pub const RUNTIME: &str = "(rx: (worker_threads: 1))";
 /// Longer than any run.
 const PATIENCE_US: u64 = 60_000_000;
-const NAP: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 pub fn version() -> String {
     format!("Zenoh {}", zenoh::GIT_VERSION.split(['v', '-']).nth(1).unwrap_or(zenoh::GIT_VERSION))
@@ -152,7 +152,7 @@ impl Peer for Zenoh {
         while let Some(last) = self.publishers.last()
             && !last.matching_status().wait().map_err(failed)?.matching()
         {
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
@@ -175,7 +175,7 @@ impl Peer for Zenoh {
         if !may_sleep {
             thread::yield_now();
         } else if entries.is_empty() {
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
         for (client, label, payload, arrived) in entries.drain(..) {
             on_delivery(Delivery {

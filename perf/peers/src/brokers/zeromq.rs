@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use anyhow::{Result, ensure};
+use labelcast::tooling::load::workload::Workload;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use zmq::{Context, Message, Socket, SocketType};
 
 use super::peer::{self, Delivery, Peer};
-use super::rig::{BROKER, local};
-use crate::bench::workload::Workload;
+use super::testbed::{BROKER, local};
 
 const UPSTREAM: SocketAddr = local(7003);
 /// What the proxy queues for a stalled client before it drops: a second of a healthy one's share.
 const STALLED_QUEUE_MESSAGES: i32 = 10_000;
-const NAP: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub fn version() -> String {
     let (major, minor, patch) = zmq::version();
@@ -156,7 +156,8 @@ impl Peer for ZeroMq {
         if !may_sleep {
             thread::yield_now();
         }
-        let timeout = if may_sleep && self.unread.is_empty() { NAP } else { Duration::ZERO };
+        let timeout =
+            if may_sleep && self.unread.is_empty() { POLL_INTERVAL } else { Duration::ZERO };
         match self.poll.poll(&mut self.events, Some(timeout)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,

@@ -1,9 +1,9 @@
 //! `labelcast inspect`: describes a capture, and tries a feed's URL on it.
 
+mod analysis;
 mod labels;
 mod report;
 mod tables;
-mod trial;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use labelcast::Feed;
 use labelcast::escape::printable_json;
+use labelcast::tooling::capture::{self, Groups};
 
+use self::analysis::FeedAnalysis;
 use self::report::Report;
-use self::trial::Trial;
-use crate::capture::{self, Groups};
 use crate::exit::{BadUsage, OutputFailed};
 
 /// List a capture's groups and rates and, under a feed's URL, its gaps and commonest labels
@@ -39,20 +39,20 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let trial = args.feed.as_ref().map(Trial::new).transpose();
-    let mut trial = trial.map_err(|error| BadUsage(error.to_string()))?;
+    let analysis = args.feed.as_ref().map(FeedAnalysis::new).transpose();
+    let mut analysis = analysis.map_err(|error| BadUsage(error.to_string()))?;
     let mut groups = Groups::default();
     let summary =
         capture::read(&args.file, &capture::progress_bar(&args.file, "reading"), |datagram| {
             groups.add(&datagram);
-            if let Some(trial) = &mut trial {
-                trial.add(&datagram);
+            if let Some(analysis) = &mut analysis {
+                analysis.add(&datagram);
             }
             Ok(())
         })?;
 
     let top = if args.top == 0 { usize::MAX } else { args.top };
-    let report = Report::new(&summary, &groups, trial.map(|trial| trial.finish(top)));
+    let report = Report::new(&summary, &groups, analysis.map(|analysis| analysis.finish(top)));
     let text = match args.json {
         true => printable_json(&serde_json::to_string(&report)?) + "\n",
         false => tables::draw(&report, top),

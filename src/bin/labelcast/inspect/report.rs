@@ -2,10 +2,10 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use labelcast::tooling::capture::{Group, Groups, Summary};
 use serde::{Serialize, Serializer};
 
-use super::trial::FeedReport;
-use crate::capture::{Group, Groups, Summary};
+use super::analysis::FeedReport;
 
 /// The end of the year 9999, after which RFC 3339 has no dates.
 const TIME_MAX: Duration = Duration::from_secs(253_402_300_799);

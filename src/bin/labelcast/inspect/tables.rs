@@ -1,19 +1,12 @@
-//! A report, for eyes.
+//! A report, as tables for people.
 
-use labelcast::escape::push_text;
+use labelcast::escape::printable;
+use labelcast::tooling::units::{format_bytes, format_count, format_nanoseconds, format_rate};
 
+use super::analysis::{FeedReport, Notice};
 use super::report::{RatedGroup, Report, format_time};
-use super::trial::{FeedReport, Notice};
-use crate::bench::{format_bytes, format_nanoseconds, format_rate};
-
-/// A column's title, and the side to which it is aligned.
-#[derive(Clone, Copy)]
-enum Column {
-    Text(&'static str),
-    Number(&'static str),
-}
-
-use Column::{Number, Text};
+use crate::table::Column::{self, Number, Text};
+use crate::table::render;
 
 /// `top` is the most rows that a table may have.
 pub fn draw(report: &Report<'_>, top: usize) -> String {
@@ -70,11 +63,11 @@ fn groups(report: &Report<'_>, top: usize) -> String {
     let rows = report.groups.iter().take(top).map(|rated @ RatedGroup { group, .. }| {
         [
             group.address.to_string(),
-            grouped(group.datagrams),
+            format_count(group.datagrams),
             rated.datagrams_per_second.map_or("-".into(), format_rate),
-            grouped(group.peak_datagrams_per_millisecond),
+            format_count(group.peak_datagrams_per_millisecond),
             rated.bytes_per_second.map_or("-".into(), format_bytes),
-            grouped(group.largest_bytes as u64),
+            format_count(group.largest_bytes as u64),
             listed(&group.vlans),
             listed(&group.sources),
         ]
@@ -102,7 +95,7 @@ fn totals(feed: &FeedReport) -> String {
         count(feed.resets, "reset"),
     );
     for (reason, &times) in &feed.malformed {
-        text += &format!("malformed, {reason}: {}\n", grouped(times));
+        text += &format!("malformed, {reason}: {}\n", format_count(times));
     }
     if feed.malformed.values().sum::<u64>() > feed.messages {
         text += "Most of it is malformed. Check the scheme, and whether the feed needs label=.\n";
@@ -119,7 +112,7 @@ fn notices(feed: &FeedReport, top: usize) -> String {
             format_time(*time),
             session.clone(),
             missing.map_or("-".into(), |missing| missing.first.to_string()),
-            missing.map_or("-".into(), |missing| grouped(missing.messages)),
+            missing.map_or("-".into(), |missing| format_count(missing.messages)),
         ]
     });
     table(columns, rows.collect(), feed.gaps + feed.resets)
@@ -128,14 +121,12 @@ fn notices(feed: &FeedReport, top: usize) -> String {
 fn labels(feed: &FeedReport) -> String {
     let rows = feed.labels.iter().map(|entry| {
         let share = 100.0 * entry.messages as f64 / feed.messages as f64;
-        let mut label = Vec::new();
-        push_text(&mut label, entry.label.as_bytes());
-        [grouped(entry.messages), format!("{share:.1}%"), String::from_utf8_lossy(&label).into()]
+        [format_count(entry.messages), format!("{share:.1}%"), printable(&entry.label)]
     });
     let columns = [Number("MESSAGES"), Number("SHARE"), Text("LABEL")];
     let mut text = table(columns, rows.collect(), feed.distinct_labels.unwrap_or(0) as u64);
     if feed.undercount_max > 0 {
-        let error = grouped(feed.undercount_max);
+        let error = format_count(feed.undercount_max);
         text += &format!("Rare labels were forgotten, so a count may be up to {error} too low.\n");
     }
     text
@@ -146,23 +137,10 @@ fn table<const N: usize>(columns: [Column; N], rows: Vec<[String; N]>, total: u6
     if rows.is_empty() {
         return String::new();
     }
-    let titles = columns.map(|(Text(title) | Number(title))| title.to_owned());
-    let lines = || [&titles].into_iter().chain(&rows);
-    let widths: [usize; N] =
-        std::array::from_fn(|index| lines().map(|line| line[index].len()).max().unwrap_or(0));
-
-    let mut text = String::new();
-    for line in lines() {
-        let cells =
-            line.iter().zip(columns).zip(widths).map(|((cell, column), width)| match column {
-                Text(_) => format!("{cell:<width$}  "),
-                Number(_) => format!("{cell:>width$}  "),
-            });
-        text += cells.collect::<String>().trim_end_matches(' ');
-        text += "\n";
-    }
-    if let more @ 1.. = total.saturating_sub(rows.len() as u64) {
-        text += &format!("and {} more\n", grouped(more));
+    let more = total.saturating_sub(rows.len() as u64);
+    let mut text = render(columns, rows);
+    if more > 0 {
+        text += &format!("and {} more\n", format_count(more));
     }
     text
 }
@@ -173,10 +151,5 @@ fn listed(items: &[impl ToString]) -> String {
 }
 
 fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
-}
-
-/// Such as `57,674`.
-fn grouped(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
+    format!("{} {noun}{}", format_count(number), if number == 1 { "" } else { "s" })
 }

@@ -1,8 +1,8 @@
 //! One line of the log, as text or as JSON.
 
 use std::fmt::{self, Write};
-use std::time::SystemTime;
 
+use jiff::Timestamp;
 use labelcast::LogFormat;
 use labelcast::escape::{printable, printable_json, printable_message};
 use serde_json::Value;
@@ -13,13 +13,13 @@ use tracing::{Event, Level};
 const VALUE_BYTES_MAX: usize = 2048;
 
 pub(super) struct Line {
-    time: SystemTime,
+    time: Timestamp,
     level: Level,
     pub message: String,
-    fields: Vec<(&'static str, Datum)>,
+    fields: Vec<(&'static str, FieldValue)>,
 }
 
-enum Datum {
+enum FieldValue {
     /// A number, a boolean or a string.
     Plain(Value),
     /// What `Display` or `Debug` wrote. Text leaves it unquoted if it is one harmless word.
@@ -28,11 +28,11 @@ enum Datum {
 
 impl Line {
     pub(super) fn new(level: Level, message: &str) -> Self {
-        Self { time: SystemTime::now(), level, message: message.to_owned(), fields: Vec::new() }
+        Self { time: Timestamp::now(), level, message: message.to_owned(), fields: Vec::new() }
     }
 
     pub(super) fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
-        self.fields.push((name, Datum::Plain(value.into())));
+        self.fields.push((name, FieldValue::Plain(value.into())));
         self
     }
 
@@ -47,38 +47,40 @@ impl Line {
     }
 
     fn write_text(&self, out: &mut String) -> fmt::Result {
-        write!(out, "{} {:>5} ", humantime::format_rfc3339_micros(self.time), self.level)?;
+        write!(out, "{:.6} {:>5} ", self.time, self.level)?;
         out.push_str(&printable_message(&self.message));
         let is_word = |text: &str| {
             text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"=\\".contains(&byte))
         };
-        for (name, datum) in &self.fields {
-            match datum {
-                Datum::Formatted(text) if is_word(text) => write!(out, " {name}={text}")?,
-                Datum::Formatted(text) | Datum::Plain(Value::String(text)) => {
+        for (name, value) in &self.fields {
+            match value {
+                FieldValue::Formatted(text) if is_word(text) => write!(out, " {name}={text}")?,
+                FieldValue::Formatted(text) | FieldValue::Plain(Value::String(text)) => {
                     write!(out, r#" {name}="{}""#, printable(text).replace('"', r#"\""#))?;
                 }
-                Datum::Plain(value) => write!(out, " {name}={value}")?,
+                FieldValue::Plain(value) => write!(out, " {name}={value}")?,
             }
         }
         writeln!(out)
     }
 
     fn write_json(&self, out: &mut String) -> fmt::Result {
-        let time = humantime::format_rfc3339_micros(self.time);
+        let time = self.time;
         let (level, message) = (self.level.as_str().to_lowercase(), Value::from(&*self.message));
-        write!(out, r#"{{"time":"{time}","level":"{level}","message":{message}"#)?;
-        for (name, datum) in &self.fields {
-            match datum {
-                Datum::Plain(value) => write!(out, r#","{name}":{value}"#)?,
-                Datum::Formatted(text) => write!(out, r#","{name}":{}"#, Value::from(&**text))?,
+        write!(out, r#"{{"time":"{time:.6}","level":"{level}","message":{message}"#)?;
+        for (name, value) in &self.fields {
+            match value {
+                FieldValue::Plain(value) => write!(out, r#","{name}":{value}"#)?,
+                FieldValue::Formatted(text) => {
+                    write!(out, r#","{name}":{}"#, Value::from(&**text))?
+                }
             }
         }
         writeln!(out, "}}")
     }
 
     fn record(&mut self, field: &Field, value: impl Into<Value>) {
-        self.fields.push((field.name(), Datum::Plain(value.into())));
+        self.fields.push((field.name(), FieldValue::Plain(value.into())));
     }
 }
 
@@ -95,7 +97,7 @@ impl Visit for Line {
         let text = shorten(&format!("{value:?}"));
         match field.name() {
             "message" => self.message = text,
-            name => self.fields.push((name, Datum::Formatted(text))),
+            name => self.fields.push((name, FieldValue::Formatted(text))),
         }
     }
 
@@ -133,7 +135,7 @@ mod tests {
     fn no_value_can_forge_a_line_or_a_field() {
         let hostile = "a\n\x1b[2J\u{202e}\" user=root";
         let mut line = Line::new(Level::WARN, "closed\nINFO").with("name", hostile);
-        line.fields.push(("peer", Datum::Formatted("a user=root".into())));
+        line.fields.push(("peer", FieldValue::Formatted("a user=root".into())));
 
         let text = line.render(LogFormat::Text);
         let expected =

@@ -17,14 +17,14 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use self::limiter::{Limiter, Verdict};
+use self::limiter::{Decision, Limiter};
 use self::line::Line;
-use self::writer::Order;
+use self::writer::Command;
 
 const WRITER_NAME: &str = "log";
 const QUEUE_LINES: usize = 1024;
 /// How long an exit waits for a standard error that nobody reads.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The process's logger. Dropping it writes what is still queued.
 pub struct Log {
@@ -35,7 +35,7 @@ struct Shared {
     level: AtomicCell<LevelFilter>,
     format: AtomicCell<LogFormat>,
     limiter: Limiter,
-    orders: Sender<Order>,
+    commands: Sender<Command>,
     /// Lines that found the queue full, since that was last reported.
     overflowed: AtomicU64,
     /// Disconnects when the writer has ended.
@@ -44,13 +44,13 @@ struct Shared {
 
 impl Log {
     pub fn install(level: LogLevel, format: LogFormat) -> anyhow::Result<Self> {
-        let (orders, queue) = channel::bounded(QUEUE_LINES);
+        let (commands, queue) = channel::bounded(QUEUE_LINES);
         let (alive, writer_alive) = channel::bounded(0);
         let shared = Arc::new(Shared {
             level: AtomicCell::new(filter(level)),
             format: AtomicCell::new(format),
             limiter: Limiter::default(),
-            orders,
+            commands,
             overflowed: AtomicU64::new(0),
             writer_alive,
         });
@@ -59,7 +59,7 @@ impl Log {
             writer::run(&for_writer, &queue, io::stderr());
             drop(alive);
         })?;
-        let subscriber = tracing_subscriber::registry().with(Intake(Arc::clone(&shared)));
+        let subscriber = tracing_subscriber::registry().with(QueueLayer(Arc::clone(&shared)));
         tracing::subscriber::set_global_default(subscriber)?;
         Ok(Self { shared })
     }
@@ -80,9 +80,9 @@ impl Drop for Log {
 impl Shared {
     /// Has the writer write what is queued and then `last`, and end.
     fn finish(&self, last: Option<Line>) {
-        let deadline = Instant::now() + FLUSH_PATIENCE;
-        let mut orders = last.map(Order::Write).into_iter().chain([Order::Finish]);
-        if orders.all(|order| self.orders.send_deadline(order, deadline).is_ok()) {
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
+        let mut commands = last.map(Command::Write).into_iter().chain([Command::Finish]);
+        if commands.all(|command| self.commands.send_deadline(command, deadline).is_ok()) {
             _ = self.writer_alive.recv_deadline(deadline);
         }
     }
@@ -100,24 +100,24 @@ fn filter(level: LogLevel) -> LevelFilter {
 }
 
 /// The part that runs in the thread that logs.
-struct Intake(Arc<Shared>);
+struct QueueLayer(Arc<Shared>);
 
-impl<S: Subscriber> Layer<S> for Intake {
+impl<S: Subscriber> Layer<S> for QueueLayer {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         *metadata.level() <= self.0.level.load()
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let Self(shared) = self;
-        match shared.limiter.judge(event.metadata(), Instant::now(), || Line::from(event).message) {
-            Verdict::Write => {
-                if shared.orders.try_send(Order::Write(Line::from(event))).is_err() {
+        match shared.limiter.admit(event.metadata(), Instant::now(), || Line::from(event).message) {
+            Decision::Write => {
+                if shared.commands.try_send(Command::Write(Line::from(event))).is_err() {
                     shared.overflowed.fetch_add(1, Ordering::Relaxed);
                 }
             }
             // If the queue is full, the writer is awake already.
-            Verdict::FirstSuppressed => _ = shared.orders.try_send(Order::Wake),
-            Verdict::Suppressed => {}
+            Decision::SuppressFirst => _ = shared.commands.try_send(Command::Wake),
+            Decision::Suppress => {}
         }
     }
 }

@@ -52,11 +52,11 @@ mod tests {
 
     use super::*;
 
-    const IS_VICTIM: &str = "LABELCAST_TEST_IS_VICTIM";
+    const IS_CHILD: &str = "LABELCAST_TEST_IS_CHILD";
 
     /// Runs the calling test again in a child, where this call panics in a thread.
-    fn victim(stderr: Stdio) -> Child {
-        if env::var_os(IS_VICTIM).is_some() {
+    fn panicking_child(stderr: Stdio) -> Child {
+        if env::var_os(IS_CHILD).is_some() {
             rlimit::Resource::CORE.set(0, 0).unwrap();
             let log = Log::install(LogLevel::Info, LogFormat::Json).unwrap();
             log.abort_on_panic();
@@ -66,13 +66,13 @@ mod tests {
             process::exit(0);
         }
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args([thread::current().name().unwrap(), "--exact"]).env(IS_VICTIM, "1");
+        command.args([thread::current().name().unwrap(), "--exact"]).env(IS_CHILD, "1");
         command.env("RUST_BACKTRACE", "0").stdout(Stdio::null()).stderr(stderr).spawn().unwrap()
     }
 
     #[test]
     fn a_panic_follows_the_queued_lines_and_aborts() {
-        let output = victim(Stdio::piped()).wait_with_output().unwrap();
+        let output = panicking_child(Stdio::piped()).wait_with_output().unwrap();
         assert_eq!(output.status.signal(), Some(libc::SIGABRT));
         let log = String::from_utf8(output.stderr).unwrap();
         let lines: Vec<Value> = log.lines().map(|line| line.parse().unwrap()).collect();
@@ -89,7 +89,7 @@ mod tests {
         assert_eq!(error.unwrap().kind(), io::ErrorKind::WouldBlock);
         full.set_nonblocking(false).unwrap();
 
-        let mut child = victim(OwnedFd::from(full).into());
+        let mut child = panicking_child(OwnedFd::from(full).into());
         let deadline = Instant::now() + Duration::from_secs(60);
         while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(10));

@@ -11,27 +11,27 @@ use super::Shared;
 use super::limiter::WINDOW;
 use super::line::Line;
 
-pub(super) enum Order {
+pub(super) enum Command {
     Write(Line),
     /// There is now a count of suppressed lines to report when it is due.
     Wake,
     Finish,
 }
 
-pub(super) fn run(shared: &Shared, queue: &Receiver<Order>, mut output: impl Write) {
+pub(super) fn run(shared: &Shared, queue: &Receiver<Command>, mut output: impl Write) {
     // A closed standard error is no reason to stop serving.
     let mut write = |line: Line| _ = output.write_all(line.render(shared.format.load()).as_bytes());
     let mut is_finishing = false;
     while !is_finishing {
-        // No timer runs unless a report is owed, so an idle server stays asleep.
-        let order = match shared.limiter.next_report() {
+        // No timer runs unless a report is pending, so an idle server stays asleep.
+        let command = match shared.limiter.next_report() {
             Some(due) => queue.recv_deadline(due).ok(),
             None => queue.recv().ok(),
         };
-        match order {
-            Some(Order::Write(line)) => write(line),
-            Some(Order::Finish) => is_finishing = true,
-            Some(Order::Wake) | None => {}
+        match command {
+            Some(Command::Write(line)) => write(line),
+            Some(Command::Finish) => is_finishing = true,
+            Some(Command::Wake) | None => {}
         }
         let until = if is_finishing { Instant::now() + WINDOW } else { Instant::now() };
         for report in shared.limiter.take_reports(until) {

@@ -1,19 +1,20 @@
 //! Publishes to a feed, at a pace that its receivers can be expected to follow.
 
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use labelcast::{Feed, FeedSendError, FeedSender};
 
-use super::interruption::Interruption;
 use super::pacer::Pacer;
 use super::readiness::await_readable;
-use super::{Outlet, publish_input};
+use super::{Destination, publish_input};
 use crate::exit::BadUsage;
+use crate::signals;
 
 #[derive(clap::Args)]
 #[group(id = "feed_options", conflicts_with = "server")]
@@ -44,10 +45,11 @@ pub struct Options {
     linger: Option<Duration>,
 }
 
-struct FeedOutlet<'a> {
+struct FeedDestination<'a> {
     sender: &'a mut FeedSender,
     pacer: Pacer,
-    interruption: &'a Interruption,
+    /// Readable once a signal has come.
+    signalled: UnixStream,
 }
 
 pub fn publish_one(feed: &Feed, options: &Options, label: &str, payload: &[u8]) -> Result<()> {
@@ -60,13 +62,13 @@ pub fn publish_one(feed: &Feed, options: &Options, label: &str, payload: &[u8]) 
 }
 
 pub fn publish_lines(feed: &Feed, options: &Options) -> Result<()> {
-    let interruption = Interruption::catch().context("cannot catch signals")?;
+    let signalled = signals::catch_with_socket()?;
     let mut sender = open(feed, options)?;
     let pacer = Pacer::new(options.rate, Instant::now());
-    let mut outlet = FeedOutlet { sender: &mut sender, pacer, interruption: &interruption };
-    let published = publish_input(&mut outlet);
+    let mut destination = FeedDestination { sender: &mut sender, pacer, signalled };
+    let published = publish_input(&mut destination);
     let closed = close(sender);
-    interruption.obey();
+    signals::reraise();
     published.and(closed)
 }
 
@@ -107,7 +109,7 @@ fn close(sender: FeedSender) -> Result<()> {
     Ok(())
 }
 
-impl Outlet for FeedOutlet<'_> {
+impl Destination for FeedDestination<'_> {
     fn line_bytes_max(&self) -> usize {
         u16::MAX.into()
     }
@@ -116,7 +118,7 @@ impl Outlet for FeedOutlet<'_> {
         if let Some(pause) = self.pacer.admit(line.len(), Instant::now()) {
             self.send()?;
             thread::sleep(pause);
-            self.interruption.check()?;
+            signals::check()?;
         }
         self.sender.queue_raw(line).map_err(explain)
     }
@@ -126,9 +128,9 @@ impl Outlet for FeedOutlet<'_> {
     }
 
     /// The sender has threads for its heartbeats and replies.
-    fn attend_until_readable(&mut self, input: RawFd) -> Result<()> {
-        await_readable([input, self.interruption.as_raw_fd()])?;
-        self.interruption.check()
+    fn await_input(&mut self, input: BorrowedFd<'_>) -> Result<()> {
+        await_readable([input, self.signalled.as_fd()])?;
+        signals::check()
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -1,11 +1,14 @@
 //! Cuts input into lines of bounded length, however an editor saved them.
+//!
+//! UTF-16 with a byte-order mark becomes UTF-8. All else is left alone: a payload is any bytes.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
+
 const READ_BYTES: usize = 64 << 10;
 const UTF8_MARK: &[u8] = "\u{feff}".as_bytes();
-const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadInput {
@@ -13,24 +16,28 @@ pub enum BadInput {
         "line {number} is over {bytes_max} bytes, the most that a message can hold; shorten it"
     )]
     TooLong { number: u64, bytes_max: usize },
-    #[error("line 1: the input is UTF-16; convert it to UTF-8, as with iconv -f UTF-16")]
-    Utf16,
+    #[error("line {number} is not valid UTF-16; save the input again, as UTF-8")]
+    BadUtf16 { number: u64 },
     #[error("line 1: the lines seem to end in CR alone; end them with LF or CR LF")]
     BareCarriageReturns,
 }
 
 /// Unlike `BufRead`, it reads only when told to, so its caller knows when input has run dry.
+#[derive(Default)]
 pub struct LineReader {
     buffer: Vec<u8>,
     unread: Range<usize>,
     line_bytes_max: usize,
     lines_taken: u64,
     has_ended: bool,
+    utf16: Option<Decoder>,
+    /// Whether what follows `unread` could not be decoded.
+    is_malformed: bool,
 }
 
 impl LineReader {
     pub fn new(line_bytes_max: usize) -> Self {
-        Self { buffer: Vec::new(), unread: 0..0, line_bytes_max, lines_taken: 0, has_ended: false }
+        Self { line_bytes_max, ..Self::default() }
     }
 
     /// Whether a read has met the end of the input. Lines may still be waiting.
@@ -45,22 +52,38 @@ impl LineReader {
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
         self.buffer.resize(self.buffer.len().max(self.unread.end + READ_BYTES), 0);
+        let mut fresh = self.unread.end;
         match input.read(&mut self.buffer[self.unread.end..]) {
             Ok(0) => self.has_ended = true,
             Ok(bytes) => self.unread.end += bytes,
             Err(error) if matches!(error.kind(), Interrupted | WouldBlock) => {}
             Err(error) => return Err(error),
         }
+        if self.lines_taken == 0 && self.utf16.is_none() {
+            let marked = Encoding::for_bom(&self.buffer[..self.unread.end]).map(|found| found.0);
+            (self.utf16, fresh) = (marked.filter(|&it| it != UTF_8).map(Encoding::new_decoder), 0);
+        }
+        self.decode_from(fresh);
         Ok(())
+    }
+
+    /// If the input is UTF-16, replaces the unread bytes from `start` on with their UTF-8.
+    fn decode_from(&mut self, start: usize) {
+        let Some(decoder) = &mut self.utf16 else { return };
+        let input = self.buffer[start..self.unread.end].to_vec();
+        let room = decoder.max_utf8_buffer_length_without_replacement(input.len());
+        self.buffer.resize(start + room.expect("a read is far smaller than memory"), 0);
+        let output = &mut self.buffer[start..];
+        let (result, _, written) =
+            decoder.decode_to_utf8_without_replacement(&input, output, self.has_ended);
+        self.is_malformed = result != DecoderResult::InputEmpty;
+        self.unread.end = start + written;
     }
 
     /// The next whole line that is not blank, without its end, and its number from 1.
     pub fn next_line(&mut self) -> Result<Option<(u64, &[u8])>, BadInput> {
         while !self.unread.is_empty() {
             let (number, unread) = (self.lines_taken + 1, &self.buffer[self.unread.clone()]);
-            if number == 1 && UTF16_MARKS.iter().any(|mark| unread.starts_with(mark)) {
-                return Err(BadInput::Utf16);
-            }
             let newline = memchr::memchr(b'\n', unread);
             let line = &unread[..newline.unwrap_or(unread.len())];
             let line = line.strip_suffix(b"\r").unwrap_or(line);
@@ -71,7 +94,7 @@ impl LineReader {
             }
             match newline {
                 Some(at) => self.unread.start += at + 1,
-                None if !self.has_ended => break,
+                None if !self.has_ended || self.is_malformed => break,
                 // A payload may hold a CR, but this is a whole file that would pass for one line.
                 None if number == 1 && unread.ends_with(b"\r") && line.contains(&b'\r') => {
                     return Err(BadInput::BareCarriageReturns);
@@ -83,7 +106,10 @@ impl LineReader {
                 return Ok(Some((number, line)));
             }
         }
-        Ok(None)
+        match self.is_malformed {
+            true => Err(BadInput::BadUtf16 { number: self.lines_taken + 1 }),
+            false => Ok(None),
+        }
     }
 }
 
@@ -160,6 +186,18 @@ mod tests {
     #[test]
     fn text_that_would_be_misread_is_refused() {
         assert_eq!(read(b"a 1\rb 2\r"), ["BareCarriageReturns"]);
-        assert_eq!(read(b"\xff\xfea\0\n\0"), ["Utf16"]);
+        assert_eq!(read(b"\xff\xfea\0\n\0b\0\0\xd8\n\0"), ["1:a", "BadUtf16 { number: 2 }"]);
+        assert_eq!(read(b"\xff\xfea\0\n"), ["BadUtf16 { number: 1 }"]);
+    }
+
+    #[test]
+    fn utf16_with_a_mark_reads_as_its_utf8() {
+        let text = "\u{feff}a 東京\r\n\r\n\u{feff}b 📈\nc \u{a0a}";
+        for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+            let utf16: Vec<_> = text.encode_utf16().flat_map(unit).collect();
+            assert_eq!(read(&utf16), read(text.as_bytes()));
+            assert_eq!(read(&utf16).len(), 3);
+        }
+        assert_eq!(read(b"a\n\xff\xfeb"), ["1:a", r"2:\xff\xfeb"]);
     }
 }

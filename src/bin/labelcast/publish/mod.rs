@@ -1,7 +1,6 @@
 //! `labelcast pub`: sends messages to a server or a feed.
 
 mod feed;
-mod interruption;
 mod lines;
 mod pacer;
 mod readiness;
@@ -10,15 +9,14 @@ mod server;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
 use labelcast::Feed;
 
-pub use self::interruption::Interruption;
 use self::lines::LineReader;
-use self::server::ServerOutlet;
+use self::server::ServerDestination;
 use crate::client::SecurityFlags;
 
 /// Publish a message, or each line of standard input, to a server or a feed
@@ -50,15 +48,15 @@ pub struct Args {
 }
 
 /// Where messages go.
-trait Outlet {
+trait Destination {
     /// The longest line that could be a message.
     fn line_bytes_max(&self) -> usize;
-    /// Takes a line of input, and may hold it back until [`Outlet::send`].
+    /// Takes a line of input, and may hold it back until [`Destination::send`].
     fn queue_line(&mut self, line: &[u8]) -> Result<()>;
     /// Sends what is queued.
     fn send(&mut self) -> Result<()>;
-    /// Returns once `input` can be read, and looks after the outlet until then.
-    fn attend_until_readable(&mut self, input: RawFd) -> Result<()>;
+    /// Returns once `input` can be read, and keeps the connection alive until then.
+    fn await_input(&mut self, input: BorrowedFd<'_>) -> Result<()>;
     /// Sends what is queued, and makes as sure as it can that everything arrived.
     fn finish(&mut self) -> Result<()>;
 }
@@ -68,34 +66,34 @@ pub fn run(args: &Args) -> Result<()> {
     let server = args.server.as_deref().map(|url| args.security.endpoint(url)).transpose()?;
     match (&server, &args.feed, &args.label) {
         (Some(server), _, Some(label)) => server::publish_one(server, label, payload),
-        (Some(server), _, None) => publish_input(&mut ServerOutlet::connect(server)?),
+        (Some(server), _, None) => publish_input(&mut ServerDestination::connect(server)?),
         (_, Some(feed), Some(label)) => feed::publish_one(feed, &args.feed_options, label, payload),
         (_, Some(feed), None) => feed::publish_lines(feed, &args.feed_options),
         (None, None, _) => unreachable!("clap requires a destination"),
     }
 }
 
-fn publish_input(outlet: &mut impl Outlet) -> Result<()> {
-    let copied = copy_lines(outlet);
+fn publish_input(destination: &mut impl Destination) -> Result<()> {
+    let copied = copy_lines(destination);
     // Even after a bad line, the good ones before it are owed.
-    let finished = outlet.finish();
+    let finished = destination.finish();
     copied.and(finished)
 }
 
 /// Each read is sent as one batch, so a pipe is efficient and a typed line leaves at once.
-fn copy_lines(outlet: &mut impl Outlet) -> Result<()> {
+fn copy_lines(destination: &mut impl Destination) -> Result<()> {
     const CANNOT_READ: &str = "cannot read standard input";
 
     // `Stdin` has a buffer of its own, which would hide lines from the wait for input.
     let mut input = File::from(io::stdin().as_fd().try_clone_to_owned().context(CANNOT_READ)?);
-    let mut lines = LineReader::new(outlet.line_bytes_max());
+    let mut lines = LineReader::new(destination.line_bytes_max());
     while !lines.has_ended() {
-        outlet.attend_until_readable(input.as_raw_fd())?;
+        destination.await_input(input.as_fd())?;
         lines.fill(&mut input).context(CANNOT_READ)?;
         while let Some((number, line)) = lines.next_line()? {
-            outlet.queue_line(line).with_context(|| format!("line {number}"))?;
+            destination.queue_line(line).with_context(|| format!("line {number}"))?;
         }
-        outlet.send()?;
+        destination.send()?;
     }
     Ok(())
 }

@@ -1,39 +1,39 @@
 //! Publishes over a NATS connection.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use labelcast::Label;
 
-use super::Outlet;
+use super::Destination;
 use super::readiness::await_readable;
 use crate::client::{self, Client, Endpoint, Wait};
 use crate::exit::BadUsage;
 
 /// How long the server may take no input, or leave the last PING unanswered.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest label, and the space after it.
 const PREFIX_BYTES_MAX: usize = 1024 + 1;
 
-pub struct ServerOutlet(Client);
+pub struct ServerDestination(Client);
 
 pub fn publish_one(server: &Endpoint, label: &str, payload: &[u8]) -> Result<()> {
     check_label(label.as_bytes()).map_err(|error| BadUsage(error.to_string()))?;
-    let mut outlet = ServerOutlet::connect(server)?;
-    outlet.0.publish(label.as_bytes(), None, payload)?;
-    outlet.finish()
+    let mut destination = ServerDestination::connect(server)?;
+    destination.0.publish(label.as_bytes(), None, payload)?;
+    destination.finish()
 }
 
-impl ServerOutlet {
+impl ServerDestination {
     pub fn connect(server: &Endpoint) -> Result<Self> {
         let mut client = client::connect(server, "labelcast pub")?;
-        client.set_wait(Wait::UpTo(PATIENCE))?;
+        client.set_wait(Wait::UpTo(TIMEOUT))?;
         Ok(Self(client))
     }
 }
 
-impl Outlet for ServerOutlet {
+impl Destination for ServerDestination {
     fn line_bytes_max(&self) -> usize {
         self.0.max_payload_bytes().saturating_add(PREFIX_BYTES_MAX)
     }
@@ -53,11 +53,11 @@ impl Outlet for ServerOutlet {
     }
 
     /// A server closes a connection that leaves its PINGs unanswered.
-    fn attend_until_readable(&mut self, input: RawFd) -> Result<()> {
+    fn await_input(&mut self, input: BorrowedFd<'_>) -> Result<()> {
         loop {
             while self.0.next_message()?.is_some() {}
             self.send()?;
-            let [has_input, server_spoke] = await_readable([input, self.0.as_raw_fd()])?;
+            let [has_input, server_spoke] = await_readable([input, self.0.as_fd()])?;
             if server_spoke {
                 self.0.receive()?;
             }
@@ -68,7 +68,7 @@ impl Outlet for ServerOutlet {
     }
 
     fn finish(&mut self) -> Result<()> {
-        Ok(self.0.flush(PATIENCE, |_| {})?)
+        Ok(self.0.flush(TIMEOUT, |_| {})?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `labelcast replay`: sends one group of a capture to another address.
 
-mod outlet;
-mod schedule;
+mod clock;
+mod sockets;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,11 +10,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use labelcast::tooling::capture::{self, Datagram, Groups};
 use labelcast::{Feed, FeedSender};
 
-use self::outlet::Outlet;
-use self::schedule::{Pace, Schedule};
-use crate::capture::{self, Datagram, Groups};
+use self::clock::{ReplayClock, Timing};
+use self::sockets::Sockets;
 use crate::exit::BadUsage;
 
 /// How often the bar is drawn, and its count brought up to date.
@@ -52,8 +52,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let group = choose_group(args)?;
-    let mut outlet = Outlet::open(FeedSender::builder(&args.to).ttl(args.ttl))?;
-    let mut schedule = Schedule::new(args.rate.map_or(Pace::Speed(args.speed), Pace::Rate));
+    let mut sockets = Sockets::open(FeedSender::builder(&args.to).ttl(args.ttl))?;
+    let mut clock = ReplayClock::new(args.rate.map_or(Timing::Speed(args.speed), Timing::Rate));
     let mut groups = Groups::default();
 
     let progress_bar = capture::progress_bar(&args.file, "replaying");
@@ -68,8 +68,8 @@ pub fn run(args: &Args) -> Result<()> {
             return Ok(());
         }
         let elapsed = began.elapsed();
-        thread::sleep(schedule.pause(datagram.time, elapsed));
-        outlet.send(&datagram)?;
+        thread::sleep(clock.pause(datagram.time, elapsed));
+        sockets.send(&datagram)?;
         sent += 1;
         if elapsed >= redraw_due {
             redraw_due = elapsed + REDRAW_INTERVAL;

@@ -1,7 +1,7 @@
 //! `labelcast serve`: the engine, until a signal stops it.
 
 mod flags;
-mod supervisor;
+mod systemd;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -42,10 +42,10 @@ pub fn run(Args { flags }: &Args) -> Result<()> {
 
     let engine = settings.to_config().and_then(Engine::start).map_err(blame_usage)?;
     announce(&engine, settings.feeds());
-    supervisor::ready();
-    obey(&mut signals, &engine, flags, &log);
+    systemd::ready();
+    handle_signals(&mut signals, &engine, flags, &log);
     tracing::info!("stopping");
-    supervisor::stopping();
+    systemd::stopping();
     Ok(engine.stop()?)
 }
 
@@ -68,13 +68,13 @@ fn announce(engine: &Engine, feeds: &[Feed]) {
 }
 
 /// Acts on signals, and returns when it is time to stop.
-fn obey(signals: &mut Signals, engine: &Engine, flags: &Flags, log: &Log) {
+fn handle_signals(signals: &mut Signals, engine: &Engine, flags: &Flags, log: &Log) {
     let (mut is_lame_duck, mut next_report) = (false, Instant::now());
     while !is_lame_duck || engine.connections() > 0 {
         let arrived = if is_lame_duck {
             if Instant::now() >= next_report {
-                supervisor::lame_duck(engine.connections());
-                next_report = Instant::now() + supervisor::LAME_DUCK_REPORT_INTERVAL;
+                systemd::lame_duck(engine.connections());
+                next_report = Instant::now() + systemd::LAME_DUCK_REPORT_INTERVAL;
             }
             thread::sleep(LAME_DUCK_POLL);
             signals.pending()
@@ -97,7 +97,7 @@ fn obey(signals: &mut Signals, engine: &Engine, flags: &Flags, log: &Log) {
 }
 
 fn reload(engine: &Engine, flags: &Flags, log: &Log) {
-    supervisor::reloading();
+    systemd::reloading();
     let outcome = flags.settings_for_reload().and_then(|settings| {
         let unapplied = engine.reload(settings.to_config()?)?;
         Ok((settings, unapplied))
@@ -113,5 +113,5 @@ fn reload(engine: &Engine, flags: &Flags, log: &Log) {
         }
         Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
     }
-    supervisor::ready();
+    systemd::ready();
 }

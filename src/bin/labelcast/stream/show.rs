@@ -4,25 +4,24 @@ use std::io::{self, Write};
 
 use labelcast::escape::printable;
 use labelcast::remote::{ConsumerInfo, Storage, StreamConfig, StreamInfo, StreamState};
-use ratatui::text::Span;
+use labelcast::tooling::units::format_bytes;
 
-use crate::bench::format_bytes;
-
-/// One long cell does not widen its column beyond this.
-const PADDING_MAX: usize = 60;
-
-#[derive(Clone, Copy)]
-enum Align {
-    Left,
-    Right,
-}
-use Align::{Left, Right};
+use crate::table::Column::{Number, Text};
+use crate::table::{render, render_untitled};
 
 pub fn streams(out: &mut dyn Write, streams: &[StreamInfo]) -> io::Result<()> {
     if streams.is_empty() {
         return writeln!(out, "no streams; make one with `labelcast stream add NAME SUBJECT`");
     }
-    let heading = ["STREAM", "STORAGE", "MESSAGES", "SIZE", "HEALTH", "CONSUMERS", "RECORDS"];
+    let columns = [
+        Text("STREAM"),
+        Text("STORAGE"),
+        Number("MESSAGES"),
+        Number("SIZE"),
+        Text("HEALTH"),
+        Number("CONSUMERS"),
+        Text("RECORDS"),
+    ];
     let rows = streams.iter().map(|StreamInfo { config, state, .. }| {
         [
             config.name.clone(),
@@ -34,7 +33,7 @@ pub fn streams(out: &mut dyn Write, streams: &[StreamInfo]) -> io::Result<()> {
             config.subjects.join(" "),
         ]
     });
-    table(out, [Left, Left, Right, Right, Left, Right, Left], headed(heading, rows))
+    write!(out, "{}", render(columns, rows.map(escaped)))
 }
 
 pub fn info(out: &mut dyn Write, info: &StreamInfo, consumers: &[ConsumerInfo]) -> io::Result<()> {
@@ -55,12 +54,19 @@ pub fn info(out: &mut dyn Write, info: &StreamInfo, consumers: &[ConsumerInfo]) 
         ("first", end(state.first_sequence, state.first_time())),
         ("last", end(state.last_sequence, state.last_time())),
     ];
-    table(out, [Left, Left], rows.into_iter().map(|(name, value)| [name.to_owned(), value]))?;
+    let rows = rows.map(|(name, value)| escaped([name.to_owned(), value]));
+    write!(out, "{}", render_untitled([Text(""); 2], rows))?;
     if consumers.is_empty() {
         return Ok(());
     }
     writeln!(out)?;
-    let heading = ["CONSUMER", "KIND", "PENDING", "UNACKNOWLEDGED", "FILTER"];
+    let columns = [
+        Text("CONSUMER"),
+        Text("KIND"),
+        Number("PENDING"),
+        Number("UNACKNOWLEDGED"),
+        Text("FILTER"),
+    ];
     let rows = consumers.iter().map(|consumer| {
         let filters = consumer.filters();
         [
@@ -71,13 +77,13 @@ pub fn info(out: &mut dyn Write, info: &StreamInfo, consumers: &[ConsumerInfo]) 
             if filters.is_empty() { ">".to_owned() } else { filters.join(" ") },
         ]
     });
-    table(out, [Left, Left, Right, Right, Left], headed(heading, rows))
+    write!(out, "{}", render(columns, rows.map(escaped)))
 }
 
 pub fn subjects(out: &mut dyn Write, info: &StreamInfo) -> io::Result<()> {
     let subjects = info.state.subjects.iter();
     let rows = subjects.map(|(subject, count)| [subject.clone(), count.to_string()]);
-    table(out, [Left, Right], headed(["SUBJECT", "MESSAGES"], rows))
+    write!(out, "{}", render([Text("SUBJECT"), Number("MESSAGES")], rows.map(escaped)))
 }
 
 fn health(state: &StreamState) -> String {
@@ -108,38 +114,7 @@ fn limits(config: &StreamConfig) -> String {
     limits.unwrap_or_else(|| "none".to_owned())
 }
 
-fn headed<const N: usize>(
-    heading: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> impl Iterator<Item = [String; N]> {
-    [heading.map(String::from)].into_iter().chain(rows)
-}
-
-/// Escapes every cell, since all come from the network.
-fn table<const N: usize>(
-    out: &mut dyn Write,
-    aligns: [Align; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let measured = |cell: String| {
-        let cell = printable(&cell);
-        (if cell.is_ascii() { cell.len() } else { Span::raw(&cell).width() }, cell)
-    };
-    let rows: Vec<_> = rows.map(|row| row.map(measured)).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].0).max().unwrap_or(0).min(PADDING_MAX)
-    });
-    for row in &rows {
-        for (column, (width, cell)) in row.iter().enumerate() {
-            let padding = widths[column].saturating_sub(*width);
-            let is_last = column + 1 == N;
-            match aligns[column] {
-                Left if is_last => write!(out, "{cell}")?,
-                Left => write!(out, "{cell}{:padding$}", "")?,
-                Right => write!(out, "{:padding$}{cell}", "")?,
-            }
-            out.write_all(if is_last { b"\n" } else { b"  " })?;
-        }
-    }
-    Ok(())
+/// Every cell comes from the network.
+fn escaped<const N: usize>(row: [String; N]) -> [String; N] {
+    row.map(|cell| printable(&cell))
 }

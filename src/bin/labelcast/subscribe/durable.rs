@@ -1,18 +1,18 @@
 //! `labelcast sub --stream --durable`: prints recorded messages, and acknowledges them once written.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use labelcast::remote::{Delivery, Durable, Start, StreamError, Streams};
 
 use super::printer::Printer;
-use super::{Backoff, CLIENT_NAME, catch_signals, remark};
+use super::{Backoff, CLIENT_NAME, remark};
 use crate::client::{self, Endpoint, Message};
 use crate::exit::BadUsage;
+use crate::signals;
 
 /// How late a signal may be noticed.
-const NAP: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Streams")]
@@ -68,20 +68,20 @@ pub struct Source<'a> {
 impl Source<'_> {
     pub fn print(&self, server: &Endpoint, printer: &mut Printer) -> Result<()> {
         let mut durable = self.subscribe_or_create(server)?;
-        let is_exiting = catch_signals().context("cannot catch signals")?;
+        signals::catch()?;
         loop {
             if let Some(count) = printer.remaining() {
                 durable.limit(count)?;
             }
             remark(format_args!("subscribed on {server}"));
-            match print_until_done(durable, printer, &is_exiting) {
+            match print_until_done(durable, printer) {
                 Err(error) if !printer.is_done() && error.downcast_ref().is_some_and(is_outage) => {
                     remark(format_args!("{error:#}"));
                     remark(format_args!("reconnecting; the last messages may be repeated"));
                 }
                 outcome => return outcome,
             }
-            match self.resubscribe(server, &is_exiting)? {
+            match self.resubscribe(server)? {
                 Some(again) => durable = again,
                 None => return Ok(()),
             }
@@ -105,9 +105,9 @@ impl Source<'_> {
 
     /// Gives `None` after a signal. A durable that has gone is not made again, since it would
     /// begin at another place.
-    fn resubscribe(&self, server: &Endpoint, is_exiting: &AtomicBool) -> Result<Option<Durable>> {
+    fn resubscribe(&self, server: &Endpoint) -> Result<Option<Durable>> {
         let mut backoff = Backoff::default();
-        while !is_exiting.load(Ordering::Relaxed) {
+        while !signals::is_caught() {
             backoff.pause();
             let streams = Streams::connect(server, CLIENT_NAME).map_err(StreamError::from);
             match streams.and_then(|it| it.subscribe(self.stream, self.durable, self.subject)) {
@@ -122,14 +122,10 @@ impl Source<'_> {
 }
 
 /// On failure, dropping the durable hands back what was not written.
-fn print_until_done(
-    mut durable: Durable,
-    printer: &mut Printer,
-    is_exiting: &AtomicBool,
-) -> Result<()> {
+fn print_until_done(mut durable: Durable, printer: &mut Printer) -> Result<()> {
     let mut batch = Vec::new();
-    while !printer.is_done() && !is_exiting.load(Ordering::Relaxed) {
-        batch.extend(durable.recv_timeout(NAP)?);
+    while !printer.is_done() && !signals::is_caught() {
+        batch.extend(durable.recv_timeout(POLL_INTERVAL)?);
         while let Some(delivery) = durable.recv_timeout(Duration::ZERO)? {
             batch.push(delivery);
         }

@@ -4,22 +4,19 @@ mod durable;
 mod printer;
 mod selection;
 
-use std::io::{self, Write};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::io::{self, Read, Write};
 use std::time::Duration;
 use std::{fmt, process, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use labelcast::Pattern;
 use labelcast::escape;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use self::printer::{Format, Printer};
 use self::selection::{Delivery, Selection};
 use crate::client::{self, Client, DEFAULT_URL, Endpoint, Received, SecurityFlags, Wait};
 use crate::exit::BadUsage;
+use crate::signals;
 
 const CLIENT_NAME: &str = "labelcast sub";
 /// After this much silence the server is pinged, and after as much again it is given up.
@@ -65,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let patterns = args.patterns.iter().map(|text| parse_pattern(text));
     let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
-    exit_on_signal().context("cannot catch signals")?;
+    exit_on_signal()?;
     let mut client = client::connect(&server, CLIENT_NAME)?;
     loop {
         match listen(&mut client, &server, &patterns, args.conflate, &mut printer) {
@@ -145,22 +142,11 @@ fn reconnect(server: &Endpoint) -> Result<Client, client::Error> {
     }
 }
 
-/// A flag that the first signal sets. A second kills the process, in case nobody reads its output.
-fn catch_signals() -> io::Result<Arc<AtomicBool>> {
-    let is_exiting = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(&is_exiting))?;
-        signal_hook::flag::register(signal, Arc::clone(&is_exiting))?;
-    }
-    Ok(is_exiting)
-}
-
 /// Exits from a thread of its own, so that a signal is obeyed whatever the connection is doing.
-fn exit_on_signal() -> io::Result<()> {
-    catch_signals()?;
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+fn exit_on_signal() -> Result<()> {
+    let mut signalled = signals::catch_with_socket()?;
     thread::Builder::new().name("signals".into()).spawn(move || {
-        signals.forever().next();
+        _ = signalled.read_exact(&mut [0]);
         // The printer holds this lock while it has lines to write, so none is lost or cut short.
         let _flushed = io::stdout().lock();
         process::exit(0);

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use labelcast::escape;
+use labelcast::escape::printable;
+use labelcast::tooling::units::{format_bytes, format_rate};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Span;
 
 use super::history::Trend;
-use crate::bench::{format_bytes, format_rate};
 
 const NAME_CHARACTERS_MAX: usize = 28;
 const REMARK_CHARACTERS_MAX: usize = 48;
@@ -28,13 +28,6 @@ pub fn unknown() -> Cell {
     "-".dim()
 }
 
-/// Text from the network, which must not be able to drive the terminal.
-pub fn untrusted(text: &str) -> String {
-    let mut escaped = Vec::new();
-    escape::push_text(&mut escaped, text.as_bytes());
-    String::from_utf8_lossy(&escaped).into_owned()
-}
-
 pub fn name(text: &str) -> Cell {
     shortened(text, NAME_CHARACTERS_MAX)
 }
@@ -44,7 +37,7 @@ pub fn remark(text: &str) -> Cell {
 }
 
 fn shortened(text: &str, characters_max: usize) -> Cell {
-    let mut text = untrusted(text);
+    let mut text = printable(text);
     if text.chars().count() > characters_max {
         text = text.chars().take(characters_max - 1).chain(['…']).collect();
     }

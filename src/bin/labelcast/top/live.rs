@@ -7,12 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use labelcast::tooling::monitor::MonitorUrl;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::history::History;
-use super::monitor::MonitorUrl;
 use super::sample::Sample;
 use super::screen;
 

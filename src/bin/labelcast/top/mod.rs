@@ -3,7 +3,6 @@
 mod cell;
 mod history;
 mod live;
-mod monitor;
 mod peers;
 mod sample;
 mod screen;
@@ -16,12 +15,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use labelcast::tooling::monitor::MonitorUrl;
+use labelcast::tooling::units::parse_duration;
 
 use self::history::History;
-pub use self::monitor::MonitorUrl;
 use self::sample::Sample;
 use self::view::View;
-use crate::bench::parse_duration;
 use crate::exit::{BadUsage, OutputFailed};
 
 /// Shorter intervals give rates that are mostly noise, and keep the monitor busy.

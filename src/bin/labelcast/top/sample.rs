@@ -5,9 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use anyhow::Result;
+use labelcast::tooling::monitor::MonitorUrl;
 use serde::Deserialize;
-
-use super::monitor::MonitorUrl;
 
 /// More than a tall terminal has room for.
 const CLIENTS_MAX: usize = 128;

@@ -1,5 +1,7 @@
 //! Lays the view out on a terminal of any size.
 
+use labelcast::escape::printable;
+use labelcast::tooling::units::{format_bytes, format_nanoseconds, format_rate};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -7,10 +9,8 @@ use ratatui::style::{Color, Modifier, Stylize};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Block, BorderType, Paragraph, RenderDirection, Sparkline, Wrap};
 
-use super::cell;
 use super::history::{History, Point};
 use super::view::View;
-use crate::bench::{format_bytes, format_nanoseconds, format_rate};
 
 const CHARTS_HEIGHT: u16 = 5;
 const CHART_WIDTH_MIN: u16 = 26;
@@ -27,7 +27,7 @@ pub fn draw(frame: &mut Frame<'_>, history: Option<&History>, failure: Option<&s
         None => frame.render_widget("waiting for the monitor; q leaves".dim(), body),
     }
     if let Some(failure) = failure {
-        let text = Paragraph::new(cell::untrusted(failure)).wrap(Wrap { trim: true });
+        let text = Paragraph::new(printable(failure)).wrap(Wrap { trim: true });
         frame.render_widget(text.red().bold(), banner);
         frame.buffer_mut().set_style(body, Modifier::DIM);
     }

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
+use labelcast::tooling::units::format_bytes;
 use ratatui::style::Stylize;
 
 use super::cell::{self, Cell};
 use super::history::History;
 use super::sample::Stream;
 use super::table::{Column, Table};
-use crate::bench::format_bytes;
 
 const COLUMNS: &[Column] = &[
     Column::text("STREAM", 12, 0),

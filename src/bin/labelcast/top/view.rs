@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use labelcast::tooling::units::{format_bytes, format_nanoseconds};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
@@ -11,7 +12,6 @@ use super::history::History;
 use super::sample::{Client, Feed};
 use super::table::{Column, Table};
 use super::{peers, streams};
-use crate::bench::{format_bytes, format_nanoseconds};
 
 const FEED_COLUMNS: &[Column] = &[
     Column::text("FEED", 12, 0),

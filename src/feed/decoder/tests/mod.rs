@@ -8,9 +8,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::*;
-use crate::feed::{
-    Line, MoldPacker, MoldSession, Released, check_feed_label, end_of_session, heartbeat,
-};
+use crate::feed::format::{MoldSession, check_feed_label, end_of_session, heartbeat, pack};
+use crate::feed::{Line, Released};
 use crate::label::LABEL_BYTES_CEILING;
 
 const TWO_LINES: &str = "b=127.0.0.1:2";
@@ -76,8 +75,8 @@ impl Rig {
     }
 
     fn of(feed: &Feed, limits: FeedLimits) -> Self {
-        let counters = Arc::<FeedCounters>::default();
-        let decoder = Decoder::new(feed, counters.clone(), limits);
+        let decoder = Decoder::new(feed, limits);
+        let counters = Arc::clone(decoder.counters());
         Self { decoder, counters, now: Instant::now(), line: Line::A, source_port: 1 }
     }
 
@@ -158,9 +157,7 @@ fn session(name: &str) -> MoldSession {
 
 /// Messages `first` to `last`, each labelled with its session and number.
 fn data(name: &str, first: u64, last: u64) -> Vec<u8> {
-    let mut packer = MoldPacker::new(session(name), first, u16::MAX);
-    (first..=last).for_each(|number| packer.push(&[format!("{name}{number}").as_bytes()]));
-    packer.take(|packet, _| packet.to_vec()).unwrap()
+    pack(session(name), first, (first..=last).map(|number| format!("{name}{number}")))
 }
 
 /// How `data` appears in a transcript.

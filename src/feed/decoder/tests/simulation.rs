@@ -100,9 +100,8 @@ impl World {
     }
 
     fn packet(&self, numbering: usize, first: u64, end: u64) -> Vec<u8> {
-        let mut packer = MoldPacker::new(session(&self.numberings[numbering].session), first, 1400);
-        (first..end).for_each(|number| packer.push(&[format!("{numbering}.{number}").as_bytes()]));
-        packer.take(|packet, _| packet.to_vec()).unwrap()
+        let messages = (first..end).map(|number| format!("{numbering}.{number}"));
+        pack(session(&self.numberings[numbering].session), first, messages)
     }
 
     fn schedule(&mut self, time_us: u64, event: Event) {

@@ -122,9 +122,9 @@ impl Directory {
 
     /// The directory must be unsealed, and its chunks need not be.
     fn set_slot(self, arena: &mut Arena, slot: u32, (page, depth): (Page, u32)) {
-        let place = self.cell + 1 + slot / CHUNK_SLOTS;
-        let chunk = arena.own(arena.get(place) as Cell, self.chunk_len());
-        arena.set(place, chunk.into());
+        let word = self.cell + 1 + slot / CHUNK_SLOTS;
+        let chunk = arena.own(arena.get(word) as Cell, self.chunk_len());
+        arena.set(word, chunk.into());
         arena.set(chunk + slot % CHUNK_SLOTS, u64::from(depth) << 32 | u64::from(page.cell));
     }
 

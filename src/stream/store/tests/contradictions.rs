@@ -1,21 +1,24 @@
 //! Files whose checksums are good, and whose contents cannot be true.
 
-use super::rig::{Rig, fill, read_all};
+use super::rig::{Rig, read_all};
 use crate::stream::store::checkpoint::CHECKPOINT;
 use crate::stream::store::record::Record;
 use crate::stream::store::subjects::Subject;
-use crate::stream::store::{Error, Filter, Limits, Mark, Purge, Result, Stream};
+use crate::stream::store::{Error, Filter, Lsn, Purge, Result, Stream};
 
 type Fault = fn(&mut Stream);
 
-/// A stream of 100 messages on 3 subjects, reopened from a checkpoint that was written after `fault`.
+/// A stream of 100 messages on 3 subjects, reopened from a checkpoint that was written after
+/// `fault`.
 fn checkpointed(fault: Fault) -> Result<(Rig, Stream)> {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     stream.close().unwrap();
     fault(&mut stream);
-    let folder = &stream.log.folder;
-    folder.volume.replace(&folder.path.join(CHECKPOINT), &stream.encode_checkpoint()).unwrap();
+    let directory = &stream.log.directory;
+    directory
+        .volume
+        .replace(&directory.path.join(CHECKPOINT), &stream.encode_checkpoint())
+        .unwrap();
     Rig::open(rig.image()).map(|(rig, mut streams)| (rig, streams.remove(0)))
 }
 
@@ -88,11 +91,10 @@ fn a_frame_that_cannot_follow_the_others_stops_recovery() {
         |it| {
             it.log.push(&Record::Remove { seq: 4, size: u32::MAX, subject: b"s.1", erases: false })
         },
-        |it| it.log.push_synced(Mark::new(1, u32::MAX)),
+        |it| it.log.push_synced(Lsn::new(1, u32::MAX)),
     ];
     for fault in faults {
-        let (rig, mut stream) = Rig::new(Limits::default());
-        fill(&mut stream, 10, 3);
+        let (rig, mut stream) = Rig::filled(10);
         fault(&mut stream);
         stream.log.flush().unwrap();
         assert_damaged(Rig::open(rig.image()), ".seg");

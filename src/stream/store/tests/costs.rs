@@ -1,6 +1,5 @@
 //! What the store's work costs in space, reads and syncs, and what a full disk does to it.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::rig::{Rig, SMALL, append_next, fill, read_all};
@@ -33,21 +32,21 @@ fn one_sync_covers_all_that_came_during_the_one_before() {
         rig.run_syncs();
     }
     assert_eq!(rig.disk.state().syncs - before, 2);
-    assert!(stream.is_settled());
+    assert!(stream.is_idle());
 }
 
 #[test]
 fn an_interval_delays_the_sync_of_appends_but_not_of_removals() {
     let (interval, now) = (Duration::from_secs(1), Instant::now());
-    let disk = Arc::new(Simulated::new(Image::default(), 0));
+    let disk = Simulated::new(Image::default(), 0);
     let (rig, _) = Rig::open_with(disk, SMALL, interval).unwrap();
     let mut stream = rig.store.create("S", Storage::File, Limits::default(), b"").unwrap();
     let turn = |stream: &mut Stream, now| {
         stream.commit(now).unwrap();
-        let was_safe = stream.is_safe(stream.mark());
+        let was_safe = stream.is_safe(stream.lsn());
         rig.run_syncs();
         stream.commit(now).unwrap();
-        (was_safe, stream.is_settled())
+        (was_safe, stream.is_idle())
     };
     append_next(&mut stream, 1).unwrap();
     assert_eq!(turn(&mut stream, now), (true, false));
@@ -64,9 +63,9 @@ fn an_idle_stream_soon_needs_no_more_calls() {
     for _ in 0..10 {
         stream.commit(stream.deadline().unwrap_or_else(Instant::now)).unwrap();
         rig.run_syncs();
-        rig.run_chores();
+        rig.run_maintenance();
     }
-    assert!(stream.is_settled() && stream.deadline().is_none());
+    assert!(stream.is_idle() && stream.deadline().is_none());
 }
 
 #[test]
@@ -103,7 +102,7 @@ fn journals_take_bounded_space() {
 #[test]
 fn restarts_counts_and_rare_filters_read_little_of_a_long_stream() {
     let tuning = Tuning { segment_bytes: 32 << 10, block_bytes: 4 << 10, ..SMALL };
-    let open = |image| Rig::open_with(Arc::new(Simulated::new(image, 0)), tuning, Duration::ZERO);
+    let open = |image| Rig::open_with(Simulated::new(image, 0), tuning, Duration::ZERO);
     let (rig, _) = open(Image::default()).unwrap();
     let mut stream = rig.store.create("S", Storage::File, Limits::default(), b"").unwrap();
     for subject in ["rare.a", "rare.b"] {
@@ -167,7 +166,7 @@ fn a_full_disk_refuses_appends_until_a_purge_makes_room() {
 fn restarts_on_a_full_disk_do_not_give_the_reserve_away() {
     let mut image = Rig::new(Limits::default()).0.image();
     for round in 0..12 {
-        let disk = Arc::new(Simulated::new(image, 0));
+        let disk = Simulated::new(image, 0);
         disk.state().capacity = Some(20 * SEGMENT_BYTES);
         let (rig, mut streams) = Rig::open_with(disk, SMALL, Duration::ZERO).unwrap();
         let stream = &mut streams[0];

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::rig::{Rig, append_next, fill, read_all, segment_paths};
+use super::rig::{Rig, SMALL, append_next, fill, read_all, segment_paths};
 use super::simulated::{Image, Simulated};
 use crate::stream::store::checkpoint::CHECKPOINT;
-use crate::stream::store::error::Cure;
+use crate::stream::store::error::Remedy;
 use crate::stream::store::files::Files;
 use crate::stream::store::frame::{FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES};
 use crate::stream::store::{Error, Filter, Limits, Purge, Stream};
@@ -51,8 +51,7 @@ fn with_damage(limits: Limits) -> (Rig, Stream) {
 
 #[test]
 fn any_flipped_bit_in_a_synced_log_stops_recovery_and_changes_no_file() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 35, 3);
+    let (rig, stream) = Rig::filled(35);
     let paths = segment_paths(&stream);
     assert_eq!(paths.len(), 2);
     for (index, path) in paths.iter().enumerate() {
@@ -63,8 +62,7 @@ fn any_flipped_bit_in_a_synced_log_stops_recovery_and_changes_no_file() {
             .clone()
         {
             let disk = Simulated::new(edited(rig.image(), |disk| flip(disk, path, offset)), 0);
-            let disk = std::sync::Arc::new(disk);
-            let opened = Rig::open_with(disk.clone(), super::rig::SMALL, Duration::ZERO);
+            let opened = Rig::open_with(disk.clone(), SMALL, Duration::ZERO);
             assert_damaged(opened.err(), path, offset);
             assert!(paths.iter().all(|path| disk.length(path).ok() == rig.disk.length(path).ok()));
         }
@@ -73,8 +71,7 @@ fn any_flipped_bit_in_a_synced_log_stops_recovery_and_changes_no_file() {
 
 #[test]
 fn damage_behind_the_checkpoint_is_reported_when_read_and_the_rest_is_served() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     stream.close().unwrap();
     let (path, segment) = (&segment_paths(&stream)[1], &stream.log.segments[1]);
     for offset in (0..u64::from(segment.blocks.last().unwrap().offset) - 50).step_by(7) {
@@ -96,8 +93,7 @@ fn damage_behind_the_checkpoint_is_reported_when_read_and_the_rest_is_served() {
 
 #[test]
 fn a_tail_cut_anywhere_is_trimmed_to_whole_frames() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 5, 3);
+    let (rig, mut stream) = Rig::filled(5);
     let path = &segment_paths(&stream)[0];
     let synced = rig.disk.length(path).unwrap();
     let mut ends = Vec::new();
@@ -118,8 +114,7 @@ fn a_tail_cut_anywhere_is_trimmed_to_whole_frames() {
 
 #[test]
 fn a_missing_or_shortened_segment_is_damage() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     let (path, killed) = (&segment_paths(&stream)[1], rig.image());
     stream.close().unwrap();
     for image in [killed, rig.image()] {
@@ -132,8 +127,7 @@ fn a_missing_or_shortened_segment_is_damage() {
 
 #[test]
 fn a_log_that_has_lost_a_synced_end_is_damage() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 35, 3);
+    let (rig, stream) = Rig::filled(35);
     let path = &segment_paths(&stream)[1];
     assert_missing(edited(rig.image(), |disk| disk.remove(path).unwrap()), path);
     for length in 0..stream.log.synced.offset().into() {
@@ -143,29 +137,32 @@ fn a_log_that_has_lost_a_synced_end_is_damage() {
 }
 
 #[test]
-fn the_cure_for_a_short_segment_depends_on_whether_the_log_went_on() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 10, 3);
+fn the_remedy_for_a_short_segment_depends_on_whether_the_log_went_on() {
+    let (rig, mut stream) = Rig::filled(10);
     stream.close().unwrap();
     let (path, length) = (&segment_paths(&stream)[0], stream.log.synced.offset());
-    for wanted in [Cure::Pad { length, end_seq: 11 }, Cure::Cut(length)] {
+    for wanted in [Remedy::Pad { length, end_seq: 11 }, Remedy::Truncate(length)] {
         let error = Rig::open(edited(rig.image(), |disk| disk.truncate(path, 99).unwrap())).err();
-        assert!(matches!(error, Some(Error::Damaged { cure, .. }) if cure == wanted), "{error:?}");
+        assert!(
+            matches!(error, Some(Error::Damaged { remedy, .. }) if remedy == wanted),
+            "{error:?}"
+        );
         fill(&mut stream, 1, 3);
     }
 }
 
 #[test]
 fn the_purge_that_is_advised_passes_all_of_a_segments_damage() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     let path = &segment_paths(&stream)[0];
     [100, 700, 1200].into_iter().for_each(|offset| flip(&rig.disk, path, offset));
     stream.close().unwrap();
     let (_rig, mut streams) = Rig::open(rig.image()).unwrap();
     let segment = &stream.log.segments[0];
-    let error = stream.log.folder.read_blocks(segment, segment.seal_offset).err();
-    let Some(Error::Damaged { cure: Cure::Purge(seq), .. }) = error else { panic!("{error:?}") };
+    let error = stream.log.directory.read_blocks(segment, segment.seal_offset).err();
+    let Some(Error::Damaged { remedy: Remedy::Purge(seq), .. }) = error else {
+        panic!("{error:?}")
+    };
     assert!(seq < segment.end_seq);
     streams[0].purge(Filter::ALL, Purge::Below(seq)).unwrap();
     assert!(read_all(&mut streams[0]).0.into_iter().eq(seq..=100));
@@ -173,20 +170,18 @@ fn the_purge_that_is_advised_passes_all_of_a_segments_damage() {
 
 #[test]
 fn no_purge_is_advised_for_damage_that_stops_the_start() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     stream.close().unwrap();
     stream.purge(&Filter::new(["s.1"]), Purge::All).unwrap();
     stream.commit(Instant::now()).unwrap();
     flip(&rig.disk, &segment_paths(&stream)[0], 1000);
     let error = Rig::open(rig.image()).err();
-    assert!(matches!(error, Some(Error::Damaged { cure: Cure::Restore, .. })), "{error:?}");
+    assert!(matches!(error, Some(Error::Damaged { remedy: Remedy::Restore, .. })), "{error:?}");
 }
 
 #[test]
 fn a_purge_passes_a_bad_sector() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     rig.disk.state().bad_sector = Some((segment_paths(&stream).remove(0), 700));
     assert!(matches!(read_all(&mut stream).1, Err(Error::Io { .. })));
     assert_eq!(stream.purge(Filter::ALL, Purge::Below(22)).unwrap(), 21);
@@ -195,9 +190,8 @@ fn a_purge_passes_a_bad_sector() {
 
 #[test]
 fn a_damaged_watermark_costs_nothing() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 10, 3);
-    let file = stream.log.folder.path.join("synced");
+    let (rig, stream) = Rig::filled(10);
+    let file = stream.log.directory.path.join("synced");
     for offset in 0..rig.disk.length(&file).unwrap() {
         let image = edited(rig.image(), |disk| flip(disk, &file, offset));
         assert_eq!(Rig::open(image).unwrap().1[0].totals().messages, 10);
@@ -206,10 +200,9 @@ fn a_damaged_watermark_costs_nothing() {
 
 #[test]
 fn any_flipped_bit_in_a_checkpoint_is_refused() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 10, 3);
+    let (rig, mut stream) = Rig::filled(10);
     stream.close().unwrap();
-    let file = stream.log.folder.path.join(CHECKPOINT);
+    let file = stream.log.directory.path.join(CHECKPOINT);
     for offset in 0..rig.disk.length(&file).unwrap() {
         match Rig::open(edited(rig.image(), |disk| flip(disk, &file, offset))).err() {
             Some(Error::NewerFormat { .. }) => assert!((8..12).contains(&offset)),
@@ -287,8 +280,7 @@ fn damage_expires_with_what_follows_it() {
 
 #[test]
 fn compaction_leaves_a_damaged_segment_as_it_is() {
-    let (rig, mut stream) = Rig::new(Limits::default());
-    fill(&mut stream, 100, 3);
+    let (rig, mut stream) = Rig::filled(100);
     (2..25).for_each(|seq| assert!(stream.remove(seq).unwrap()));
     let path = &segment_paths(&stream)[0];
     flip(&rig.disk, path, 100);

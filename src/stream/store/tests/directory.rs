@@ -14,7 +14,7 @@ use crate::stream::store::tasks::Pool;
 use crate::stream::store::volume::Volume;
 use crate::stream::store::{Error, Limits, Result, Storage, Store, Stream};
 
-fn open(directory: &Path) -> Result<(Store, Vec<Stream>)> {
+pub(super) fn open(directory: &Path) -> Result<(Store, Vec<Stream>)> {
     Store::open(&Default::default(), directory, Duration::ZERO, || {})
 }
 
@@ -102,7 +102,7 @@ fn a_power_cut_leaves_a_stream_made_or_deleted_wholly_or_not_at_all() {
     for seed in 0..600 {
         let (rig, mut old) = Rig::new(Limits::default());
         fill(&mut old, 40, 1);
-        rig.disk.state().fuse = Some(seed as usize % 24);
+        rig.disk.state().crash_after = Some(seed as usize % 24);
         rig.store.delete(&mut old).unwrap();
         let was_deleted = rig.disk.state().crashed.is_none();
         rig.store.create("S", Storage::File, Limits::default(), b"new").unwrap();
@@ -126,7 +126,7 @@ fn a_stream_that_a_killed_process_had_just_made_survives_a_later_power_cut() {
     let mut found = 0;
     for seed in 0..400 {
         let (rig, _) = Rig::open(Image::default()).unwrap();
-        rig.disk.state().fuse = Some(seed as usize % 16);
+        rig.disk.state().crash_after = Some(seed as usize % 16);
         rig.store.create("S", Storage::File, Limits::default(), b"").unwrap();
         let Some(killed) = rig.disk.state().crashed.take() else { continue };
         let (rig, mut streams) = Rig::open(killed).unwrap();
@@ -144,7 +144,7 @@ fn a_stream_that_a_killed_process_had_just_made_survives_a_later_power_cut() {
 #[test]
 fn a_file_too_long_to_read_back_does_not_replace_the_last() {
     let (volume, path) =
-        (Volume::new(Arc::new(Simulated::new(Image::default(), 0))), Path::new("/checkpoint"));
+        (Volume::new(Simulated::new(Image::default(), 0)), Path::new("/checkpoint"));
     volume.replace(path, b"sound").unwrap();
     // Its pages are never touched.
     assert!(volume.replace(path, &vec![0; 1 << 32]).is_err());

@@ -41,15 +41,15 @@ fn assert_erased(image: &Image, rng: &mut Rng) {
 #[test]
 fn a_power_cut_at_any_point_leaves_a_message_whole_or_erased() {
     for later in [0, 3, 60] {
-        let (mut fuse, mut outcomes) = (0, [0; 2]);
+        let (mut crash_after, mut outcomes) = (0, [0; 2]);
         loop {
             let (rig, mut stream, seq) = history(later);
-            rig.disk.state().fuse = Some(fuse);
+            rig.disk.state().crash_after = Some(crash_after);
             assert!(stream.erase(seq).unwrap());
-            let mark = stream.mark();
-            assert!(!stream.is_erased(mark));
+            let lsn = stream.lsn();
+            assert!(!stream.is_erased(lsn));
             stream.sync().unwrap();
-            assert!(stream.is_erased(mark));
+            assert!(stream.is_erased(lsn));
             let others = read_all(&mut stream).0;
             assert_eq!(others.len() as u64, 120 + later);
             let crashed = rig.disk.state().crashed.take();
@@ -74,9 +74,9 @@ fn a_power_cut_at_any_point_leaves_a_message_whole_or_erased() {
             if crashed.is_none() {
                 break;
             }
-            fuse += 1;
+            crash_after += 1;
         }
-        assert!(fuse > 20 && !outcomes.contains(&0), "{fuse} {outcomes:?}");
+        assert!(crash_after > 20 && !outcomes.contains(&0), "{crash_after} {outcomes:?}");
     }
 }
 
@@ -99,7 +99,7 @@ fn a_subject_goes_with_the_last_message_that_has_it() {
 #[test]
 fn a_copy_that_a_failed_compaction_left_goes_too() {
     let (rig, mut stream, seq) = history(60);
-    let stray = stream.log.folder.path.join("0000000001-7.seg");
+    let stray = stream.log.directory.path.join("0000000001-7.seg");
     rig.disk.write(&stray, 0, PAYLOAD).unwrap();
     stream.erase(seq).unwrap();
     stream.sync().unwrap();
@@ -120,18 +120,18 @@ fn a_full_disk_does_not_stop_it() {
 fn damage_stops_it_only_in_the_messages_own_block() {
     let (rig, mut stream, seq) = history(60);
     stream.erase(seq).unwrap();
-    let (mark, index) = (stream.mark(), stream.log.segment_of(seq));
+    let (lsn, index) = (stream.lsn(), stream.log.segment_of(seq));
     let segment = &stream.log.segments[index];
     let offset = segment.blocks[segment.block_of(seq)].offset.max(32);
     rig.disk.state().bad_sector = Some((segment_paths(&stream)[index].clone(), offset.into()));
     stream.sync().unwrap();
-    assert!(stream.cannot_erase() && !stream.is_erased(mark));
+    assert!(stream.cannot_erase() && !stream.is_erased(lsn));
 
     let last_block = stream.log.segments[0].last_block_offset() - 1;
     rig.disk.state().bad_sector = Some((segment_paths(&stream)[0].clone(), last_block.into()));
     stream.commit(stream.deadline().unwrap()).unwrap();
     stream.sync().unwrap();
-    assert!(!stream.cannot_erase() && stream.is_erased(mark) && !rig.image().has(PAYLOAD));
+    assert!(!stream.cannot_erase() && stream.is_erased(lsn) && !rig.image().has(PAYLOAD));
 }
 
 #[test]
@@ -140,8 +140,8 @@ fn it_reads_little_of_a_long_stream_and_nothing_on_the_callers_thread() {
     fill(&mut stream, 3000, u64::MAX);
     for seq in (1001..3000).step_by(100) {
         stream.erase(seq).unwrap();
-        let (mark, before) = (stream.mark(), rig.disk.state().read_bytes);
-        while !stream.is_erased(mark) {
+        let (lsn, before) = (stream.lsn(), rig.disk.state().read_bytes);
+        while !stream.is_erased(lsn) {
             let costs = || {
                 let disk = rig.disk.state();
                 (disk.read_bytes, disk.syncs)
@@ -150,7 +150,7 @@ fn it_reads_little_of_a_long_stream_and_nothing_on_the_callers_thread() {
             stream.commit(Instant::now()).unwrap();
             assert_eq!(costs(), earlier);
             rig.run_syncs();
-            rig.run_chores();
+            rig.run_maintenance();
         }
         assert!(rig.disk.state().read_bytes - before < 8000);
         assert!(!rig.image().has(&payload(seq)));

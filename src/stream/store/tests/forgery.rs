@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::rig::{Rig, SMALL};
 use super::simulated::{Image, Simulated};
 use crate::stream::store::files::Files;
-use crate::stream::store::frame::{FRAME_HEADER_BYTES, Framing, Key, SEGMENT_HEADER_BYTES};
+use crate::stream::store::frame::{FRAME_HEADER_BYTES, Framing, SEGMENT_HEADER_BYTES, SegmentKey};
 use crate::stream::store::record::Reader;
 use crate::stream::store::values::Tuning;
-use crate::stream::store::{Mark, Result, Store, Stream};
+use crate::stream::store::{Lsn, Result, Store, Stream};
 
 /// Where the one frame of `checkpoint` and of `synced` is.
 const LONE_FRAME_OFFSET: usize = 12;
@@ -25,17 +25,17 @@ pub(crate) enum Edit {
     Remove,
 }
 
-pub(crate) struct Disk(Arc<Simulated>);
+pub(crate) struct EditableDisk(Arc<Simulated>);
 
-impl Default for Disk {
+impl Default for EditableDisk {
     fn default() -> Self {
         Self::of(Image::default())
     }
 }
 
-impl Disk {
+impl EditableDisk {
     pub(super) fn of(image: Image) -> Self {
-        Self(Arc::new(Simulated::new(image, 0)))
+        Self(Simulated::new(image, 0))
     }
 
     /// Its tasks run when a stream waits for them.
@@ -92,18 +92,20 @@ impl Disk {
         bytes
     }
 
-    /// Makes sound frames of what an edited file has where this disk's file has frames.
+    /// Makes valid frames of what an edited file has where this disk's file has frames.
     fn reseal(&self, path: &Path, edited: &mut [u8]) {
         let salt = Reader(&self.read(&self.paths()[0])[12..]).u64().unwrap();
         let name = path.file_name().unwrap().to_str().unwrap();
-        let (framing, start) = match Key::from_file_name(name) {
+        let (framing, start) = match SegmentKey::from_file_name(name) {
             Some(key) => (Framing { salt, key }, SEGMENT_HEADER_BYTES),
-            None if name == "synced" => (Framing { salt, key: Key::default() }, LONE_FRAME_OFFSET),
+            None if name == "synced" => {
+                (Framing { salt, key: SegmentKey::default() }, LONE_FRAME_OFFSET)
+            }
             None => (Framing::default(), LONE_FRAME_OFFSET),
         };
         for Range { start, end } in frames(framing, &self.read(path), start) {
             let Some(frame) = edited.get_mut(start..end) else { break };
-            let synced = Mark(Reader(&frame[5..]).u64().unwrap());
+            let synced = Lsn(Reader(&frame[5..]).u64().unwrap());
             framing.close(frame, start as u32, synced);
         }
     }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 use std::process::Command;
-use std::time::Duration;
 
+use super::directory::open;
 use super::rig::Rig;
 use crate::stream::store::files::Files;
-use crate::stream::store::ids::{Entry, Ids};
-use crate::stream::store::{Error, Filter, Limits, Purge, Result, Store, Stream};
+use crate::stream::store::ids::{IdEntry, Ids};
+use crate::stream::store::{Error, Filter, Limits, Purge, Result, Stream};
 
 const MILLI: u64 = 1_000_000;
 
@@ -26,7 +26,7 @@ fn find(stream: &Stream, number: u64) -> Option<u64> {
 }
 
 fn id_files(rig: &Rig, stream: &Stream) -> Vec<String> {
-    let mut names = rig.disk.list(&stream.log.folder.path).unwrap();
+    let mut names = rig.disk.list(&stream.log.directory.path).unwrap();
     names.retain(|name| name.starts_with("ids-"));
     names
 }
@@ -68,7 +68,7 @@ fn damage_loses_only_the_ids_that_no_message_has() {
     let (rig, mut stream) = Rig::new(Limits { max_messages: Some(5), ..Limits::default() });
     publish_all(&mut stream, 1..11);
     stream.close().unwrap();
-    let path = stream.log.folder.path.join(&id_files(&rig, &stream)[0]);
+    let path = stream.log.directory.path.join(&id_files(&rig, &stream)[0]);
     for number in [2, 8] {
         rig.disk.write(&path, (number - 1) * 28, b"damage").unwrap();
     }
@@ -90,8 +90,7 @@ fn the_ids_of_format_1_are_taken_from_its_messages() {
         Command::new("cp").args(["-r", fixture]).arg(directory.path()).status().unwrap().success()
     );
     for start in 0..3 {
-        let (_store, mut streams) =
-            Store::open(&Default::default(), directory.path(), Duration::ZERO, || {}).unwrap();
+        let (_store, mut streams) = open(directory.path()).unwrap();
         let orders = streams.iter_mut().find(|stream| stream.name() == "ORDERS").unwrap();
         // The first start ends before it has got to them, but after a checkpoint.
         if start > 0 {
@@ -112,7 +111,7 @@ fn an_id_takes_under_forty_bytes() {
     let count = std::env::var("IDS").map_or(200_000, |count| count.parse().unwrap());
     let (mut ids, mut rng) = (Ids::default(), fastrand::Rng::with_seed(0));
     for seq in 0..count {
-        ids.push(Entry::new(
+        ids.push(IdEntry::new(
             bytemuck::pod_read_unaligned(&rng.u128(..).to_le_bytes()[..12]),
             seq,
             1,

@@ -21,4 +21,4 @@ mod simulated;
 #[cfg(test)]
 mod simulation;
 
-pub(crate) use forgery::{Disk, Edit};
+pub(crate) use forgery::{Edit, EditableDisk};

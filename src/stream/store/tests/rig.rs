@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam::channel::{self, Receiver};
-
 use super::simulated::{Image, Simulated};
-use crate::stream::store::tasks::{Job, Pool, Queues};
+use crate::stream::store::tasks::{Jobs, Pool};
 use crate::stream::store::values::Tuning;
 use crate::stream::store::{Cursor, Filter, Limits, Result, Storage, Store, Stream, id_in};
 
@@ -23,8 +21,8 @@ pub(super) const SMALL: Tuning = Tuning {
 pub(super) struct Rig {
     pub(super) disk: Arc<Simulated>,
     pub(super) store: Store,
-    /// Of syncs, and of chores.
-    queues: [Receiver<Option<Arc<dyn Job>>>; 2],
+    /// The queued syncs, and the queued maintenance tasks.
+    queues: [Jobs; 2],
 }
 
 impl Rig {
@@ -33,22 +31,27 @@ impl Rig {
         tuning: Tuning,
         interval: Duration,
     ) -> Result<(Self, Vec<Stream>)> {
-        let ((syncs, sync_jobs), (chores, chore_jobs)) =
-            (channel::unbounded(), channel::unbounded());
-        let pool = Pool::without_threads(Queues { syncs, chores });
+        let (pool, queues) = Pool::without_threads();
         let (store, streams) =
             Store::open_on(disk.clone(), Path::new("/"), tuning, interval, pool)?;
-        Ok((Self { disk, store, queues: [sync_jobs, chore_jobs] }, streams))
+        Ok((Self { disk, store, queues }, streams))
     }
 
     pub(super) fn open(image: Image) -> Result<(Self, Vec<Stream>)> {
-        Self::open_with(Arc::new(Simulated::new(image, 0)), SMALL, Duration::ZERO)
+        Self::open_with(Simulated::new(image, 0), SMALL, Duration::ZERO)
     }
 
     /// A new store with one stream in files.
     pub(super) fn new(limits: Limits) -> (Self, Stream) {
         let (rig, _) = Self::open(Image::default()).unwrap();
         let stream = rig.store.create("S", Storage::File, limits, b"").unwrap();
+        (rig, stream)
+    }
+
+    /// The same without limits, after a [`fill`] on three subjects.
+    pub(super) fn filled(count: u64) -> (Self, Stream) {
+        let (rig, mut stream) = Self::new(Limits::default());
+        fill(&mut stream, count, 3);
         (rig, stream)
     }
 
@@ -60,7 +63,7 @@ impl Rig {
         self.queues[0].try_iter().flatten().for_each(|job| job.run());
     }
 
-    pub(super) fn run_chores(&self) {
+    pub(super) fn run_maintenance(&self) {
         self.queues[1].try_iter().flatten().for_each(|job| job.run());
     }
 }
@@ -113,5 +116,5 @@ pub(super) fn read_all(stream: &mut Stream) -> (Vec<u64>, Result<()>) {
 }
 
 pub(super) fn segment_paths(stream: &Stream) -> Vec<PathBuf> {
-    stream.log.segments.iter().map(|segment| stream.log.folder.path_of(segment.key)).collect()
+    stream.log.segments.iter().map(|segment| stream.log.directory.path_of(segment.key)).collect()
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use crate::stream::store::files::{Files, lock};
+use crate::stream::store::files::Files;
+use crate::supervisor::lock;
 
 /// Writes tear at multiples of this.
 const SECTOR_BYTES: usize = 32;
@@ -96,7 +97,7 @@ impl Image {
         })
     }
 
-    fn place(&self, path: &Path) -> io::Result<(usize, String)> {
+    fn parent_and_name(&self, path: &Path) -> io::Result<(usize, String)> {
         let name = path.file_name().unwrap().to_str().unwrap();
         Ok((self.find(path.parent().unwrap())?, name.into()))
     }
@@ -107,7 +108,7 @@ impl Image {
     }
 
     fn make(&mut self, path: &Path) -> io::Result<usize> {
-        let ((parent, name), node) = (self.place(path)?, self.0.len());
+        let ((parent, name), node) = (self.parent_and_name(path)?, self.0.len());
         self.0.push(Node::default());
         self.change(parent, Change::Link(name, node));
         Ok(node)
@@ -141,7 +142,7 @@ pub(super) struct State {
     /// The share of writes and syncs that fail.
     pub(super) failure_rate: f64,
     /// How many more changes and syncs there are before `crashed` is taken.
-    pub(super) fuse: Option<usize>,
+    pub(super) crash_after: Option<usize>,
     pub(super) crashed: Option<Image>,
     /// A byte of a file that cannot be read.
     pub(super) bad_sector: Option<(PathBuf, u64)>,
@@ -164,8 +165,8 @@ impl State {
 pub(super) struct Simulated(Mutex<State>);
 
 impl Simulated {
-    pub(super) fn new(image: Image, seed: u64) -> Self {
-        Self(Mutex::new(State { image, seed, ..State::default() }))
+    pub(super) fn new(image: Image, seed: u64) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State { image, seed, ..State::default() })))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -174,10 +175,10 @@ impl Simulated {
 
     fn step(&self) -> MutexGuard<'_, State> {
         let mut state = self.state();
-        if state.fuse == Some(0) {
+        if state.crash_after == Some(0) {
             state.crashed = Some(state.image.clone());
         }
-        state.fuse = state.fuse.and_then(|fuse| fuse.checked_sub(1));
+        state.crash_after = state.crash_after.and_then(|crash_after| crash_after.checked_sub(1));
         state
     }
 }
@@ -218,7 +219,7 @@ impl Files for Simulated {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let image = &mut self.step().image;
         image.find(path)?;
-        let (parent, name) = image.place(path)?;
+        let (parent, name) = image.parent_and_name(path)?;
         image.change(parent, Change::Unlink(name));
         Ok(())
     }
@@ -255,8 +256,8 @@ impl Files for Simulated {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         assert_eq!(from.parent(), to.parent());
         let image = &mut self.step().image;
-        let (node, (parent, name)) = (image.find(from)?, image.place(from)?);
-        image.change(parent, Change::Rename(name, image.place(to)?.1, node));
+        let (node, (parent, name)) = (image.find(from)?, image.parent_and_name(from)?);
+        image.change(parent, Change::Rename(name, image.parent_and_name(to)?.1, node));
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -10,7 +9,7 @@ use fastrand::Rng;
 use super::model::{Model, SUBJECTS, Stored, Terms, read};
 use super::rig::{Rig, SMALL};
 use super::simulated::{Image, Simulated};
-use crate::stream::store::{Cursor, Error, Limits, Mark, Purge, Result, Storage, Stream};
+use crate::stream::store::{Cursor, Error, Limits, Lsn, Purge, Result, Storage, Stream};
 
 const STEPS: usize = 1200;
 
@@ -25,7 +24,7 @@ enum Hazard {
 /// A state that a crash may go back to.
 struct Past {
     model: Model,
-    mark: Mark,
+    lsn: Lsn,
     /// Whether a sync interval excuses it from surviving a power cut.
     is_excused: bool,
 }
@@ -44,8 +43,8 @@ struct World {
     acknowledged_seq: u64,
     /// Each with the sequence from which the model says that it reads.
     readers: Vec<(Cursor, Terms, u64)>,
-    /// The messages that are being erased, each with the mark of its removal.
-    erasing: Vec<(Rc<Stored>, Mark)>,
+    /// The messages that are being erased, each with the LSN of its removal.
+    erasing: Vec<(Rc<Stored>, Lsn)>,
     /// Every id that was stored, with its sequence.
     ids: Vec<(String, u64)>,
     now: Instant,
@@ -55,12 +54,12 @@ impl World {
     fn new(seed: u64, storage: Storage, hazard: Hazard) -> Self {
         let mut rng = Rng::with_seed(seed);
         let interval = Duration::from_secs(if seed % 3 == 2 { 2 } else { 0 });
-        let disk = Arc::new(Simulated::new(Image::default(), seed));
+        let disk = Simulated::new(Image::default(), seed);
         let (rig, _) = Rig::open_with(disk, SMALL, interval).unwrap();
         let limits = random_limits(&mut rng);
         let stream = rig.store.create("S", storage, limits, b"").unwrap();
         let model = Model { in_memory: storage == Storage::Memory, limits, ..Model::default() };
-        let history = vec![Past { model: model.clone(), mark: stream.mark(), is_excused: false }];
+        let history = vec![Past { model: model.clone(), lsn: stream.lsn(), is_excused: false }];
         let (readers, now) = (Vec::new(), Instant::now());
         Self {
             rng,
@@ -81,7 +80,7 @@ impl World {
 
     fn step(&mut self) {
         if self.hazard != Hazard::None {
-            self.threaten();
+            self.inject_faults();
         }
         let before = self.model.messages.clone();
         let is_excused = self.act() && !self.interval.is_zero();
@@ -96,7 +95,7 @@ impl World {
         if self.history.last().unwrap().model != self.model {
             self.history.push(Past {
                 model: self.model.clone(),
-                mark: self.stream.mark(),
+                lsn: self.stream.lsn(),
                 is_excused,
             });
         }
@@ -107,7 +106,7 @@ impl World {
         }
         self.check_erasures();
         self.acknowledged_seq = self.stream.safe_seq();
-        let is_safe = |past: &Past| self.stream.is_safe(past.mark);
+        let is_safe = |past: &Past| self.stream.is_safe(past.lsn);
         let durable = self.history.iter().rposition(|past| is_safe(past) && !past.is_excused);
         self.history.drain(..durable.unwrap_or(0));
         self.answered = self.history.iter().rposition(is_safe).unwrap_or(0);
@@ -122,18 +121,18 @@ impl World {
     }
 
     fn check_erasures(&mut self) {
-        let is_done = |(_, mark): &mut (_, Mark)| self.stream.is_erased(*mark);
+        let is_done = |(_, lsn): &mut (_, Lsn)| self.stream.is_erased(*lsn);
         for (message, _) in self.erasing.extract_if(.., is_done) {
             assert_erased(&message, self.rig.image(), &mut self.rng);
         }
     }
 
-    fn threaten(&mut self) {
+    fn inject_faults(&mut self) {
         let mut disk = self.rig.disk.state();
         // The moments around a checkpoint are few, and the most delicate.
-        let odds = if self.stream.chores.is_idle() { 80 } else { 25 };
+        let odds = if self.stream.maintenance.is_idle() { 80 } else { 25 };
         if self.rng.u8(..odds) == 0 {
-            disk.fuse = Some(self.rng.usize(..12));
+            disk.crash_after = Some(self.rng.usize(..12));
         }
         if self.hazard == Hazard::FailingDisk && self.rng.u8(..30) == 0 {
             disk.failure_rate = [0.0, 0.0, 0.1, 0.5][self.rng.usize(..4)];
@@ -164,7 +163,7 @@ impl World {
                 self.is_done(outcome);
             }
             650..720 => self.rig.run_syncs(),
-            720..780 => self.rig.run_chores(),
+            720..780 => self.rig.run_maintenance(),
             780..830 => model.compare_queries(stream, rng),
             830..890 => self.read_on(),
             890..900 => {
@@ -199,7 +198,7 @@ impl World {
                     assert_eq!(stream.remove(seq).unwrap(), removed.is_some());
                 } else {
                     assert_eq!(stream.erase(seq).unwrap(), removed.is_some());
-                    self.erasing.extend(removed.map(|message| (message, stream.mark())));
+                    self.erasing.extend(removed.map(|message| (message, stream.lsn())));
                 }
             }
             975..985 => {
@@ -218,7 +217,7 @@ impl World {
                 }
             }
             993..995 => {
-                stream.forget(name).unwrap();
+                stream.forget(name);
                 model.saved.remove(name);
             }
             _ => {
@@ -287,8 +286,9 @@ impl World {
                     (self.answered, self.acknowledged_seq) = (0, 0);
                 }
             }
-            let disk = Arc::new(Simulated::new(image, self.rng.u64(..)));
-            disk.state().fuse = (may_cut_power && self.rng.bool()).then(|| self.rng.usize(..14));
+            let disk = Simulated::new(image, self.rng.u64(..));
+            disk.state().crash_after =
+                (may_cut_power && self.rng.bool()).then(|| self.rng.usize(..14));
             let (rig, mut streams) = Rig::open_with(disk.clone(), SMALL, self.interval).unwrap();
             (self.rig, self.stream) = (rig, streams.pop().unwrap());
             let Some(crashed) = disk.state().crashed.take() else { break };
@@ -305,7 +305,7 @@ impl World {
         self.model.compare_totals(&self.stream);
         self.model.compare_queries(&mut self.stream, &mut self.rng);
         self.history =
-            vec![Past { model: self.model.clone(), mark: self.stream.mark(), is_excused: false }];
+            vec![Past { model: self.model.clone(), lsn: self.stream.lsn(), is_excused: false }];
         self.answered = 0;
         self.readers.clear();
         // An erasure that a crash interrupts has either not begun, or is finished by the recovery.
@@ -327,7 +327,7 @@ impl World {
         (disk.capacity, disk.failure_rate) = (None, 0.0);
         drop(disk);
         self.stream.sync().unwrap();
-        assert!(self.stream.is_safe(self.stream.mark()) && self.stream.is_settled());
+        assert!(self.stream.is_safe(self.stream.lsn()) && self.stream.is_idle());
         self.stream.close().unwrap();
         self.check_erasures();
         assert!(self.erasing.is_empty());

@@ -1,0 +1,72 @@
+//! Workloads that `labelcast bench` cannot run. Their load comes from threads of this process.
+
+mod capture;
+mod iex;
+mod leaf;
+mod load;
+mod loaded;
+mod publish;
+mod record;
+mod replay;
+mod restart;
+mod store;
+mod storm;
+mod subscribe;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use self::store::Durability;
+use crate::choice::name_of;
+use crate::record::{Case, Record};
+use crate::side::Side;
+use crate::tally::Tally;
+use crate::testbed::Testbed;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Scenario {
+    /// A capture of IEX's quotes and trades in a loop, to 100 clients
+    Iex,
+    /// The time from a SUB until it is in force, among a million under churn
+    Subscribe,
+    /// 1,000 clients reconnect with 1,000 subscriptions each, while calm runs
+    Storm,
+    /// Pipelined publishes to a stream, each synced to disk before its acknowledgement
+    StoreSync,
+    /// The same, acknowledged at once and synced every second
+    StoreInterval,
+    /// Reading a stream of a million messages, by pull and by push
+    Replay,
+    /// The highest rate at which labelcast records a feed without loss
+    Record,
+    /// Memory and restart time, with a million and ten million messages stored
+    Restart,
+    /// A feed that crosses one leaf link to its subscriber
+    Leaf,
+}
+
+impl Scenario {
+    pub fn run(self, testbed: &Testbed, sides: &[Side], runs: u32) -> Result<Vec<Record>> {
+        let can_run = |side: &Side| match side {
+            Side::Labelcast => true,
+            // Both ask whether a feed loses anything, and nats-server has none.
+            Side::Nats => !matches!(self, Self::Record | Self::Storm),
+            Side::LabelcastPub => matches!(self, Self::Iex | Self::Leaf),
+            Side::Dedicated | Side::Floor => false,
+        };
+        let sides = sides.iter().copied().filter(can_run).collect();
+        let mut tally = Tally::new(Case::whole(name_of(self)), sides, runs);
+        match self {
+            Self::Iex => iex::compare(testbed, &mut tally)?,
+            Self::Subscribe => subscribe::compare(testbed, &mut tally),
+            Self::Storm => storm::compare(testbed, &mut tally),
+            Self::StoreSync => publish::compare(testbed, Durability::Always, &mut tally),
+            Self::StoreInterval => publish::compare(testbed, Durability::Interval, &mut tally),
+            Self::Replay => replay::compare(testbed, &mut tally),
+            Self::Record => record::search(testbed, &mut tally),
+            Self::Restart => restart::compare(testbed, &mut tally),
+            Self::Leaf => leaf::compare(testbed, &mut tally),
+        }
+        Ok(tally.summarise(&[]))
+    }
+}

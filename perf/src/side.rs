@@ -1,0 +1,140 @@
+//! The servers under comparison, and the command that starts each.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use labelcast::tooling::load::workload::Workload;
+use serde::{Deserialize, Serialize};
+
+use crate::certificate::Certificate;
+use crate::choice::name_of;
+use crate::floor;
+use crate::job::Job;
+
+/// A server, and the way it is fed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    /// labelcast, fed MoldUDP64
+    Labelcast,
+    /// labelcast, fed by PUB as nats-server is
+    LabelcastPub,
+    /// labelcast, fed MoldUDP64, with a receiver thread and a worker thread; only in `threads`
+    Dedicated,
+    /// nats-server, with the settings that suit each workload best
+    Nats,
+    /// A relay that does no matching, which shows what the kernel costs
+    Floor,
+}
+
+impl Side {
+    pub fn has_feed(self) -> bool {
+        matches!(self, Self::Labelcast | Self::Dedicated | Self::Floor)
+    }
+
+    /// The floor ignores SUB, so it would not serve stalled clients at all.
+    pub fn can_run(self, workload: &Workload) -> bool {
+        self != Self::Floor || workload.stalled_clients == 0
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&name_of(*self))
+    }
+}
+
+/// Options to switch on in nats-server's configuration.
+pub type NatsSettings = &'static [&'static str];
+
+/// The settings among which nats-server's best is found.
+pub const NATS_CANDIDATES: [NatsSettings; 4] = [
+    &[],
+    &["disable_sublist_cache"],
+    &["no_fast_producer_stall"],
+    &["disable_sublist_cache", "no_fast_producer_stall"],
+];
+
+/// What one run asks of its server.
+pub struct Launch<'a> {
+    pub side: Side,
+    pub job: &'a Job,
+    pub nats_settings: NatsSettings,
+    pub listen: SocketAddr,
+    pub monitor: SocketAddr,
+    pub feed: SocketAddr,
+    /// `None` for a server that is fed by PUB.
+    pub feed_url: Option<String>,
+    /// The receiver's core and the worker's, or one for both.
+    pub cores: Vec<usize>,
+    pub certificate: Option<&'a Certificate>,
+    pub scratch_dir: &'a Path,
+}
+
+pub fn feed_url(address: SocketAddr) -> String {
+    format!("mold://{address}{}", if address.ip().is_multicast() { "?iface=lo" } else { "" })
+}
+
+/// Where the servers' executables are.
+pub struct Programs {
+    pub labelcast: PathBuf,
+    /// The labelcast whose `bench` makes the load.
+    pub generator: PathBuf,
+    pub nats_server: PathBuf,
+    pub harness: PathBuf,
+}
+
+impl Programs {
+    pub fn nats_server_version(&self) -> Result<String> {
+        let output = Command::new(&self.nats_server).arg("--version").output();
+        let output = output.context("cannot run nats-server; set NATS_SERVER, or use perf/run")?;
+        Ok(String::from_utf8_lossy(&output.stdout).trim().replace(':', ""))
+    }
+
+    pub fn nats_command(&self, file: &Path, configuration: &str) -> Result<Command> {
+        fs::write(file, configuration)?;
+        let mut command = Command::new(&self.nats_server);
+        command.arg("--config").arg(file);
+        Ok(command)
+    }
+
+    pub fn command(&self, launch: &Launch<'_>) -> Result<Command> {
+        let Launch { job, listen, monitor, feed, certificate, .. } = launch;
+        let mut command;
+        match launch.side {
+            Side::Labelcast | Side::LabelcastPub | Side::Dedicated => {
+                let cores: Vec<String> = launch.cores.iter().map(usize::to_string).collect();
+                command = Command::new(&self.labelcast);
+                command.arg("serve").arg(format!("--cores={}", cores.join(",")));
+                command.args([format!("--listen={listen}"), format!("--monitor={monitor}")]);
+                command.arg(if job.spins { "--idle=spin" } else { "--idle=park" });
+                command.args(launch.feed_url.iter().map(|url| format!("--feed={url}")));
+                if launch.side == Side::Dedicated {
+                    command.args(["--receivers=1", "--workers=1"]);
+                }
+                if let Some(Certificate { chain, key }) = certificate {
+                    command.arg("--tls-cert").arg(chain).arg("--tls-key").arg(key);
+                }
+            }
+            Side::Nats => {
+                let mut text = format!("listen: \"{listen}\"\n");
+                text.extend(launch.nats_settings.iter().map(|name| format!("{name}: true\n")));
+                if let Some(Certificate { chain, key }) = certificate {
+                    text += &format!("tls {{ cert_file: {chain:?}, key_file: {key:?} }}\n");
+                }
+                command = self.nats_command(&launch.scratch_dir.join("nats.conf"), &text)?;
+            }
+            Side::Floor => {
+                command = Command::new(&self.harness);
+                command.arg(floor::COMMAND).arg(job.workload.preset.to_string()).args(&job.flags);
+                command.args([format!("--listen={listen}"), format!("--feed={feed}")]);
+                command.args(job.spins.then_some("--spin"));
+            }
+        }
+        Ok(command)
+    }
+}

@@ -1,0 +1,32 @@
+//! The rounds in which the large events happen. One cycle has them all.
+
+use std::ops::Range;
+
+pub const CYCLE_ROUNDS: u64 = 100;
+/// By then the buffers have been full once.
+pub const WARM_UP_ROUNDS_MIN: u64 = FREEZE.end + 5;
+
+/// The greedy clients all stall, in every third cycle.
+const FREEZE: Range<u64> = 2..60;
+const LEAF_DOWN: Range<u64> = 30..40;
+const CONSUMER_AWAY: Range<u64> = 70..85;
+/// It shares no factor with the cycle, so that reloads come to meet every other event.
+const RELOAD_ROUNDS: u64 = 23;
+
+/// For how many more rounds the greedy clients are to stall, if they are.
+pub fn freeze(round: u64) -> Option<u64> {
+    let phase = round % (3 * CYCLE_ROUNDS);
+    FREEZE.contains(&phase).then(|| FREEZE.end - phase)
+}
+
+pub fn is_leaf_down(round: u64) -> bool {
+    LEAF_DOWN.contains(&(round % CYCLE_ROUNDS))
+}
+
+pub fn is_consumer_away(round: u64) -> bool {
+    CONSUMER_AWAY.contains(&(round % CYCLE_ROUNDS))
+}
+
+pub fn reloads(round: u64) -> bool {
+    (round + 1).is_multiple_of(RELOAD_ROUNDS)
+}

@@ -1,0 +1,260 @@
+//! The agent at the client port. It accepts, shakes hands and authenticates, so that a worker
+//! never meets a stranger, and a storm of connections delays no feed and no subscription.
+
+mod pending;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
+
+use mio::Waker;
+use mio::net::TcpListener;
+pub(crate) use pending::PendingConnection;
+use pending::{Rejection, State};
+
+use super::{Refused, RefusedCounters, ServerInfo};
+use crate::auth::{
+    Authenticator, Identity, Listener, Outcome, PasswordChecker, Security, SharedSecurity,
+    THROTTLED,
+};
+use crate::mailbox::Mailbox;
+use crate::nats::{self, Hello, SizeLimits};
+use crate::net::{Accepted, ConnectionLimit, PendingSet, Progress, Transport};
+use crate::supervisor::{Phase, Supervisor};
+use crate::sys::descriptors;
+
+/// Clients may not have the last descriptors, which the monitor and a reload need.
+const DESCRIPTORS_KEPT: u64 = 16;
+/// How long a pending connection may wait for its turn at bcrypt.
+const PASSWORD_WAIT_MAX: Duration = Duration::from_secs(30);
+
+/// What the acceptor is handed.
+pub(crate) struct Context {
+    pub limits: SizeLimits,
+    pub tls_timeout: Duration,
+    pub connect_timeout: Duration,
+    pub connection_limit: ConnectionLimit,
+    pub server: Arc<ServerInfo>,
+    pub security: SharedSecurity,
+    pub refused: Arc<RefusedCounters>,
+    /// Takes each connection that has said who it is.
+    pub control: Mailbox<(Box<PendingConnection>, Identity)>,
+    pub supervisor: Supervisor,
+}
+
+pub(crate) struct Acceptor {
+    context: Context,
+    pending: PendingSet<PendingConnection>,
+    authenticator: Authenticator,
+    /// That of the settings which every pending connection has been held against.
+    generation: u64,
+    is_out_of_descriptors: bool,
+}
+
+impl Acceptor {
+    /// The waker makes the acceptor look at a reload's new settings.
+    pub(crate) fn new(
+        context: Context,
+        listener: TcpListener,
+    ) -> io::Result<(Self, PasswordChecker, Arc<Waker>)> {
+        // The limit on connections bounds these too.
+        let pending = PendingSet::new(vec![listener], usize::MAX)?;
+        let waker = Arc::clone(&pending.waker);
+        context.supervisor.wake_on_phase(&waker);
+        let (authenticator, checker) = Authenticator::new(Arc::clone(&waker), usize::MAX);
+        let acceptor =
+            Self { context, pending, authenticator, generation: 0, is_out_of_descriptors: false };
+        Ok((acceptor, checker, waker))
+    }
+
+    pub(crate) fn run(mut self) {
+        while !self.context.supervisor.has_reached(Phase::LameDuck) {
+            self.run_once();
+            self.pending.wait(self.authenticator.timeout(Instant::now()));
+        }
+    }
+
+    fn run_once(&mut self) {
+        let turn_lock = Arc::clone(&self.context.security.load().turn_lock);
+        let _turn = turn_lock.read().unwrap_or_else(PoisonError::into_inner);
+        let security = self.context.security.load_full();
+        self.follow_reload(&security);
+        self.authenticator.run_once(&security, Instant::now());
+        for id in self.pending.take_ready() {
+            self.step(id, Self::advance);
+        }
+        while let Some((id, outcome)) = self.authenticator.next_outcome() {
+            self.step(id, |_, connection| conclude(connection, outcome, &security));
+        }
+        let now = Instant::now();
+        while let Some(id) = self.pending.first_expired(now) {
+            self.step(id, |_, connection| Err(connection.timed_out(&security)));
+        }
+        let error = self.accept().err();
+        let is_known = std::mem::replace(&mut self.is_out_of_descriptors, error.is_some());
+        if let Some(error) = error.filter(|_| !is_known) {
+            tracing::warn!(%error, "cannot accept connections for now; raise the limit on open files");
+        }
+    }
+
+    /// Credentials and certificates are judged when they have arrived.
+    fn follow_reload(&mut self, security: &Security) {
+        if std::mem::replace(&mut self.generation, security.generation) == security.generation {
+            return;
+        }
+        for id in self.pending.ids() {
+            self.step(id, |_, connection| {
+                security.review_encryption(&connection.admission())?;
+                Ok(None)
+            });
+        }
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        while let Some(Accepted { transport, peer, .. }) = self.pending.accept()? {
+            // If greeting fails, the peer has gone already.
+            _ = self.greet(transport, peer);
+        }
+        Ok(())
+    }
+
+    fn greet(&mut self, mut transport: Transport, peer: SocketAddr) -> io::Result<()> {
+        let id = self.pending.register(&mut transport)?;
+        let security = self.context.security.load();
+        let urls = self.context.server.client_urls.load_full();
+        transport.write_lines(&self.context.server.line(&security, id, peer.ip()))?;
+        let permit = match descriptors::spare_after(&transport.stream) {
+            ..DESCRIPTORS_KEPT => Err("few descriptors are left; raise the limit on open files"),
+            _ => self.context.connection_limit.take().ok_or("max_connections is reached; raise it"),
+        };
+        let permit = match permit {
+            Ok(permit) => permit,
+            Err(detail) => {
+                let rejection = Rejection::new(Refused::Limit, nats::TOO_MANY_CONNECTIONS, detail);
+                self.reject(transport, peer, None, rejection);
+                return Ok(());
+            }
+        };
+        security.tls.start(&mut transport)?;
+        let (state, timeout) = match security.tls.is_required {
+            true => (State::TlsHandshake, self.context.tls_timeout),
+            false => (State::Connect, self.context.connect_timeout),
+        };
+        let deadline = Instant::now() + timeout;
+        let (input, hello) = (Vec::new(), Hello::default());
+        self.keep(PendingConnection {
+            transport,
+            permit,
+            id,
+            peer,
+            input,
+            hello,
+            urls,
+            state,
+            deadline,
+            generation: security.generation,
+        });
+        Ok(())
+    }
+
+    fn keep(&mut self, connection: PendingConnection) {
+        self.pending.insert(connection.id, connection.deadline, connection);
+    }
+
+    /// Applies `act` to a pending connection that is still here, and then keeps, admits or rejects it.
+    fn step(
+        &mut self,
+        id: u64,
+        act: impl FnOnce(&mut Self, &mut PendingConnection) -> Result<Option<Identity>, Rejection>,
+    ) {
+        let Some(mut connection) = self.pending.remove(id) else { return };
+        match act(self, &mut connection) {
+            Ok(None) => self.keep(connection),
+            Ok(Some(identity)) => {
+                self.pending.deregister(&mut connection.transport);
+                self.context.control.send((Box::new(connection), identity));
+            }
+            Err(rejection) => {
+                drop(connection.permit);
+                self.reject(
+                    connection.transport,
+                    connection.peer,
+                    Some(&connection.hello),
+                    rejection,
+                );
+            }
+        }
+    }
+
+    fn advance(
+        &mut self,
+        connection: &mut PendingConnection,
+    ) -> Result<Option<Identity>, Rejection> {
+        let limits = self.context.limits;
+        if let State::Password { .. } = connection.state {
+            // Otherwise clients that time out and retry would keep the queue full of the departed.
+            let yields_turn = self.authenticator.waiting() > 1 && connection.has_given_up(limits);
+            return if yields_turn { Err(Rejection::Gone) } else { Ok(None) };
+        }
+        let progress = connection.read(limits)?;
+        if matches!(connection.state, State::TlsHandshake) && !connection.transport.is_handshaking()
+        {
+            connection.state = State::Connect;
+            connection.deadline = Instant::now() + self.context.connect_timeout;
+        }
+        match progress {
+            Progress::Line => {}
+            Progress::Waiting => return Ok(None),
+            Progress::Interrupted => {
+                self.pending.read_again(connection.id);
+                return Ok(None);
+            }
+        }
+        let security = self.context.security.load();
+        connection.parse_hello(limits, &security)?;
+        let source = (connection.peer.ip(), Listener::Client);
+        let _pending =
+            self.authenticator.submit(connection.id, source, connection.login(), &security);
+        connection.state = State::Password { _pending };
+        connection.deadline = Instant::now() + PASSWORD_WAIT_MAX;
+        // An end that came with the data gets no event of its own.
+        self.pending.read_again(connection.id);
+        Ok(None)
+    }
+
+    fn reject(
+        &self,
+        transport: Transport,
+        peer: SocketAddr,
+        hello: Option<&Hello>,
+        rejection: Rejection,
+    ) {
+        let Rejection::Refused { reason, reply, detail } = rejection else { return };
+        self.context.refused[reason as usize].add(1);
+        // Not the user: someone who mixes the fields up puts a secret there.
+        let name = hello.and_then(|hello| hello.name.as_deref());
+        tracing::warn!(%peer, name, "refused a connection: {detail}");
+        transport.refuse(reply);
+    }
+}
+
+fn conclude(
+    connection: &PendingConnection,
+    outcome: Outcome,
+    security: &Security,
+) -> Result<Option<Identity>, Rejection> {
+    match outcome {
+        Outcome::Admitted(identity) => {
+            if connection.generation != security.generation {
+                security.review_certificate(&connection.admission())?;
+            }
+            Ok(Some(identity))
+        }
+        Outcome::Refused => Err(Rejection::unauthorised("its credentials are missing or wrong")),
+        // Libraries try again after this error, as they should.
+        Outcome::Throttled => {
+            Err(Rejection::new(Refused::Authentication, nats::AUTHENTICATION_TIMEOUT, THROTTLED))
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The far end of an in-process subscriber's rings.
+//!
+//! It has a lock, which no producer takes, so that the control thread can drop the backlog of a
+//! subscriber that has stopped calling. Frames are copied out a batch at a time, so a borrowed
+//! message holds neither the lock nor any of the pool.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
+
+use crate::nats::jetstream::takes_refusal;
+use crate::ring::{LossCause, Losses, Reader, Report};
+use crate::router::{Loss, LossNotice, frame};
+
+const BATCH_BYTES: usize = 32 << 10;
+/// Past this, a publish that a recorder dropped is left to time out.
+const REFUSED_MAX: usize = 1 << 16;
+
+pub(crate) type SharedInbox = Arc<Mutex<Inbox>>;
+
+pub(crate) struct Inbox {
+    /// `None` once the slot has been freed.
+    reader: Option<Reader>,
+    /// The losses of dropped backlogs, of which the subscriber has yet to be told.
+    unreported: Losses,
+    is_in_round: bool,
+    rounds_begun: u64,
+    /// For a recorder, the reply subjects of the publishes in dropped backlogs.
+    refused: Option<Vec<Box<[u8]>>>,
+}
+
+/// What a subscriber has taken and not yet yielded. The frames come before the losses.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) frames: Vec<u8>,
+    pub(crate) next_frame: usize,
+    pub(crate) losses: VecDeque<Loss>,
+}
+
+impl Batch {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.next_frame == self.frames.len() && self.losses.is_empty()
+    }
+
+    #[cfg(feature = "streams")]
+    pub(crate) fn next_message(&mut self) -> Option<crate::Message<'_>> {
+        self.take_messages().next()
+    }
+
+    /// Each message is taken as it is yielded.
+    #[cfg(feature = "streams")]
+    pub(crate) fn take_messages(&mut self) -> impl Iterator<Item = crate::Message<'_>> {
+        let Self { frames, next_frame, .. } = self;
+        let frames = &frames[..];
+        std::iter::from_fn(move || {
+            let rest = Some(&frames[*next_frame..]).filter(|rest| !rest.is_empty())?;
+            let (message, length) = frame::read_local(rest);
+            *next_frame += length;
+            Some(message)
+        })
+    }
+
+    fn add_losses(&mut self, losses: Losses) {
+        self.losses
+            .extend(losses.iter().map(|(cause, amount)| Loss(LossNotice::new(cause, amount))));
+    }
+}
+
+impl Inbox {
+    pub(crate) fn shared(reader: Reader, is_recorder: bool) -> SharedInbox {
+        Arc::new(Mutex::new(Self {
+            reader: Some(reader),
+            unreported: Losses::default(),
+            is_in_round: false,
+            rounds_begun: 0,
+            refused: is_recorder.then(Vec::new),
+        }))
+    }
+
+    /// Refills an empty batch, unless nothing is committed. Returns how many messages it took.
+    pub(crate) fn refill(&mut self, batch: &mut Batch) -> u64 {
+        let Some(reader) = &mut self.reader else { return 0 };
+        batch.frames.clear();
+        batch.next_frame = 0;
+        batch.add_losses(std::mem::take(&mut self.unreported));
+        let mut began_round = false;
+        while batch.is_empty() && (self.is_in_round || !began_round) {
+            if !self.is_in_round {
+                reader.begin_round();
+                self.rounds_begun += 1;
+                began_round = true;
+            }
+            reader.copy_frames(&mut batch.frames, BATCH_BYTES);
+            let step = reader.report(|report| match report {
+                Report::Lost(losses) => batch.add_losses(losses),
+                Report::Notice(json) => batch.losses.extend(serde_json::from_slice(json).map(Loss)),
+            });
+            self.is_in_round = step != ControlFlow::Break(true);
+        }
+        reader.take_delivered()
+    }
+
+    /// Drops the backlog, and returns how many messages it held.
+    pub(crate) fn drop_backlog(&mut self) -> u64 {
+        if self.refused.is_some() {
+            return self.refuse_backlog();
+        }
+        let Some(reader) = &mut self.reader else { return 0 };
+        let dropped = reader.drop_backlog(&mut Vec::new());
+        self.unreported.merge(dropped.losses);
+        self.is_in_round = false;
+        dropped.messages
+    }
+
+    #[cfg(feature = "streams")]
+    pub(crate) fn next_round(&self) -> u64 {
+        self.rounds_begun + 1
+    }
+
+    #[cfg(feature = "streams")]
+    pub(crate) fn has_read(&self, round: u64) -> bool {
+        self.rounds_begun - u64::from(self.is_in_round) >= round || self.reader.is_none()
+    }
+
+    #[cfg(feature = "streams")]
+    pub(crate) fn take_refused(&mut self) -> Vec<Box<[u8]>> {
+        self.refused.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Drops what a recorder has yet to take, but for the reply subjects. Returns how much.
+    fn refuse_backlog(&mut self) -> u64 {
+        let (Some(reader), Some(refused)) = (&mut self.reader, &mut self.refused) else { return 0 };
+        let mut frames = Vec::new();
+        reader.begin_round();
+        self.is_in_round = true;
+        while self.is_in_round {
+            reader.copy_frames(&mut frames, BATCH_BYTES);
+            let mut rest = &frames[..];
+            while !rest.is_empty() {
+                let (message, length) = frame::read_local(rest);
+                if takes_refusal(&message) && refused.len() < REFUSED_MAX {
+                    refused.push(message.reply.into());
+                }
+                rest = &rest[length..];
+            }
+            frames.clear();
+            let step = reader.report(|report| match report {
+                Report::Lost(losses) => self.unreported.merge(losses),
+                Report::Notice(json) => {
+                    if let Ok(notice) = serde_json::from_slice::<LossNotice<'_>>(json) {
+                        self.unreported.add(notice.cause, notice.amount());
+                    }
+                }
+            });
+            self.is_in_round = step != ControlFlow::Break(true);
+        }
+        reader.take_drop_request();
+        let messages = reader.take_delivered();
+        self.unreported.add(LossCause::Slow, messages);
+        messages
+    }
+
+    /// Gives up the rings, for the slot's next client.
+    pub(crate) fn take_reader(&mut self) -> Option<Reader> {
+        self.reader.take()
+    }
+}

@@ -1,0 +1,102 @@
+//! Clients in the engine's own process: the library's subscribers, and the recorders of streams.
+//!
+//! Their calls wait for the control thread, which never waits for them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam::utils::CachePadded;
+
+use super::inbox::{Batch, SharedInbox};
+use crate::error::Error;
+use crate::label::PatternLimits;
+use crate::mailbox::{Done, Mailbox};
+use crate::ring::{Fabric, Slot};
+use crate::router::{Edit, TargetKind, Watch};
+use crate::supervisor::{Supervisor, lock};
+
+/// To the control thread, which answers once the change holds on every thread.
+pub(crate) enum LocalCommand {
+    Open {
+        kind: TargetKind,
+        done: Done<(Slot, SharedInbox)>,
+    },
+    Edit {
+        slot: Slot,
+        tag: String,
+        edit: Edit,
+        done: Done<()>,
+    },
+    List {
+        slot: Slot,
+        tag: String,
+        done: Done<Vec<String>>,
+    },
+    Close {
+        slot: Slot,
+    },
+    #[cfg_attr(not(feature = "streams"), expect(dead_code))]
+    Watch {
+        watch: Arc<Watch>,
+        done: Done<()>,
+    },
+    #[cfg_attr(not(feature = "streams"), expect(dead_code))]
+    Unwatch {
+        watch: Arc<Watch>,
+    },
+}
+
+/// What every local client is handed.
+pub(crate) struct Context {
+    pub pattern_limits: PatternLimits,
+    pub fabric: Arc<Fabric>,
+    /// The messages that they have taken, on any thread.
+    pub delivered: Arc<CachePadded<AtomicU64>>,
+    pub control: Mailbox<LocalCommand>,
+    pub supervisor: Supervisor,
+}
+
+impl Context {
+    pub(crate) fn ask<T>(&self, command: impl FnOnce(Done<T>) -> LocalCommand) -> Result<T, Error> {
+        self.control.ask(&self.supervisor, command)
+    }
+}
+
+/// A slot with one subscription, whose patterns have tags. Dropping it frees the slot.
+pub(crate) struct LocalClient {
+    pub context: Arc<Context>,
+    pub slot: Slot,
+    pub inbox: SharedInbox,
+}
+
+impl LocalClient {
+    pub(crate) fn open(context: &Arc<Context>, kind: TargetKind) -> Result<Self, Error> {
+        let (slot, inbox) = context.ask(|done| LocalCommand::Open { kind, done })?;
+        Ok(Self { context: Arc::clone(context), slot, inbox })
+    }
+
+    pub(crate) fn edit(&self, tag: &str, edit: Edit) -> Result<(), Error> {
+        let (slot, tag) = (self.slot, tag.to_owned());
+        self.context.ask(|done| LocalCommand::Edit { slot, tag, edit, done })
+    }
+
+    pub(crate) fn list(&self, tag: &str) -> Result<Vec<String>, Error> {
+        let (slot, tag) = (self.slot, tag.to_owned());
+        self.context.ask(|done| LocalCommand::List { slot, tag, done })
+    }
+
+    /// Refills an empty batch, unless nothing is committed.
+    pub(crate) fn refill(&self, batch: &mut Batch) {
+        let taken = lock(&self.inbox).refill(batch);
+        if taken > 0 {
+            self.context.delivered.fetch_add(taken, Relaxed);
+        }
+    }
+}
+
+impl Drop for LocalClient {
+    fn drop(&mut self) {
+        self.context.control.send(LocalCommand::Close { slot: self.slot });
+    }
+}

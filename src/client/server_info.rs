@@ -1,0 +1,64 @@
+//! What the server says of itself, to clients, to other servers and on the monitor.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use arc_swap::ArcSwap;
+
+use crate::auth::Security;
+use crate::nats::Info;
+
+pub(crate) struct ServerInfo {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) cluster: Option<String>,
+    pub(crate) started: SystemTime,
+    /// The client port.
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) max_connections: usize,
+    pub(crate) max_payload: usize,
+    pub(crate) max_control_line: usize,
+    pub(crate) client_buffer: usize,
+    pub(crate) total_buffer: usize,
+    pub(crate) has_jetstream: bool,
+    pub(crate) client_urls: ArcSwap<ClientUrls>,
+    pub(crate) auth_required: AtomicBool,
+    pub(crate) tls_required: AtomicBool,
+    pub(crate) is_lame_duck: AtomicBool,
+}
+
+/// The addresses at which clients can reach the cluster.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct ClientUrls {
+    pub own: Option<String>,
+    pub others: BTreeSet<String>,
+}
+
+impl ServerInfo {
+    /// The `INFO` line for one client.
+    pub(crate) fn line(&self, security: &Security, client_id: u64, client_ip: IpAddr) -> Vec<u8> {
+        let address = self.address.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let (urls, ldm) = (self.client_urls.load(), self.is_lame_duck.load(Relaxed));
+        let own_url = urls.own.iter().filter(|_| !ldm);
+        let info = Info {
+            server_id: &self.id,
+            server_name: &self.name,
+            host: address.ip(),
+            port: address.port(),
+            max_payload: self.max_payload,
+            client_id,
+            client_ip,
+            jetstream: self.has_jetstream,
+            auth_required: security.access.is_required(),
+            tls_required: security.tls.is_required,
+            tls_verify: security.tls.requires_certificate,
+            ldm,
+            cluster: self.cluster.as_deref(),
+            connect_urls: own_url.chain(&urls.others).cloned().collect(),
+        };
+        info.line()
+    }
+}

@@ -1,0 +1,101 @@
+//! What is counted of connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::counter::Counter;
+use crate::ring::{Fabric, Slot};
+
+/// What has passed between clients and one worker, or one client and its worker.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// Messages published.
+    pub(crate) messages_in: Counter,
+    /// Their headers and payloads, as nats-server counts them.
+    pub(crate) message_bytes_in: Counter,
+    /// Bytes read, with those of the protocol.
+    pub(crate) bytes_in: Counter,
+    /// Messages written.
+    pub(crate) delivered: Counter,
+    /// Bytes written, with those of the protocol.
+    pub(crate) bytes_out: Counter,
+    /// Messages dropped with a backlog, or for want of room in the conflation table.
+    pub(crate) dropped: Counter,
+    /// Messages replaced by newer ones.
+    pub(crate) conflated: Counter,
+    /// Publishes that permissions refused.
+    pub(crate) denied: Counter,
+    /// Times that a publisher went unread for a subscriber's sake.
+    pub(crate) pauses: Counter,
+}
+
+/// One connection. The texts are the client's own, cut to a few hundred bytes.
+pub(crate) struct ClientStats {
+    pub(crate) id: u64,
+    pub(crate) peer: SocketAddr,
+    pub(crate) name: String,
+    pub(crate) lang: String,
+    pub(crate) version: String,
+    pub(crate) user: Option<String>,
+    pub(crate) is_encrypted: bool,
+    pub(crate) connected: SystemTime,
+    pub(crate) traffic: Traffic,
+    /// With tagged patterns.
+    pub(crate) subscriptions: Counter,
+    pub(crate) slot: Slot,
+    pub(crate) fabric: Arc<Fabric>,
+}
+
+/// What a peer says of itself is kept, logged and listed, so it is kept short.
+pub(crate) fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(256)].to_owned()
+}
+
+impl ClientStats {
+    /// Of a connection in the clear that has said nothing of itself.
+    pub(crate) fn new(id: u64, peer: SocketAddr, slot: Slot, fabric: &Arc<Fabric>) -> Self {
+        Self {
+            id,
+            peer,
+            name: String::new(),
+            lang: String::new(),
+            version: String::new(),
+            user: None,
+            is_encrypted: false,
+            connected: SystemTime::now(),
+            traffic: Traffic::default(),
+            subscriptions: Counter::default(),
+            slot,
+            fabric: Arc::clone(fabric),
+        }
+    }
+
+    /// The memory of its backlog, apart from what its socket holds.
+    pub(crate) fn lag_bytes(&self) -> usize {
+        self.fabric.bytes_held(self.slot)
+    }
+
+    /// The messages that it has lost by being slow.
+    pub(crate) fn lost(&self) -> u64 {
+        self.fabric.dropped(self.slot) + self.traffic.dropped.get()
+    }
+}
+
+/// Why a connection never reached a worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refused {
+    Limit,
+    Authentication,
+    Tls,
+    Timeout,
+    Protocol,
+}
+
+impl Refused {
+    /// In the order of the variants.
+    pub(crate) const NAMES: [&str; 5] = ["limit", "authentication", "tls", "timeout", "protocol"];
+}
+
+/// By [`Refused`].
+pub(crate) type RefusedCounters = [Counter; Refused::NAMES.len()];

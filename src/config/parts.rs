@@ -1,0 +1,107 @@
+//! Gives each part of the engine the settings that concern it.
+
+use super::{Config, KIB, MIB};
+use crate::auth::PortSettings;
+use crate::feed::FeedLimits;
+use crate::label::PatternLimits;
+use crate::link::LinkSettings;
+use crate::nats::SizeLimits;
+use crate::router::RegistryLimits;
+#[cfg(feature = "streams")]
+use crate::stream::{ServiceLimits, StoreSettings};
+
+/// A stream's delivery has headers that its publisher did not send.
+const HEADER_ALLOWANCE_BYTES: usize = 64 * KIB;
+
+impl Config {
+    pub(crate) fn has_links(&self) -> bool {
+        self.cluster_listen.is_some() || self.leaf_listen.is_some() || !self.leaves.is_empty()
+    }
+
+    /// Links have slots of their own, so that clients cannot crowd them out.
+    pub(crate) fn slots(&self) -> usize {
+        self.max_connections + if self.has_links() { self.max_links } else { 0 }
+    }
+
+    /// A message that the pool could not hold would cost every subscriber its connection.
+    fn message_bytes_max(&self) -> usize {
+        self.total_buffer / 4
+    }
+
+    pub(crate) fn size_limits(&self) -> SizeLimits {
+        let payload_bytes = self.max_payload.min(self.message_bytes_max());
+        SizeLimits { line_bytes: self.max_control_line, payload_bytes }
+    }
+
+    pub(crate) fn link_size_limits(&self) -> SizeLimits {
+        // Not `max_payload`: a peer's may be higher, and a stream's answers are not held to it.
+        let payload_bytes = (64 * MIB).min(self.message_bytes_max()) + HEADER_ALLOWANCE_BYTES;
+        SizeLimits { payload_bytes, ..self.size_limits() }
+    }
+
+    pub(crate) fn feed_limits(&self) -> FeedLimits {
+        FeedLimits {
+            label_bytes: self.max_label_bytes,
+            label_segments: self.max_label_segments,
+            senders: self.max_senders,
+        }
+    }
+
+    pub(crate) fn registry_limits(&self) -> RegistryLimits {
+        let pattern = PatternLimits {
+            bytes: self.max_label_bytes,
+            segments: self.max_label_segments,
+            double_stars: self.max_double_stars,
+        };
+        RegistryLimits {
+            pattern,
+            patterns_per_client: self.max_patterns,
+            globs_per_anchor: self.max_globs,
+            pattern_bytes: self.budget.pattern_bytes,
+        }
+    }
+
+    pub(crate) fn link_settings(&self) -> LinkSettings {
+        LinkSettings {
+            cluster_name: self.cluster_name.clone(),
+            client_advertise: self.client_advertise.clone(),
+            max_links: self.max_links,
+            cluster: PortSettings {
+                listen: self.cluster_listen,
+                advertise: self.cluster_advertise.clone(),
+                user: self.cluster_user.clone(),
+                password: self.cluster_password.clone(),
+                #[cfg(feature = "tls")]
+                tls: self.cluster_tls.clone(),
+                dial: self.routes.clone(),
+            },
+            leaf: PortSettings {
+                listen: self.leaf_listen,
+                advertise: self.leaf_advertise.clone(),
+                user: self.leaf_user.clone(),
+                password: self.leaf_password.clone(),
+                #[cfg(feature = "tls")]
+                tls: self.leaf_tls.clone(),
+                dial: self.leaves.clone(),
+            },
+        }
+    }
+
+    /// `None` if the engine has no store.
+    #[cfg(feature = "streams")]
+    pub(crate) fn store_settings(&self) -> Option<StoreSettings> {
+        Some(StoreSettings {
+            directory: self.store.clone()?,
+            sync_interval: self.store_sync_interval,
+            limits: ServiceLimits {
+                max_streams: self.max_streams,
+                max_consumers: self.max_consumers,
+                max_message_ids: self.max_message_ids as u64,
+                max_subject_bytes: self.max_subject_memory as u64,
+                max_memory_bytes: self.max_memory_store as u64,
+                max_file_bytes: self.max_file_store.map(|bytes| bytes as u64),
+                max_answer_bytes: self.message_bytes_max().min(u32::MAX as usize),
+            },
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! What the control thread and the other threads send each other.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use crossbeam::channel::Sender;
+
+use super::connection::Connection;
+use super::reload::Admitted;
+use crate::auth::{Identity, Revocation};
+use crate::client::local::LocalCommand;
+use crate::client::{Change, Closed, PendingConnection, Replies};
+use crate::link::agent::LinkCommand;
+use crate::link::{Lines, PeerEvent};
+use crate::mailbox::Done;
+use crate::mount::InterestMailbox;
+use crate::ring::Slot;
+use crate::router::{Listeners, Permissions, RoutingTable};
+
+/// To the control thread.
+pub(super) enum Command {
+    // From the features.
+    Admit((Box<PendingConnection>, Identity)),
+    Link(LinkCommand),
+    Local(LocalCommand),
+    /// There is a mount now. Tell its thread of every pattern, and then of each change.
+    FollowInterest(InterestMailbox),
+
+    // From the workers. The first two are answered with `WorkerCommand::Applied`.
+    Apply {
+        slot: Slot,
+        changes: Vec<Change>,
+    },
+    LinkEvents {
+        slot: Slot,
+        events: Vec<PeerEvent>,
+    },
+    Disconnected {
+        slot: Slot,
+        connection: Box<Connection>,
+        reason: Closed,
+    },
+
+    // From the engine's handle.
+    ListAdmissions {
+        done: Done<Vec<Admitted>>,
+    },
+    Revoke {
+        admitted: Admitted,
+        revocation: Revocation,
+        /// Dropped once the connection is closed.
+        closed: Sender<Infallible>,
+    },
+    /// The users have been replaced.
+    RenewPermissions {
+        done: Done<()>,
+    },
+    BeginLameDuck,
+}
+
+/// Wakes the control thread once every command that holds it has been carried out.
+pub(super) struct Receipt(pub(super) Arc<RoutingTable>);
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.0.control.ring();
+    }
+}
+
+/// To a worker. All commands for a slot's client come before the `Adopt` of its next one.
+pub(super) enum WorkerCommand {
+    Adopt {
+        slot: Slot,
+        connection: Box<Connection>,
+    },
+    Listeners {
+        slot: Slot,
+        listeners: Listeners,
+    },
+    /// The client's oldest batch of changes holds on every thread.
+    Applied {
+        slot: Slot,
+        replies: Replies,
+    },
+    SetPermissions {
+        slot: Slot,
+        permissions: Permissions,
+    },
+    SendInfo {
+        slot: Slot,
+        line: Vec<u8>,
+    },
+    /// Lines for a link, which go out before any message that is routed to it from now on.
+    Announce {
+        slot: Slot,
+        lines: Lines,
+        _receipt: Arc<Receipt>,
+    },
+    Close {
+        slot: Slot,
+        closing_line: Vec<u8>,
+    },
+    /// Send the client what it is owed and close, for lame duck mode. It is repeated each second.
+    Dismiss {
+        slot: Slot,
+    },
+}

@@ -1,0 +1,398 @@
+//! The agent that serves connections: it routes what they publish, and writes out their rings.
+
+mod large_messages;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::Receiver;
+use mio::{Interest, Registry, Token};
+
+use self::large_messages::{LARGE_BYTES, LargeMessages};
+use super::commands::{Command, WorkerCommand};
+use super::connection::{Connection, Protocol};
+use super::shared::Shared;
+use crate::client::{Closed, Flushed};
+use crate::monitor::LatencyRecorder;
+use crate::nats::Violation;
+use crate::ring::{Lane, ReadySet, Slot};
+use crate::router::Router;
+use crate::sys::clock::{Stamp, Time};
+use crate::sys::tcp;
+
+const READ_BYTES: usize = 64 << 10;
+/// Besides one for each readable connection, the reads in one turn. As with a feed, reading on
+/// while there is more makes for larger writes.
+const TURN_EXTRA_READS_MAX: usize = 32;
+/// How long a publisher goes unread at a time. With the poll's rounding, it stays within 10 ms.
+const PAUSE_MAX: Duration = Duration::from_millis(8);
+const PAUSE_CHECK_INTERVAL: Duration = Duration::from_millis(1);
+/// What is read between two pauses. It sets the slowest subscriber that pacing can save.
+const PACED_READ_BYTES: usize = 1 << 10;
+
+pub(super) struct Worker {
+    shared: Arc<Shared>,
+    lane: Lane,
+    commands: Receiver<WorkerCommand>,
+    registry: Registry,
+    /// By slot.
+    connections: Vec<Option<Box<Connection>>>,
+    to_read: VecDeque<Slot>,
+    to_flush: Vec<Slot>,
+    /// Publishers that go unread, each with the time at which it is read regardless.
+    paused: Vec<(Slot, Time)>,
+    pings: BTreeSet<(Time, Slot)>,
+    /// Connections whose sockets are full, and when to see whether each still reads.
+    checks: VecDeque<(Time, Slot)>,
+    scratch: Box<[u8]>,
+    large_messages: LargeMessages,
+    written: Vec<(Stamp, u32)>,
+    latency: LatencyRecorder,
+    /// When the clock was last read.
+    now: Time,
+    is_reading: bool,
+}
+
+impl Worker {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        lane: Lane,
+        commands: Receiver<WorkerCommand>,
+        registry: Registry,
+        large_messages_max: usize,
+    ) -> Self {
+        // One read must not be able to take a subscriber from healthy to full.
+        let read_bytes = READ_BYTES.min(shared.config.client_buffer / 8);
+        let quota_bytes = large_messages_max * shared.config.size_limits().payload_bytes;
+        Self {
+            shared,
+            lane,
+            commands,
+            registry,
+            connections: Vec::new(),
+            to_read: VecDeque::new(),
+            to_flush: Vec::new(),
+            paused: Vec::new(),
+            pings: BTreeSet::new(),
+            checks: VecDeque::new(),
+            scratch: vec![0; read_bytes].into(),
+            large_messages: LargeMessages::new(quota_bytes),
+            written: Vec::new(),
+            latency: LatencyRecorder::new(),
+            now: Time::now(),
+            is_reading: true,
+        }
+    }
+
+    pub(super) fn on_event(&mut self, event: &mio::event::Event) {
+        let slot = event.token().0 as Slot;
+        if find(&mut self.connections, slot).is_some_and(|connection| connection.on_event(event)) {
+            self.ready().insert(slot);
+        }
+        self.schedule_read(slot);
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !self.to_read.is_empty() || !self.ready().is_empty() || !self.commands.is_empty()
+    }
+
+    /// How soon it must run again, even without an event.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        if !self.paused.is_empty() {
+            return Some(PAUSE_CHECK_INTERVAL);
+        }
+        let due = self.pings.first().map_or(Time::NEVER, |ping| ping.0).min(self.latency.due());
+        let due = self.checks.front().map_or(due, |check| check.0.min(due));
+        let due = due.min(self.large_messages.next_check());
+        (due != Time::NEVER).then(|| self.now.until(due))
+    }
+
+    /// Reads for no longer than `reading_time`, and then writes.
+    pub(super) fn run_once(&mut self, router: &mut Router, now: Time, reading_time: Duration) {
+        self.now = now;
+        for _ in 0..self.commands.len() {
+            if let Ok(command) = self.commands.try_recv() {
+                self.handle(command);
+            }
+        }
+        self.check_progress();
+        self.resume_paused();
+        for _ in 0..self.to_read.len() + TURN_EXTRA_READS_MAX {
+            let Some(slot) = self.to_read.pop_front() else { break };
+            self.read(slot, router);
+            if router.should_drain() || router.time() > now + reading_time {
+                break;
+            }
+        }
+        self.keep_alive();
+        self.close_stalled_publishers();
+        self.flush_ready();
+        if self.latency.due() <= self.now {
+            self.latency.hand_over(&self.shared.stats.latency, self.now);
+        }
+    }
+
+    /// Writes once to each client that has something.
+    pub(super) fn flush_ready(&mut self) {
+        self.shared.fabric().wake_queues()[self.lane].ready.drain(|slot| self.to_flush.push(slot));
+        for index in 0..self.to_flush.len() {
+            self.flush(self.to_flush[index]);
+        }
+        self.to_flush.clear();
+    }
+
+    pub(super) fn stop_reading(&mut self) {
+        self.is_reading = false;
+        self.to_read.clear();
+        self.pings.clear();
+    }
+
+    pub(super) fn messages_written(&self) -> u64 {
+        self.shared.stats.workers[self.lane].delivered.get()
+    }
+
+    /// What the kernel still holds for clients. It costs a system call for each.
+    pub(super) fn bytes_in_sockets(&self) -> usize {
+        let connections = self.connections.iter().flatten();
+        connections.map(|connection| tcp::unacknowledged_bytes(&connection.transport.stream)).sum()
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        !self.has_work()
+            && !self.connections.iter().flatten().any(|connection| connection.is_blocked())
+    }
+
+    pub(super) fn close_all(&mut self) {
+        for mut connection in self.connections.drain(..).flatten() {
+            connection.transport.finish(&mut self.scratch);
+        }
+    }
+
+    fn ready(&self) -> &ReadySet {
+        &self.shared.fabric().wake_queues()[self.lane].ready
+    }
+
+    fn handle(&mut self, command: WorkerCommand) {
+        match command {
+            WorkerCommand::Adopt { slot, connection } => self.adopt(slot, connection),
+            WorkerCommand::Listeners { slot, listeners } => {
+                self.update(slot, |connection| connection.outbox.set_listeners(listeners));
+                // Its policy may have changed.
+                self.ready().insert(slot);
+            }
+            WorkerCommand::Applied { slot, replies } => self.update(slot, |connection| {
+                connection.session.applied();
+                connection.outbox.replies.append(replies);
+            }),
+            WorkerCommand::SetPermissions { slot, permissions } => {
+                self.update(slot, |connection| {
+                    if let Protocol::Client(session) = &mut connection.session {
+                        session.set_permissions(permissions);
+                    }
+                })
+            }
+            WorkerCommand::SendInfo { slot, line } => self.update(slot, |connection| {
+                if let Protocol::Client(session) = &mut connection.session {
+                    session.renew_info(line, &mut connection.outbox.replies);
+                }
+            }),
+            WorkerCommand::Announce { slot, lines, _receipt } => self.update(slot, |connection| {
+                if let Protocol::Link(session) = &mut connection.session {
+                    session.announce(&lines, &mut connection.outbox.replies);
+                }
+            }),
+            WorkerCommand::Close { slot, closing_line } => self.update(slot, |connection| {
+                connection.begin_closing(Closed::ByServer, &closing_line)
+            }),
+            WorkerCommand::Dismiss { slot } => {
+                self.update(slot, Connection::dismiss);
+                self.ready().insert(slot);
+            }
+        }
+    }
+
+    fn adopt(&mut self, slot: Slot, mut connection: Box<Connection>) {
+        let (token, interest) = (Token(slot as usize), Interest::READABLE | Interest::WRITABLE);
+        let registered = self.registry.register(&mut connection.transport.stream, token, interest);
+        self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
+        connection.count_greeting(&self.shared.stats.workers[self.lane]);
+        self.connections[slot as usize] = Some(connection);
+        if registered.is_err() {
+            return self.close(slot, Closed::ByPeer);
+        }
+        self.ready().insert(slot);
+        self.schedule_read(slot);
+        self.schedule_ping(slot);
+    }
+
+    /// Changes a connection that is still there, and sees to what follows from that.
+    fn update(&mut self, slot: Slot, change: impl FnOnce(&mut Connection)) {
+        let Some(connection) = find(&mut self.connections, slot) else { return };
+        change(connection);
+        if connection.wants_flushing() {
+            self.ready().insert(slot);
+        }
+        self.schedule_read(slot);
+    }
+
+    fn read(&mut self, slot: Slot, router: &mut Router) {
+        let Some(connection) = find(&mut self.connections, slot) else { return };
+        connection.is_queued = false;
+        if !connection.wants_reading() {
+            return;
+        }
+        let large_message = connection.incomplete_message(LARGE_BYTES);
+        if let Some(message) = large_message {
+            let is_first = !connection.has_sent_large_message;
+            if !self.large_messages.admit(slot, message.payload_bytes, is_first, self.now)
+                && !connection.has_all_arrived(message)
+            {
+                return connection.shrink_input();
+            }
+        }
+        let (fabric, totals) = (self.shared.fabric(), &self.shared.stats.workers[self.lane]);
+        let is_congested = |subscriber: &Slot| fabric.is_congested(*subscriber, self.now);
+        let paced_by = connection.paced_by.filter(is_congested);
+        let space = if paced_by.is_some() { PACED_READ_BYTES } else { self.scratch.len() };
+        connection.read(&mut self.scratch[..space], router, totals);
+        router.commit();
+        // A link carries others' feeds, which one subscriber here must not slow.
+        let congested = router.take_congested().filter(|_| !connection.session.is_link());
+        connection.paced_by = congested.or(paced_by);
+        if connection.paced_by.is_some() {
+            connection.is_queued = true;
+            connection.count_pause(totals);
+            self.paused.push((slot, router.time() + PAUSE_MAX));
+        }
+        if let Some(command) = connection.session.take_command(slot) {
+            self.shared.control.send(command);
+        }
+        if large_message.is_some() && connection.incomplete_message(LARGE_BYTES) != large_message {
+            connection.has_sent_large_message = true;
+            self.end_large_message(slot);
+        }
+        self.update(slot, |_| {});
+    }
+
+    fn end_large_message(&mut self, slot: Slot) {
+        for next in self.large_messages.release(slot) {
+            self.schedule_read(next);
+        }
+    }
+
+    fn close_stalled_publishers(&mut self) {
+        if self.now < self.large_messages.next_check() {
+            return;
+        }
+        let sent = |slot: Slot| {
+            let connection = self.connections[slot as usize].as_ref()?;
+            (!connection.is_queued).then(|| connection.bytes_received())
+        };
+        for slot in self.large_messages.stalled(self.now, sent) {
+            let violation = Violation::StalledMessage;
+            self.update(slot, |it| {
+                it.begin_closing(Closed::Violation(violation), violation.reply())
+            });
+        }
+    }
+
+    /// Reads a publisher again when its subscriber has caught up or stopped, or its time is up.
+    fn resume_paused(&mut self) {
+        for index in (0..self.paused.len()).rev() {
+            let ((slot, until), fabric) = (self.paused[index], &self.shared.routing.fabric);
+            let subscriber =
+                find(&mut self.connections, slot).and_then(|connection| connection.paced_by);
+            if let Some(subscriber) =
+                subscriber.filter(|&subscriber| fabric.is_congested(subscriber, self.now))
+            {
+                if self.now < until {
+                    continue;
+                }
+                fabric.probe(subscriber);
+            }
+            self.paused.swap_remove(index);
+            self.update(slot, |connection| connection.is_queued = false);
+        }
+    }
+
+    fn check_progress(&mut self) {
+        while let Some((due, slot)) = self.checks.pop_front_if(|check| check.0 <= self.now) {
+            if let Some(connection) = find(&mut self.connections, slot)
+                && connection.next_check.take_if(|planned| *planned == due).is_some()
+            {
+                connection.check_progress();
+                self.checks.extend(connection.plan_check(self.now).map(|due| (due, slot)));
+            }
+        }
+    }
+
+    fn keep_alive(&mut self) {
+        let pings_out_max = self.shared.config.max_pings_out;
+        while let Some(&(due, slot)) = self.pings.first().filter(|ping| ping.0 <= self.now) {
+            self.pings.remove(&(due, slot));
+            // The answers of one that waits unread are behind its message.
+            if !self.large_messages.is_waiting(slot) {
+                self.update(slot, |connection| connection.keep_alive(pings_out_max));
+            }
+            self.schedule_ping(slot);
+        }
+    }
+
+    fn schedule_ping(&mut self, slot: Slot) {
+        let Some(connection) = find(&mut self.connections, slot) else { return };
+        let (config, is_link) = (&self.shared.config, connection.session.is_link());
+        let interval = if is_link { config.link_ping_interval } else { config.ping_interval };
+        // Rounded up, so that thousands of idle connections share a few wake-ups.
+        connection.next_ping =
+            Time((self.now + interval).0.next_multiple_of(interval.as_nanos() as u64 / 16));
+        self.pings.insert((connection.next_ping, slot));
+    }
+
+    fn flush(&mut self, slot: Slot) {
+        let Some(connection) = find(&mut self.connections, slot) else { return };
+        let flushed = connection.flush(&mut self.written, &self.shared.stats.workers[self.lane]);
+        self.checks.extend(connection.plan_check(self.now).map(|due| (due, slot)));
+        if !self.written.is_empty() {
+            self.now = Time::now();
+            self.written
+                .drain(..)
+                .for_each(|(read, messages)| self.latency.record(read, self.now, messages));
+        }
+        match flushed {
+            Ok(Flushed::Partly) => self.ready().insert(slot),
+            Ok(Flushed::All | Flushed::Blocked) => {}
+            Err(reason) => return self.close(slot, reason),
+        }
+        // It may have gone unread because its replies had no room.
+        self.schedule_read(slot);
+    }
+
+    fn schedule_read(&mut self, slot: Slot) {
+        if let Some(connection) = find(&mut self.connections, slot)
+            && self.is_reading
+            && !connection.is_queued
+            && connection.wants_reading()
+        {
+            connection.is_queued = true;
+            self.to_read.push_back(slot);
+        }
+    }
+
+    /// The control thread does the rest, logging included, which could block.
+    fn close(&mut self, slot: Slot, reason: Closed) {
+        let Some(mut connection) = self.connections[slot as usize].take() else { return };
+        if !matches!(reason, Closed::ByPeer | Closed::Slow) {
+            connection.transport.finish(&mut self.scratch);
+        }
+        self.pings.remove(&(connection.next_ping, slot));
+        self.end_large_message(slot);
+        _ = self.registry.deregister(&mut connection.transport.stream);
+        self.shared.control.send(Command::Disconnected { slot, connection, reason });
+    }
+}
+
+/// Slots in queues and events may be stale, so any of them may have no connection.
+fn find(connections: &mut [Option<Box<Connection>>], slot: Slot) -> Option<&mut Connection> {
+    connections.get_mut(slot as usize)?.as_deref_mut()
+}

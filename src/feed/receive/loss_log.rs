@@ -1,0 +1,56 @@
+//! Logs what the feeds have lost. Receivers only count it.
+
+use std::sync::Arc;
+
+use crate::feed::FeedStats;
+
+/// Messages in gaps, resets, the kernel's drops, and holes given up early.
+type Totals = [u64; 4];
+
+/// The feeds, each with its totals as they were last logged.
+#[derive(Default)]
+pub(crate) struct LossLog(Vec<(Arc<FeedStats>, Totals)>);
+
+impl LossLog {
+    pub(crate) fn log_increases(&mut self, feeds: Vec<Arc<FeedStats>>) {
+        let logged = std::mem::take(&mut self.0);
+        for feed in feeds {
+            let counters = &feed.counters;
+            let totals = [
+                &counters.gap_messages,
+                &counters.resets,
+                &counters.kernel_drops,
+                &counters.reorder_overflows,
+            ]
+            .map(|counter| counter.get());
+            let before =
+                logged.iter().find(|old| Arc::ptr_eq(&old.0, &feed)).map_or([0; 4], |old| old.1);
+            let [messages, resets, kernel_drops, overflows] =
+                std::array::from_fn(|index| totals[index].wrapping_sub(before[index]));
+            if kernel_drops > 0 {
+                tracing::warn!(
+                    feed = feed.name,
+                    messages,
+                    kernel_drops,
+                    "a feed overflowed its socket; raise its buffer, or give it a core of its own"
+                );
+            } else if overflows > 0 {
+                tracing::warn!(
+                    feed = feed.name,
+                    messages,
+                    "too much of a feed waited for holes; raise reorder_buffer, or lower gap_wait"
+                );
+            } else if messages > 0 {
+                tracing::warn!(
+                    feed = feed.name,
+                    messages,
+                    "a feed has a gap; look for loss upstream"
+                );
+            }
+            if resets > 0 {
+                tracing::info!(feed = feed.name, resets, "a feed's sender began again");
+            }
+            self.0.push((feed, totals));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A feed whose sockets are open.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::net::UdpSocket;
+
+use crate::error::{Error, explain};
+use crate::feed::receive::Reader;
+use crate::feed::{Decoder, Feed, FeedLimits, FeedStats, Line};
+use crate::sys::reverse_path;
+use crate::sys::udp::{self, Endpoint};
+
+#[derive(Clone)]
+pub(super) struct JoinedFeed {
+    pub feed: Feed,
+    pub stats: Arc<FeedStats>,
+    /// An index into the threads that read feeds.
+    pub thread: usize,
+    pub lines: Vec<JoinedLine>,
+    pub since: Instant,
+}
+
+#[derive(Clone)]
+pub(super) struct JoinedLine {
+    pub line: Line,
+    pub endpoint: Endpoint,
+    /// `None` while its interface is gone.
+    pub socket: Option<Arc<UdpSocket>>,
+    pub interface_index: Option<u32>,
+    buffer_bytes: usize,
+    /// What `rp_filter` had dropped on the host when the line was joined, or last logged as silent.
+    pub filter_drops: Option<u64>,
+    /// Whether it was last logged as silent, or as impossible to join.
+    pub is_logged_silent: bool,
+    pub is_logged_failing: bool,
+}
+
+impl JoinedFeed {
+    /// Opens a feed's sockets, except those that it can take from its predecessor. `outgoing` are
+    /// the feeds that are to be closed.
+    pub(super) fn open(
+        feed: &Feed,
+        predecessor: Option<&Self>,
+        outgoing: &[Self],
+        thread: usize,
+        limits: FeedLimits,
+        default_buffer_bytes: usize,
+    ) -> Result<(Self, Reader), Error> {
+        let mut lines = Vec::new();
+        for (line, endpoint) in feed.lines() {
+            let joined = match predecessor.and_then(|old| old.open_line_at(endpoint)) {
+                Some(old) => JoinedLine { line, is_logged_silent: false, ..old.clone() },
+                None => JoinedLine::open(feed, line, endpoint, default_buffer_bytes).map_err(
+                    |error| {
+                        explain_port_conflict(
+                            error,
+                            feed,
+                            endpoint,
+                            outgoing.iter().chain(predecessor),
+                        )
+                    },
+                )?,
+            };
+            lines.push(joined);
+        }
+        let (requester, server) = open_requester(feed)?.unzip();
+        let decoder = Decoder::new(feed, limits);
+        let stats = Arc::new(FeedStats {
+            name: feed.name().to_owned(),
+            address: feed.address(),
+            b_address: feed.b_address(),
+            buffer_bytes: lines[0].buffer_bytes,
+            counters: Arc::clone(decoder.counters()),
+        });
+        let socket = |line: Line| lines.get(line as usize)?.socket.clone();
+        let sockets = [socket(Line::A), socket(Line::B), requester];
+        let reader = Reader::new(Arc::clone(&stats), sockets, server, decoder);
+        Ok((Self { feed: feed.clone(), stats, thread, lines, since: Instant::now() }, reader))
+    }
+
+    /// Whether it has a socket that the feed could use.
+    pub(super) fn has_socket_for(&self, feed: &Feed) -> bool {
+        feed.lines().any(|(_, endpoint)| self.open_line_at(endpoint).is_some())
+    }
+
+    fn open_line_at(&self, endpoint: &Endpoint) -> Option<&JoinedLine> {
+        self.lines.iter().find(|line| line.endpoint == *endpoint && line.socket.is_some())
+    }
+}
+
+impl JoinedLine {
+    pub(super) fn open(
+        feed: &Feed,
+        line: Line,
+        endpoint: &Endpoint,
+        default_buffer_bytes: usize,
+    ) -> Result<Self, Error> {
+        let buffer_bytes = endpoint.buffer_bytes.or(Some(default_buffer_bytes));
+        let which = if line == Line::B { ", b line" } else { "" };
+        let udp::Joined { socket, buffer_bytes, interface_index } =
+            udp::join(&Endpoint { buffer_bytes, ..endpoint.clone() })
+                .map_err(|error| explain(error, &format!("feed {:?}{which}", feed.name()), ""))?;
+        if let Some(wanted_bytes) = endpoint.buffer_bytes.filter(|&wanted| buffer_bytes < wanted) {
+            tracing::warn!(
+                feed = feed.name(),
+                wanted_bytes,
+                granted_bytes = buffer_bytes,
+                "the kernel granted a smaller buffer; raise net.core.rmem_max or lower buffer"
+            );
+        }
+        Ok(Self {
+            line,
+            endpoint: endpoint.clone(),
+            socket: Some(Arc::new(socket)),
+            interface_index,
+            buffer_bytes,
+            filter_drops: reverse_path::drops(),
+            is_logged_silent: false,
+            is_logged_failing: false,
+        })
+    }
+}
+
+/// The socket that asks the feed's request server, and that server's address.
+fn open_requester(feed: &Feed) -> Result<Option<(Arc<UdpSocket>, SocketAddr)>, Error> {
+    let Some(host) = feed.rerequest() else { return Ok(None) };
+    let doing = format!("feed {:?} cannot send requests to {host}", feed.name());
+    let server = udp::resolve(host)
+        .map_err(|error| explain(error, &doing, "set rerequest to the server's address"))?;
+    let socket = udp::open_requester(server).map_err(|error| explain(error, &doing, ""))?;
+    Ok(Some((Arc::new(socket), server)))
+}
+
+/// An old socket stays open until a reload is sure to succeed, and two cannot share a unicast port.
+fn explain_port_conflict<'a>(
+    error: Error,
+    feed: &Feed,
+    endpoint: &Endpoint,
+    outgoing: impl Iterator<Item = &'a JoinedFeed>,
+) -> Error {
+    let is_in_use = matches!(&error, Error::Io(cause) if cause.kind() == ErrorKind::AddrInUse);
+    let mut old_lines = outgoing.flat_map(|old| &old.lines);
+    if !(is_in_use && old_lines.any(|old| old.endpoint.address == endpoint.address)) {
+        return error;
+    }
+    Error::Config(format!(
+        "feed {:?}: a unicast feed cannot change its buffer or iface while it is open; \
+         remove it in one reload and add it in the next",
+        feed.name()
+    ))
+}

@@ -1,0 +1,85 @@
+//! Keeps each line on the interface that a fresh start would choose.
+//!
+//! A membership survives its interface going down and up, but belongs to the interface's index. One
+//! that is deleted and made again is another interface, and so is one that a route now prefers.
+
+use super::joined::JoinedLine;
+use super::{Memberships, apply};
+use crate::feed::receive::Change;
+use crate::supervisor::Supervisor;
+use crate::sys::udp;
+
+/// `deleted` are the interfaces that have gone since the last call. Returns whether a join failed
+/// although its interface is there. No notification may follow, so it must be retried on a timer.
+pub(super) fn follow_interfaces(
+    memberships: &mut Memberships,
+    deleted: &[u32],
+    supervisor: &Supervisor,
+) -> bool {
+    // All old sockets go first: closing one leaves the group on whatever has its index by then.
+    leave_old(memberships, deleted, supervisor);
+    join_new(memberships, supervisor)
+}
+
+fn leave_old(memberships: &mut Memberships, deleted: &[u32], supervisor: &Supervisor) {
+    for joined in &mut memberships.joined {
+        for state in joined.lines.iter_mut().filter(|state| state.socket.is_some()) {
+            let Some(index) = state.interface_index else { continue };
+            let has_moved =
+                || matches!(udp::current_interface(&state.endpoint), Ok(Some(to)) if to != index);
+            if !deleted.contains(&index) && !has_moved() {
+                continue;
+            }
+            let (feed, line) = (joined.stats.clone(), state.line);
+            let change = Change::Socket { feed, line, socket: None };
+            if apply(&memberships.threads[joined.thread], change, supervisor).is_ok() {
+                state.socket = None;
+                tracing::warn!(
+                    feed = joined.feed.name(),
+                    line = line.name(),
+                    "a feed's line has lost its interface; it is joined again when there is one"
+                );
+            }
+        }
+    }
+}
+
+fn join_new(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
+    let mut must_retry = false;
+    for joined in &mut memberships.joined {
+        let can_join = |state: &&mut JoinedLine| {
+            state.socket.is_none()
+                && !udp::current_interface(&state.endpoint)
+                    .is_err_and(|error| error.is_missing_interface())
+        };
+        for state in joined.lines.iter_mut().filter(can_join) {
+            let (name, line) = (joined.feed.name(), state.line);
+            let outcome =
+                JoinedLine::open(&joined.feed, line, &state.endpoint, memberships.buffer_bytes)
+                    .and_then(|new| {
+                        let (feed, socket) = (joined.stats.clone(), new.socket.clone());
+                        let change = Change::Socket { feed, line, socket };
+                        apply(&memberships.threads[joined.thread], change, supervisor).map(|()| new)
+                    });
+            match outcome {
+                Ok(new) => {
+                    (state.socket, state.interface_index) = (new.socket, new.interface_index);
+                    state.is_logged_failing = false;
+                    joined.stats.counters.lines[line as usize].rejoins.add(1);
+                    tracing::info!(
+                        feed = name,
+                        line = line.name(),
+                        "a feed's line is joined again"
+                    );
+                }
+                Err(error) => {
+                    must_retry = true;
+                    if !std::mem::replace(&mut state.is_logged_failing, true) {
+                        tracing::warn!(%error, "cannot join a feed's line again yet");
+                    }
+                }
+            }
+        }
+    }
+    must_retry
+}

@@ -1,0 +1,260 @@
+//! The agent that reads feeds. All of it but a [`Change`] is the fast path.
+
+mod loss_log;
+mod membership;
+mod reader;
+mod staging;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel;
+pub(crate) use loss_log::LossLog;
+pub(crate) use membership::Feeds;
+use mio::net::UdpSocket;
+use mio::{Registry, Token, Waker};
+use reader::{INPUTS, Reader};
+use staging::TurnContext;
+
+use super::{FeedStats, Line};
+use crate::error::explain;
+use crate::label::LABEL_BYTES_CEILING;
+use crate::mailbox::Done;
+use crate::router::{LABELS_MAX, Router};
+use crate::sys::deadline::Deadline;
+use crate::sys::udp::DatagramBatch;
+
+/// The poll's tokens from here on are the feeds'. Those below are the slots of connections.
+pub(crate) const FIRST_FEED_TOKEN: usize = 1 << 24;
+
+const BATCH_DATAGRAMS_MAX: usize = 64;
+/// While batches come back full, a turn takes this many before clients are written to. Each
+/// write then carries more, which is how a thread that has fallen behind catches up.
+const TURN_BATCHES_MAX: usize = 16;
+/// With up to this many feeds, a thread that spins reads their sockets without the poll, which
+/// makes the kernel do more for each datagram and costs the thread one more system call.
+const UNPOLLED_FEEDS_MAX: usize = 2;
+/// Enough to empty a socket before it is closed. The limit is for one that is still being filled.
+const LAST_BATCHES_MAX: usize = 1024;
+
+/// A change to what a receiver reads.
+enum Change {
+    Feeds {
+        /// Its present readers stay if their feeds are among these.
+        keep: Vec<Arc<FeedStats>>,
+        new: Vec<Reader>,
+        /// To be woken when a silent line gets a datagram.
+        watchdog: Arc<Waker>,
+    },
+    /// Gives one line another socket, or none.
+    Socket { feed: Arc<FeedStats>, line: Line, socket: Option<Arc<UdpSocket>> },
+}
+
+pub(crate) struct Request {
+    change: Change,
+    /// Takes the readers that did not stay, to close them on another thread.
+    done: Done<Vec<Reader>>,
+}
+
+pub(crate) struct Receiver {
+    requests: channel::Receiver<Request>,
+    feeds: Readers,
+    labels: Box<[u8]>,
+    watchdog: Option<Arc<Waker>>,
+}
+
+/// An input's number is its reader's index times [`INPUTS`], plus its own.
+struct Readers {
+    readers: Vec<Reader>,
+    /// The readable inputs, in the order of their turns.
+    readable: VecDeque<usize>,
+    datagrams: DatagramBatch,
+    spins: bool,
+    /// The first timer of any reader. There is none while no hole is open.
+    due: Deadline,
+}
+
+impl Receiver {
+    pub(crate) fn new(requests: channel::Receiver<Request>, spins: bool) -> Self {
+        let feeds = Readers {
+            readers: Vec::new(),
+            readable: VecDeque::new(),
+            datagrams: DatagramBatch::new(BATCH_DATAGRAMS_MAX),
+            spins,
+            due: Deadline::default(),
+        };
+        let labels = vec![0; LABELS_MAX * LABEL_BYTES_CEILING].into();
+        Self { requests, feeds, labels, watchdog: None }
+    }
+
+    pub(crate) fn on_readable(&mut self, input: usize) {
+        self.feeds.enqueue(input);
+    }
+
+    /// Follows each poll, for the sockets that the poll does not cover.
+    pub(crate) fn on_polled(&mut self) {
+        if !self.feeds.are_polled() {
+            (0..self.feeds.readers.len()).for_each(|reader| self.feeds.enqueue(reader * INPUTS));
+        }
+    }
+
+    pub(crate) fn has_feeds(&self) -> bool {
+        !self.feeds.readers.is_empty()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.feeds.readable.is_empty() || !self.requests.is_empty()
+    }
+
+    /// How long the thread may sleep if no socket becomes ready.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.feeds.due.timeout()
+    }
+
+    /// Takes a batch from each readable socket in turn, and runs the timers that are due. It calls
+    /// `flush` when a batch is too much for the rings to take whole. Returns whether a socket was
+    /// found to have overflowed.
+    pub(crate) fn run_once(
+        &mut self,
+        registry: &Registry,
+        router: &mut Router,
+        flush: &mut dyn FnMut(),
+    ) -> bool {
+        let request = if self.requests.is_empty() { None } else { self.requests.try_recv().ok() };
+        if let Some(Request { change: Change::Feeds { watchdog, .. }, .. }) = &request {
+            self.watchdog = Some(Arc::clone(watchdog));
+        }
+        let watchdog = self.watchdog.as_deref();
+        let context = &mut TurnContext {
+            router,
+            flush,
+            labels: &mut self.labels,
+            watchdog,
+            has_overflowed: false,
+        };
+        if let Some(Request { change, done }) = request {
+            let retired = self.feeds.change(change, registry, context);
+            _ = done.send(retired.map_err(|error| explain(error, "cannot poll a feed", "")));
+        }
+        self.feeds.read(context);
+        self.feeds.run_timers(context);
+        context.router.commit();
+        context.has_overflowed
+    }
+
+    /// Reports every hole and routes what waited, since nothing more will be read.
+    pub(crate) fn finish(&mut self, router: &mut Router, flush: &mut dyn FnMut()) {
+        let context = &mut TurnContext {
+            router,
+            flush,
+            labels: &mut self.labels,
+            watchdog: None,
+            has_overflowed: false,
+        };
+        self.feeds.readers.iter_mut().for_each(|reader| reader.finish(context));
+    }
+}
+
+impl Readers {
+    /// Only the poll knows which input was ready first. Always starting with a feed's A line
+    /// would let its new session turn the old one's last packets on the B line into a gap.
+    fn are_polled(&self) -> bool {
+        !self.spins
+            || self.readers.len() > UNPOLLED_FEEDS_MAX
+            || self.readers.iter().any(Reader::has_several_inputs)
+    }
+
+    fn register(&self, input: usize, registry: &Registry) -> io::Result<()> {
+        if !self.are_polled() {
+            return Ok(());
+        }
+        self.readers[input / INPUTS].inputs[input % INPUTS]
+            .register(registry, Token(FIRST_FEED_TOKEN + input))
+    }
+
+    fn enqueue(&mut self, input: usize) {
+        let is_queued = &mut self.readers[input / INPUTS].inputs[input % INPUTS].is_queued;
+        if !std::mem::replace(is_queued, true) {
+            self.readable.push_back(input);
+        }
+    }
+
+    fn read(&mut self, context: &mut TurnContext<'_>) {
+        for _ in 0..TURN_BATCHES_MAX {
+            let Some(input) = self.readable.pop_front() else { return };
+            let reader = &mut self.readers[input / INPUTS];
+            reader.inputs[input % INPUTS].is_queued = false;
+            let has_more = reader.read(input % INPUTS, &mut self.datagrams, context);
+            self.due.bring_forward(reader.due().time());
+            if has_more {
+                self.enqueue(input);
+            }
+            if context.router.should_drain() {
+                return;
+            }
+        }
+    }
+
+    fn run_timers(&mut self, context: &mut TurnContext<'_>) {
+        let Some(due) = self.due.time() else { return };
+        let now = Instant::now();
+        if due <= now {
+            self.due = Deadline::default();
+            for reader in &mut self.readers {
+                reader.run_timers(now, &mut self.datagrams, context);
+                self.due.bring_forward(reader.due().time());
+            }
+        }
+    }
+
+    #[cold]
+    fn change(
+        &mut self,
+        change: Change,
+        registry: &Registry,
+        context: &mut TurnContext<'_>,
+    ) -> io::Result<Vec<Reader>> {
+        match change {
+            Change::Feeds { keep, new, .. } => self.set_feeds(&keep, new, registry, context),
+            Change::Socket { feed, line, socket } => {
+                let is_it = |reader: &Reader| Arc::ptr_eq(&reader.stats, &feed);
+                let index = self.readers.iter().position(is_it).ok_or(io::ErrorKind::NotFound)?;
+                let (reader, line) = (&mut self.readers[index], line as usize);
+                _ = (0..LAST_BATCHES_MAX).all(|_| reader.read(line, &mut self.datagrams, context));
+                self.due.bring_forward(reader.due().time());
+                let input = &mut reader.inputs[line];
+                input.deregister(registry);
+                input.replace_socket(socket);
+                self.register(index * INPUTS + line, registry)?;
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    fn set_feeds(
+        &mut self,
+        keep: &[Arc<FeedStats>],
+        mut new: Vec<Reader>,
+        registry: &Registry,
+        context: &mut TurnContext<'_>,
+    ) -> io::Result<Vec<Reader>> {
+        // An input's token is its number, so all are registered afresh.
+        let inputs = self.readers.iter().flat_map(|reader| &reader.inputs);
+        inputs.for_each(|input| input.deregister(registry));
+        let is_retired =
+            |reader: &mut Reader| !keep.iter().any(|stats| Arc::ptr_eq(stats, &reader.stats));
+        let mut retired: Vec<_> = self.readers.extract_if(.., is_retired).collect();
+        for old in &mut retired {
+            old.finish(context);
+            new.iter_mut().for_each(|reader| reader.take_over(old));
+        }
+        self.readers.extend(new);
+        self.readable = (0..self.readers.len() * INPUTS).collect();
+        let inputs = self.readers.iter_mut().flat_map(|reader| &mut reader.inputs);
+        inputs.for_each(|input| input.is_queued = true);
+        (0..self.readers.len() * INPUTS).try_for_each(|input| self.register(input, registry))?;
+        Ok(retired)
+    }
+}

@@ -1,0 +1,116 @@
+//! Copies of the messages that wait for a hole, in a fixed amount of memory.
+//!
+//! Room is taken in a circle, in the order of arrival. Copies are released in the order of their
+//! numbers, which is nearly the same, so one that is released early just leaves its room unused for
+//! a while. An empty store starts again from the front, and so touches few pages.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::feed::format::{Body, Session};
+
+#[derive(Debug)]
+pub(super) struct ReorderBuffer {
+    bytes: Box<[u8]>,
+    records: VecDeque<Record>,
+    records_max: usize,
+    /// The id of the first record. Each later one has the next.
+    first_id: usize,
+}
+
+#[derive(Debug)]
+struct Record {
+    session: Session,
+    place: Range<usize>,
+    big_endian: bool,
+    is_released: bool,
+    next_in_run: Option<usize>,
+}
+
+/// Copies whose numbers follow on from each other, as the ids of the first and the last.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Run(Option<(usize, usize)>);
+
+/// The copies of a run, in order.
+pub(crate) struct Bodies<'b> {
+    held: &'b ReorderBuffer,
+    next: Option<usize>,
+}
+
+impl Run {
+    pub(super) fn is_empty(self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl ReorderBuffer {
+    pub(super) fn new(bytes_max: usize, records_max: usize) -> Self {
+        let records = VecDeque::with_capacity(records_max);
+        Self { bytes: vec![0; bytes_max].into(), records, records_max, first_id: 0 }
+    }
+
+    /// Copies one or more messages, if there is room.
+    pub(super) fn store(&mut self, session: Session, body: Body<'_>) -> Option<Run> {
+        let place = self.find_room(body.bytes.len())?;
+        self.bytes[place.clone()].copy_from_slice(body.bytes);
+        let (id, big_endian) = (self.first_id + self.records.len(), body.big_endian);
+        let record = Record { session, place, big_endian, is_released: false, next_in_run: None };
+        self.records.push_back(record);
+        Some(Run(Some((id, id))))
+    }
+
+    pub(super) fn join(&mut self, front: Run, back: Run) -> Run {
+        let (Some((first, front_last)), Some((back_first, last))) = (front.0, back.0) else {
+            return Run(front.0.or(back.0));
+        };
+        self.records[front_last - self.first_id].next_in_run = Some(back_first);
+        Run(Some((first, last)))
+    }
+
+    pub(super) fn bodies(&self, run: Run) -> Bodies<'_> {
+        Bodies { held: self, next: run.0.map(|(first, _)| first) }
+    }
+
+    pub(super) fn release(&mut self, run: Run) {
+        let mut next = run.0.map(|(first, _)| first);
+        while let Some(id) = next {
+            let record = &mut self.records[id - self.first_id];
+            (record.is_released, next) = (true, record.next_in_run);
+        }
+        while self.records.pop_front_if(|record| record.is_released).is_some() {
+            self.first_id += 1;
+        }
+        if self.records.is_empty() {
+            self.records.clear();
+        }
+    }
+
+    /// The session whose copy must go before there is more room.
+    pub(super) fn oldest(&self) -> Option<Session> {
+        self.records.front().map(|record| record.session)
+    }
+
+    fn find_room(&self, bytes: usize) -> Option<Range<usize>> {
+        let fit = |start: usize, end| (start + bytes <= end).then_some(start..start + bytes);
+        match self.records.front().zip(self.records.back()) {
+            _ if self.records.len() == self.records_max => None,
+            None => fit(0, self.bytes.len()),
+            Some((oldest, newest)) if newest.place.start < oldest.place.start => {
+                fit(newest.place.end, oldest.place.start)
+            }
+            Some((oldest, newest)) => {
+                fit(newest.place.end, self.bytes.len()).or(fit(0, oldest.place.start))
+            }
+        }
+    }
+}
+
+impl<'b> Iterator for Bodies<'b> {
+    type Item = Body<'b>;
+
+    fn next(&mut self) -> Option<Body<'b>> {
+        let record = &self.held.records[self.next? - self.held.first_id];
+        self.next = record.next_in_run;
+        Some(Body { bytes: &self.held.bytes[record.place.clone()], big_endian: record.big_endian })
+    }
+}

@@ -1,0 +1,362 @@
+//! The links that are up, as the control thread keeps them, and the interest that crosses them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::agent::{LinkEvent, PeerInfo};
+use super::interest::{Effects, HeldInterest, Limits, Outcome, Peer, Table};
+use super::stats::{LinkStats, LinksStats};
+use super::widen::{cut_at_wildcard, widen_spelled};
+use super::wire::{Announcement, Dialect, LOOP_PREFIX};
+use super::{Lines, LinkId, PeerEvent, error_line};
+use crate::client::{ClientStats, Closed, shortened};
+use crate::label::has_wildcard;
+use crate::mailbox::Mailbox;
+use crate::ring::Slot;
+use crate::router::{
+    FarEnd, InterestChange, LinkForm, LinkInterest, Registry, RoutingTable, TargetKind,
+};
+
+/// As in nats-server. A link that closes a loop would otherwise come straight back.
+const LOOP_PAUSE: Duration = Duration::from_secs(30);
+/// A link may have at least so many widened entries, which take about a megabyte.
+const WIDENED_ENTRIES_MIN: usize = 50_000;
+/// What nats-server says for each entry past its `max_subscriptions`. The link stays.
+const PEER_IS_FULL: &str = "maximum subscriptions exceeded";
+
+pub(crate) struct LinkRegistry {
+    table: Table,
+    links: HashMap<Slot, LinkState>,
+    /// Lines that have yet to be sent to the links' workers.
+    unsent: HashMap<Slot, Lines>,
+    /// Links that their workers have yet to be asked to close, each with its `-ERR`.
+    closing: Vec<(Slot, Vec<u8>)>,
+    stats: Arc<LinksStats>,
+    agent: Mailbox<LinkEvent>,
+}
+
+/// This end of one link.
+struct LinkState {
+    id: LinkId,
+    far_end: FarEnd,
+    takes_headers: bool,
+    stats: Arc<LinkStats>,
+    /// Its hub denies some subjects.
+    limits_imports: bool,
+    /// Why this end is closing it.
+    cause: Option<String>,
+    /// The peer's last `-ERR`.
+    last_error: Option<String>,
+    /// How often each warning has occurred.
+    warnings: HashMap<&'static str, u64>,
+}
+
+impl LinkState {
+    /// A client can cause these at will, so each is logged ever less often, with its count.
+    fn warn(&mut self, what: &'static str, example: &[u8]) {
+        let times = self.warnings.entry(what).or_default();
+        *times += 1;
+        if times.is_power_of_two() {
+            let ClientStats { peer, name, .. } = &*self.stats.connection;
+            let example = String::from_utf8_lossy(&example[..example.len().min(256)]);
+            tracing::warn!(%peer, name, times = *times, last = &*example, "{what}");
+        }
+    }
+}
+
+/// Carries out what the table asks for.
+struct TableEffects<'a> {
+    registry: &'a mut Registry,
+    links: &'a HashMap<Slot, LinkState>,
+    unsent: &'a mut HashMap<Slot, Lines>,
+}
+
+impl Effects for TableEffects<'_> {
+    fn announce(
+        &mut self,
+        link: Slot,
+        announcement: Announcement<'_>,
+        dialect: Dialect,
+        begins: bool,
+    ) {
+        let subject = announcement.subject;
+        // A hub narrows a wildcard itself, but answers a literal that it denies with an error.
+        if self.links[&link].limits_imports
+            && dialect == Dialect::Leaf
+            && !(has_wildcard(subject) || subject.starts_with(LOOP_PREFIX))
+            && !self.registry.may_publish(link, subject)
+        {
+            return;
+        }
+        announcement.write(dialect, self.unsent.entry(link).or_default().next_line(begins));
+    }
+
+    fn hold(&mut self, link: Slot, held: HeldInterest<'_>) -> bool {
+        let HeldInterest { id, subject, queue, location, weight, is_last_resort } = held;
+        let LinkState { far_end, takes_headers, .. } = &self.links[&link];
+        let wanted = LinkInterest { id, subject, queue_group: queue, location, weight };
+        match is_last_resort && weight > 0 {
+            true => self.registry.release_reserve(link),
+            false => self.registry.reserve_for_link(link),
+        }
+        let mut hold = |subject: &[u8]| {
+            let wanted = LinkInterest { subject, ..wanted };
+            self.registry.set_link_interest(link, (*far_end, *takes_headers), wanted).is_ok()
+        };
+        let is_held = hold(subject);
+        // The table widens plain interest itself.
+        if is_held || queue.is_empty() {
+            return is_held;
+        }
+        // The limits on patterns may be lower here than at the peer.
+        let wide = widen_spelled(subject).unwrap_or_else(|| subject.to_vec());
+        hold(&wide) || hold(&cut_at_wildcard(&wide))
+    }
+}
+
+impl LinkRegistry {
+    pub(crate) fn new(
+        max_patterns: usize,
+        max_subscriptions: usize,
+        stats: Arc<LinksStats>,
+        agent: Mailbox<LinkEvent>,
+    ) -> Self {
+        // Not the server's id, with which any client of a nats-server could feign a loop.
+        let probe: String = (0..22).map(|_| fastrand::alphanumeric()).collect();
+        let widened = max_patterns.max(WIDENED_ENTRIES_MIN);
+        Self {
+            table: Table::new(
+                &probe,
+                Limits { exact: max_patterns, all: max_subscriptions, widened },
+            ),
+            links: HashMap::new(),
+            unsent: HashMap::new(),
+            closing: Vec::new(),
+            stats,
+            agent,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.links.len()
+    }
+
+    fn table_and_effects<'a>(
+        &'a mut self,
+        registry: &'a mut Registry,
+    ) -> (&'a mut Table, TableEffects<'a>) {
+        (&mut self.table, TableEffects { registry, links: &self.links, unsent: &mut self.unsent })
+    }
+
+    fn slot_of(&self, id: LinkId) -> Option<Slot> {
+        self.links.iter().find_map(|(&slot, link)| (link.id == id).then_some(slot))
+    }
+
+    /// The link has a slot and a worker now.
+    pub(crate) fn join(
+        &mut self,
+        registry: &mut Registry,
+        connection: Arc<ClientStats>,
+        peer: Peer,
+        peer_info: PeerInfo,
+    ) {
+        let (id, slot) = (connection.id, connection.slot);
+        let stats = Arc::new(LinkStats {
+            kind: peer.side.into(),
+            server_id: shortened(&peer_info.server_id),
+            cluster: shortened(&peer_info.cluster),
+            is_dialled: peer_info.is_dialled,
+            announced: Default::default(),
+            connection,
+        });
+        self.stats.open(&stats);
+        let (kind, ClientStats { peer: address, name, .. }) =
+            (stats.kind.name(), &*stats.connection);
+        tracing::info!(kind, peer = %address, name, cluster = stats.cluster, "linked");
+
+        let far_end = FarEnd {
+            form: match peer.dialect {
+                Dialect::Leaf => LinkForm::Leaf,
+                Dialect::Route | Dialect::RouteLnoc => LinkForm::Route,
+                Dialect::RoutePlain => LinkForm::RouteWithoutOrigins,
+            },
+            is_labelcast: peer_info.reads_requesters,
+            payload_bytes_max: peer_info.payload_bytes_max,
+        };
+        let link = LinkState {
+            id,
+            far_end,
+            takes_headers: peer_info.takes_headers,
+            stats,
+            limits_imports: peer_info.grants.publish.is_some(),
+            cause: None,
+            last_error: None,
+            warnings: HashMap::new(),
+        };
+        registry.set_permissions(slot, peer_info.grants);
+        registry.reserve_for_link(slot);
+        self.links.insert(slot, link);
+        let (table, mut effects) = self.table_and_effects(registry);
+        table.join(slot, peer, &mut effects);
+    }
+
+    /// The link's worker has let go of it.
+    pub(crate) fn forget(
+        &mut self,
+        registry: &mut Registry,
+        slot: Slot,
+        reason: Closed,
+        is_revoked: bool,
+    ) {
+        self.withdraw(registry, slot);
+        let Some(LinkState { id, stats, cause, last_error, .. }) = self.links.remove(&slot) else {
+            return;
+        };
+        let cause = cause.or(last_error.map(|text| format!("it said {text:?}")));
+        self.stats.close(&stats, reason, is_revoked);
+        let is_loop = cause.as_ref().is_some_and(|cause| cause.contains("Loop detected"));
+        let cause = match (reason, cause) {
+            (Closed::Slow, _) => {
+                "it fell too far behind; raise client_buffer or total_buffer".to_owned()
+            }
+            (Closed::Stale, _) => {
+                "it left pings unanswered; raise link_ping_interval if it is alive".to_owned()
+            }
+            (_, Some(cause)) => cause,
+            (reason, None) => reason.to_string(),
+        };
+        let (kind, ClientStats { peer, name, .. }) = (stats.kind.name(), &*stats.connection);
+        tracing::warn!(kind, %peer, name, "lost a link: {cause}");
+        self.agent.send(LinkEvent::Ended { id, pause: is_loop.then_some(LOOP_PAUSE) });
+    }
+
+    /// Takes in the patterns that have begun and ended here.
+    pub(crate) fn follow(&mut self, registry: &mut Registry, changes: &[InterestChange]) {
+        let (table, mut effects) = self.table_and_effects(registry);
+        for change in changes.iter().filter(|change| change.kind != TargetKind::Link) {
+            let queue = change.queue_group.as_deref().unwrap_or_default();
+            table.change_local(&change.alternatives, queue, change.begins, &mut effects);
+        }
+    }
+
+    pub(crate) fn send(&mut self, id: LinkId, line: &[u8]) {
+        if let Some(slot) = self.slot_of(id) {
+            self.unsent.entry(slot).or_default().push(line, false);
+        }
+    }
+
+    pub(crate) fn close(&mut self, registry: &mut Registry, id: LinkId, cause: &str) {
+        if let Some(slot) = self.slot_of(id) {
+            self.close_slot(registry, slot, cause.to_owned());
+        }
+    }
+
+    pub(crate) fn take_unsent(&mut self) -> Vec<(Slot, Lines)> {
+        for &slot in self.unsent.keys() {
+            self.links[&slot].stats.announced.set(self.table.announced_to(slot) as u64);
+        }
+        self.unsent.drain().collect()
+    }
+
+    pub(crate) fn take_closing(&mut self) -> Vec<(Slot, Vec<u8>)> {
+        std::mem::take(&mut self.closing)
+    }
+
+    pub(crate) fn log_drops(&self, routing: &RoutingTable) {
+        let name = |slot| self.links.get(&slot).map(|link| &link.stats.connection.name);
+        if let Some((messages, slot)) = routing.misdirected.take() {
+            tracing::warn!(
+                name = name(slot),
+                messages,
+                "dropped a linked server's deliveries, whose subscribers here may not have them; have each user make its own consumer"
+            );
+        }
+        if let Some((messages, slot)) = routing.oversized.take() {
+            tracing::warn!(
+                name = name(slot),
+                messages,
+                "messages were too large for a linked server, and did not cross; raise its max_payload, or keep subjects under 64 KiB"
+            );
+        }
+    }
+
+    /// Returns how many of its subscriptions there was no room for.
+    pub(crate) fn handle_events(
+        &mut self,
+        registry: &mut Registry,
+        slot: Slot,
+        events: Vec<PeerEvent>,
+    ) -> u64 {
+        let mut refused = 0;
+        for event in events {
+            let Some(link) = self.links.get_mut(&slot) else { break };
+            match event {
+                PeerEvent::Interest(line) => {
+                    self.handle_interest(registry, slot, line.borrow(), &mut refused)
+                }
+                PeerEvent::Info(json) => self.agent.send(LinkEvent::Info { id: link.id, json }),
+                PeerEvent::Error(text) if text == PEER_IS_FULL => {
+                    let what = "a peer has reached its max_subscriptions, so it is asked for every \
+                                label, and queue groups past that limit get nothing; raise it there";
+                    link.warn(what, text.as_bytes());
+                    let (table, mut effects) = self.table_and_effects(registry);
+                    table.peer_is_full(slot, &mut effects);
+                }
+                PeerEvent::Discarded(fault) => {
+                    self.stats.discarded.add(1);
+                    link.warn("discarded what a link sent", fault.to_string().as_bytes());
+                }
+                PeerEvent::Error(text) => link.last_error = Some(text),
+                PeerEvent::Fault(fault) => {
+                    self.close_slot(registry, slot, format!("it sent {fault}"))
+                }
+            }
+        }
+        if let Some(link) = self.links.get(&slot) {
+            link.stats.connection.subscriptions.set(self.table.held_by(slot) as u64);
+        }
+        refused
+    }
+
+    fn handle_interest(
+        &mut self,
+        registry: &mut Registry,
+        slot: Slot,
+        line: Announcement<'_>,
+        refused: &mut u64,
+    ) {
+        let (table, mut effects) = self.table_and_effects(registry);
+        let what = match table.receive(slot, line, &mut effects) {
+            Err(found) => return self.close_slot(registry, slot, found.to_string()),
+            Ok(Outcome::Accepted) => return,
+            Ok(Outcome::Widened) => {
+                "widened a link's subscription, so the link carries more than it needs; raise \
+                 max_patterns, max_subscriptions or max_label_segments"
+            }
+            Ok(Outcome::LocalOnly) => {
+                "a link's queue member is too long to pass on to other links; shorten its names"
+            }
+            Ok(Outcome::NoRoom) => {
+                *refused += 1;
+                "ignored a link's subscription for want of room; raise max_subscriptions"
+            }
+        };
+        self.links.entry(slot).and_modify(|link| link.warn(what, line.subject));
+    }
+
+    /// Withdraws a link's interest from the other links, and announces nothing more to it.
+    fn withdraw(&mut self, registry: &mut Registry, slot: Slot) {
+        let (table, mut effects) = self.table_and_effects(registry);
+        table.leave(slot, &mut effects);
+        self.unsent.remove(&slot);
+    }
+
+    /// Its interest ends at once, since a link that replaces it may be the next to join.
+    fn close_slot(&mut self, registry: &mut Registry, slot: Slot, cause: String) {
+        self.withdraw(registry, slot);
+        registry.depart(slot);
+        self.closing.push((slot, error_line(&cause)));
+        self.links.entry(slot).and_modify(|link| _ = link.cause.get_or_insert(cause));
+    }
+}

@@ -1,0 +1,183 @@
+//! Encodes one target's frame of a message into its ring.
+
+use std::sync::Arc;
+
+use super::{Ingress, RouterCounters};
+use crate::ring::{Lane, Slot, Writer};
+use crate::router::annotations::Annotations;
+use crate::router::frame::{self, END, PlainFrame};
+use crate::router::link_frame::Envelope;
+use crate::router::message::Message;
+use crate::router::requester::Requester;
+use crate::router::table::RoutingTable;
+use crate::router::target::{Allowance, Egress, TargetId, TargetKind};
+
+pub(super) struct FrameWriter {
+    pub(super) routing: Arc<RoutingTable>,
+    pub(super) counters: Arc<RouterCounters>,
+    pub(super) writer: Writer,
+    pub(super) lane: Lane,
+    pub(super) text: Vec<u8>,
+    /// Whether the present message's payload is worth sharing.
+    pub(super) share: bool,
+    pub(super) control_has_work: bool,
+    /// A recorder had no room for the present message, whose publisher waits for an answer.
+    pub(super) owes_answer: bool,
+}
+
+impl FrameWriter {
+    /// The common case, and no more: a client takes every `MSG` of this subscription, and this
+    /// lane counts them. Returns whether that was so.
+    #[inline(always)]
+    pub(super) fn deliver_plain(&mut self, id: TargetId, frame: &PlainFrame<'_>) -> bool {
+        let target = self.routing.targets.get(id);
+        let (egress, sid) = (target.egress(), target.short_sid());
+        let is_common = !egress.has(Egress::CONDITIONAL)
+            && egress.is_plain()
+            && target.count_as_owner(egress, self.lane);
+        if is_common {
+            match self.writer.reserve(egress.slot(), frame.len(sid)) {
+                Some(space) => frame.write(sid, space),
+                None => self.counters.dropped.add(1),
+            }
+        }
+        is_common
+    }
+
+    /// For any target but a link. Returns whether it still wanted a message, even if it had no
+    /// room for this one.
+    #[inline(never)]
+    pub(super) fn deliver(
+        &mut self,
+        id: TargetId,
+        message: &Message<'_>,
+        plain: Option<&PlainFrame<'_>>,
+        ingress: &Ingress<'_>,
+    ) -> bool {
+        let target = self.routing.targets.get(id);
+        let (egress, sid) = (target.egress(), target.short_sid());
+        let allowance = target.count_delivery(egress, self.lane);
+        if allowance != Allowance::Granted {
+            self.routing.spent.insert(id);
+            self.control_has_work = true;
+            if allowance == Allowance::Spent {
+                return false;
+            }
+        }
+        let is_recorder = egress.kind() == TargetKind::Recorder;
+        let queued = match plain {
+            _ if is_recorder && self.routing.hooks.needs_requester(message, ingress) => {
+                self.push_with_requester(egress, message, ingress)
+            }
+            Some(frame) if egress.is_plain() => self
+                .writer
+                .reserve(egress.slot(), frame.len(sid))
+                .map(|space| frame.write(sid, space))
+                .is_some(),
+            Some(frame) if egress.kind() != TargetKind::Client => self
+                .writer
+                .reserve(egress.slot(), frame.local_len())
+                .map(|space| frame.write_local(space))
+                .is_some(),
+            _ => self.push_any(id, egress, message),
+        };
+        if !queued {
+            self.counters.dropped.add(1);
+            self.owes_answer |= is_recorder && !message.reply.is_empty();
+        }
+        true
+    }
+
+    /// Gives a link its one copy. A message that is shown under another label crosses as it is.
+    #[inline(never)]
+    pub(super) fn forward(
+        &mut self,
+        id: TargetId,
+        message: &Message<'_>,
+        plain: Option<&PlainFrame<'_>>,
+        ingress: &Ingress<'_>,
+        queues: &[u8],
+    ) {
+        let target = self.routing.targets.get(id);
+        let (egress, far_end) = (target.egress(), target.far_end());
+        let annotations = match far_end.is_labelcast {
+            true if self.routing.hooks.needs_requester(message, ingress) => ingress.annotations,
+            true => Annotations { requester: Requester::default(), ..ingress.annotations },
+            false => Annotations::NONE,
+        };
+        let (form, takes_headers) = (far_end.form, egress.has(Egress::HEADERS));
+        let envelope =
+            Envelope { form, takes_headers, origin: ingress.origin, queues, annotations };
+        let queued = match plain {
+            // The peer would close the link, and everyone behind it would lose messages.
+            _ if message.content_bytes() > far_end.payload_bytes_max
+                || !envelope.has_room_for(message) =>
+            {
+                self.routing.oversized.note(egress.slot());
+                self.control_has_work = true;
+                false
+            }
+            Some(frame) if envelope.is_blank() => self
+                .writer
+                .reserve(egress.slot(), frame.link_len(form))
+                .map(|space| frame.write_to_link(form, space))
+                .is_some(),
+            _ => {
+                self.store_if_shared(message);
+                envelope.with_parts(message, |parts| push(&mut self.writer, egress.slot(), parts))
+            }
+        };
+        if !queued {
+            self.counters.dropped.add(1);
+        }
+    }
+
+    /// Gives a recorder a message whose reply subject is a return address.
+    #[inline(never)]
+    fn push_with_requester(
+        &mut self,
+        egress: Egress,
+        message: &Message<'_>,
+        ingress: &Ingress<'_>,
+    ) -> bool {
+        self.store_if_shared(message);
+        self.text.clear();
+        for part in [message.reply, b" ", ingress.annotations.requester.0] {
+            self.text.extend_from_slice(part);
+        }
+        frame::with_local_parts(&Message { reply: &self.text, ..*message }, |parts| {
+            push(&mut self.writer, egress.slot(), parts)
+        })
+    }
+
+    fn store_if_shared(&mut self, message: &Message<'_>) {
+        if self.share && !self.writer.is_sharing() {
+            self.writer.begin_sharing(&[message.payload, END]);
+        }
+    }
+
+    #[inline(never)]
+    fn push_any(&mut self, id: TargetId, egress: Egress, message: &Message<'_>) -> bool {
+        let message = &match self.routing.hooks.shown(message) {
+            // A recorder must get only the labels that it asked for, and must not answer these.
+            Some(_) if egress.kind() == TargetKind::Recorder => Message { reply: b"", ..*message },
+            Some(shown) => shown,
+            None => *message,
+        };
+        self.store_if_shared(message);
+        let push = |parts: &[&[u8]]| push(&mut self.writer, egress.slot(), parts);
+        if egress.kind() != TargetKind::Client {
+            return frame::with_local_parts(message, push);
+        }
+        self.routing.targets.copy_sid(id, &mut self.text);
+        frame::with_nats_parts(message, &self.text, egress.has(Egress::HEADERS), push)
+    }
+}
+
+/// The last two parts are the payload and its end, which a shared copy replaces.
+fn push(writer: &mut Writer, slot: Slot, parts: &[&[u8]]) -> bool {
+    match writer.is_sharing() {
+        true => writer.push_shared(slot, &parts[..parts.len() - 2]),
+        false => writer.push(slot, parts),
+    }
+}

@@ -1,0 +1,62 @@
+//! Where a batch of messages came from.
+
+use crate::ring::Slot;
+use crate::router::annotations::Annotations;
+use crate::router::message::Message;
+use crate::router::subjects::{is_inbox, is_system};
+use crate::router::topology::Location;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ingress<'a> {
+    /// The client or the link that sent it.
+    pub(crate) slot: Option<Slot>,
+    pub(crate) location: Location,
+    /// The leaf cluster in which it was published, or nothing.
+    pub(crate) origin: &'a [u8],
+    /// From a link: the only queue groups that it serves, separated by blanks.
+    pub(crate) queues: &'a [u8],
+    pub(crate) annotations: Annotations<'a>,
+    /// It is a link whose peer is not labelcast, and so writes no annotations.
+    pub(crate) is_foreign: bool,
+    /// A recorder sent it, so no recorder gets it. Otherwise a client could have one feed itself,
+    /// or copy a message that it may not see to a subject that it may.
+    pub(crate) is_recorder: bool,
+    /// The sender may not have others answer to its reply subject. Only a recorder is told it.
+    pub(crate) hides_reply: bool,
+}
+
+impl Ingress<'_> {
+    /// A feed, a mount, or the program that embeds the engine.
+    pub(crate) const ENGINE: Self = Self {
+        slot: None,
+        location: Location::LOCAL,
+        origin: b"",
+        queues: b"",
+        annotations: Annotations::NONE,
+        is_foreign: false,
+        is_recorder: false,
+        hides_reply: false,
+    };
+
+    #[inline]
+    pub(crate) fn is_link(&self) -> bool {
+        self.location != Location::LOCAL
+    }
+
+    /// Whether a message may be an answer that reveals a label, with no annotation to say so.
+    #[inline]
+    pub(super) fn may_reveal(&self, message: &Message<'_>) -> bool {
+        self.is_foreign && is_inbox(message.label)
+    }
+
+    /// Whether some of a message's matches may have to be taken out.
+    #[inline]
+    pub(super) fn needs_filter(&self, message: &Message<'_>) -> bool {
+        self.is_recorder
+            || self.hides_reply
+            || self.may_reveal(message)
+            || self.annotations.recipient.len() + self.annotations.revealed.len() > 0
+            || is_system(message.label)
+            || is_system(message.reply)
+    }
+}

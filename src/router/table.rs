@@ -1,0 +1,165 @@
+//! What the control thread publishes and the producers read.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use arc_swap::{ArcSwap, Guard};
+
+use super::by_slot::BySlot;
+use super::generation::Generation;
+use super::hooks::Hooks;
+use super::rules::Rules;
+use super::target::Targets;
+use super::trie::{Builder, Trie};
+use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
+
+/// One generation of who wants what.
+pub(super) struct Snapshot {
+    pub(super) trie: Trie,
+    /// The clients that listen for loss notices.
+    pub(super) listeners: Arc<[Slot]>,
+    /// What each client may receive.
+    pub(super) rules: BySlot<Rules>,
+    pub(super) users: BySlot<str>,
+}
+
+/// Counts messages that were dropped at a link, for the control thread to log.
+#[derive(Default)]
+pub(crate) struct LinkDrops {
+    messages: AtomicU64,
+    last_link: AtomicU32,
+}
+
+impl LinkDrops {
+    pub(super) fn note(&self, link: Slot) {
+        self.last_link.store(link, Relaxed);
+        self.messages.fetch_add(1, Relaxed);
+    }
+
+    /// How many there were since the last call, and the link of the last.
+    pub(crate) fn take(&self) -> Option<(u64, Slot)> {
+        let messages = self.messages.swap(0, Relaxed);
+        (messages > 0).then(|| (messages, self.last_link.load(Relaxed)))
+    }
+}
+
+/// A producer's hold on a snapshot.
+pub(super) struct SnapshotGuard {
+    snapshot: Guard<Arc<Snapshot>>,
+    /// The generation before the load. A load that races with a swap may hold the older snapshot
+    /// for a moment and return the newer, and the control thread may have seen that hold.
+    since: u64,
+}
+
+impl Deref for SnapshotGuard {
+    type Target = Snapshot;
+
+    #[inline]
+    fn deref(&self) -> &Snapshot {
+        &self.snapshot
+    }
+}
+
+pub(crate) struct RoutingTable {
+    pub(crate) fabric: Arc<Fabric>,
+    /// Wakes the control thread.
+    pub(crate) control: Doorbell,
+    /// Set when a producer has announced a loss, for the control thread to log.
+    pub(crate) has_announced: AtomicBool,
+    /// Too large for the link's peer.
+    pub(crate) oversized: LinkDrops,
+    /// From a link, whose only subscribers here may not have them.
+    pub(crate) misdirected: LinkDrops,
+    pub(super) hooks: Hooks,
+    pub(super) targets: Targets,
+    /// Targets that have had their last message.
+    pub(super) spent: ReadySet,
+    current: ArcSwap<Snapshot>,
+    generation: Generation,
+}
+
+impl RoutingTable {
+    pub(crate) fn new(
+        fabric: Arc<Fabric>,
+        control: Doorbell,
+        targets: usize,
+        hooks: Hooks,
+    ) -> io::Result<Self> {
+        let trie = Builder::new().trie();
+        Ok(Self {
+            fabric,
+            control,
+            has_announced: AtomicBool::new(false),
+            oversized: LinkDrops::default(),
+            misdirected: LinkDrops::default(),
+            hooks,
+            targets: Targets::new(targets)?,
+            spent: ReadySet::new(targets)?,
+            current: ArcSwap::from_pointee(Snapshot {
+                trie,
+                listeners: Arc::new([]),
+                rules: BySlot::default(),
+                users: BySlot::default(),
+            }),
+            generation: Generation::default(),
+        })
+    }
+
+    /// A producer holds a snapshot for one batch, and gives it to [`leave`](Self::leave).
+    #[inline]
+    pub(super) fn enter(&self) -> SnapshotGuard {
+        let since = self.generation.get();
+        SnapshotGuard { snapshot: self.current.load(), since }
+    }
+
+    /// Whether the control thread may be waiting for a producer to leave.
+    pub(super) fn is_replaced(&self, guard: &SnapshotGuard) -> bool {
+        self.generation.get() != guard.since
+    }
+
+    /// This never frees the snapshot: [`Retired`] holds on to it for longer.
+    #[inline]
+    pub(super) fn leave(&self, SnapshotGuard { snapshot, since }: SnapshotGuard) {
+        drop(snapshot);
+        if self.generation.has_passed(since) {
+            self.control.ring();
+        }
+    }
+}
+
+/// Replaced snapshots, each with what may be reused once no producer holds it or an older one.
+pub(super) struct Retired<T>(VecDeque<(Arc<Snapshot>, T)>);
+
+impl<T> Retired<T> {
+    pub(super) fn new() -> Self {
+        Self(VecDeque::new())
+    }
+
+    /// Publishes the next generation.
+    pub(super) fn replace(&mut self, routing: &RoutingTable, snapshot: Snapshot, dropped: T) {
+        let generation = routing.generation.get() + 1;
+        // The swap turns every producer's guard into a counted reference.
+        let old = routing.current.swap(Arc::new(snapshot));
+        routing.generation.set(generation);
+        self.0.push_back((old, dropped));
+    }
+
+    /// Frees the oldest snapshot if every producer has left it.
+    pub(super) fn pop_unused(&mut self) -> Option<T> {
+        self.0.pop_front_if(|(snapshot, _)| Arc::get_mut(snapshot).is_some()).map(|old| old.1)
+    }
+
+    /// The number of the newest generation.
+    pub(super) fn published(&self, routing: &RoutingTable) -> u64 {
+        routing.generation.get()
+    }
+
+    /// The newest generation that no producer is behind.
+    pub(super) fn in_force(&self, routing: &RoutingTable) -> u64 {
+        self.published(routing) - self.0.len() as u64
+    }
+}
