@@ -102,7 +102,7 @@ impl Blocks {
     #[inline]
     pub(crate) unsafe fn read(&self, block: u32, range: Range<usize>) -> &[u8] {
         // SAFETY: the range is in bounds, and the caller excludes writers.
-        unsafe { &*self.current_interface(block, range) }
+        unsafe { &*self.locate(block, range) }
     }
 
     /// # Safety
@@ -111,7 +111,7 @@ impl Blocks {
     #[expect(clippy::mut_from_ref)]
     pub(crate) unsafe fn write(&self, block: u32, range: Range<usize>) -> &mut [u8] {
         // SAFETY: the range is in bounds, and the caller excludes other access.
-        unsafe { &mut *self.current_interface(block, range) }
+        unsafe { &mut *self.locate(block, range) }
     }
 
     /// Starts loading a line into the cache. Any place is harmless.
@@ -123,7 +123,7 @@ impl Blocks {
     }
 
     #[inline]
-    fn current_interface(&self, block: u32, range: Range<usize>) -> *mut [u8] {
+    fn locate(&self, block: u32, range: Range<usize>) -> *mut [u8] {
         let block = block as usize;
         assert!(block < self.0.len && range.start <= range.end && range.end <= BLOCK_BYTES);
         let start = self.0.start.as_ptr().wrapping_add(block).cast::<u8>();
