@@ -48,10 +48,4 @@ impl Transport {
         self.write_all(lines)?;
         self.flush()
     }
-
-    /// Closes the connection, so that the peer can still read why.
-    pub(crate) fn refuse(mut self, reply: &[u8]) {
-        _ = self.write_lines(reply);
-        self.finish(&mut [0; 4096]);
-    }
 }

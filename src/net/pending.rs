@@ -1,7 +1,7 @@
 //! The event loop of an agent that shakes hands: its ports, and the connections that it has yet to
 //! admit or refuse.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::Transport;
-use crate::sys::tcp;
+use crate::sys::{descriptors, tcp};
 
 /// A connection's token is its id, which starts at 1.
 const LISTENER: Token = Token(0);
@@ -19,6 +19,9 @@ const WAKER: Token = Token(usize::MAX);
 const TURN_ACCEPTS_MAX: usize = 64;
 /// How long connections are left waiting in the kernel, when there is no room or no descriptor.
 const ACCEPT_RETRY_AFTER: Duration = Duration::from_millis(100);
+/// How long a refused connection's socket stays open, and how many do.
+const LINGER: Duration = Duration::from_secs(1);
+const LINGERING_MAX: usize = 32;
 
 /// Holds a `T` and a deadline for each connection. The agent removes one to work on it, and inserts
 /// it again unless its handshake is over.
@@ -31,6 +34,8 @@ pub(crate) struct PendingSet<T> {
     capacity: usize,
     connections: HashMap<u64, (Instant, T)>,
     deadlines: BTreeSet<(Instant, u64)>,
+    /// Refused connections, each with the time at which it is closed.
+    lingering: VecDeque<(Instant, Transport)>,
     ready: Vec<u64>,
     last_id: u64,
     turn_accepts: usize,
@@ -58,6 +63,7 @@ impl<T> PendingSet<T> {
             capacity,
             connections: HashMap::new(),
             deadlines: BTreeSet::new(),
+            lingering: VecDeque::new(),
             ready: Vec::new(),
             last_id: 0,
             turn_accepts: 0,
@@ -112,6 +118,31 @@ impl<T> PendingSet<T> {
         _ = self.poll.registry().deregister(&mut transport.stream);
     }
 
+    /// Ends a connection, so that the peer can still read why.
+    ///
+    /// A closed socket would answer the peer's next line with a reset, and some libraries then
+    /// report that instead of the reply. So it stays open for a moment, if descriptors allow.
+    pub(crate) fn refuse(&mut self, mut transport: Transport, reply: &[u8]) {
+        _ = transport.write_lines(reply);
+        transport.end_output();
+        if descriptors::spare_after(&transport.stream) < 2 * LINGERING_MAX as u64 {
+            return transport.finish(&mut [0; 4096]);
+        }
+        self.deregister(&mut transport);
+        self.lingering.push_back((Instant::now() + LINGER, transport));
+        self.close_lingering();
+    }
+
+    fn close_lingering(&mut self) {
+        let now = Instant::now();
+        while self.lingering.len() > LINGERING_MAX
+            || self.lingering.front().is_some_and(|(until, _)| *until <= now)
+        {
+            let Some((_, mut transport)) = self.lingering.pop_front() else { return };
+            transport.finish(&mut [0; 4096]);
+        }
+    }
+
     pub(crate) fn insert(&mut self, id: u64, deadline: Instant, connection: T) {
         self.deadlines.insert((deadline, id));
         self.connections.insert(id, (deadline, connection));
@@ -147,9 +178,12 @@ impl<T> PendingSet<T> {
 
     /// Ends a turn. Sleeps until there is work here, or for the agent's own `timeout`.
     pub(crate) fn wait(&mut self, timeout: Option<Duration>) {
+        self.close_lingering();
         let read_again = (!self.ready.is_empty()).then_some(Duration::ZERO);
         let first_deadline = self.deadlines.first().map(|&(deadline, _)| deadline);
-        let expiry = first_deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let first_close = self.lingering.front().map(|&(until, _)| until);
+        let due = first_deadline.into_iter().chain(first_close).min();
+        let expiry = due.map(|at| at.saturating_duration_since(Instant::now()));
         let timeouts = [timeout, read_again, expiry, self.accept_again.take()];
         // With a live poll and room for events, the only error is an interrupting signal.
         _ = self.poll.poll(&mut self.events, timeouts.into_iter().flatten().min());

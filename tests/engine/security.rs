@@ -34,6 +34,19 @@ fn a_token_admits_only_its_exact_text() {
     }
 }
 
+/// Some libraries send `PING` apart from `CONNECT`, and would report a reset instead of the refusal.
+#[test]
+fn a_refused_client_is_not_reset_for_what_it_sends_next() {
+    let engine = Engine::start(listening().token("sesame")).unwrap();
+    let mut client = open(&engine);
+    client.send("CONNECT {}\r\n");
+    assert_eq!(client.read_to_end(), REFUSED.as_bytes());
+    // The next refusal shows that the server has finished with this one.
+    assert_refused(&engine, "");
+    client.send("PING\r\n");
+    assert!(client.stream().take_error().unwrap().is_none());
+}
+
 #[test]
 fn a_password_admits_only_its_own_user() {
     let stored = hash("of-ann");

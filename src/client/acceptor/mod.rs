@@ -224,7 +224,7 @@ impl Acceptor {
     }
 
     fn reject(
-        &self,
+        &mut self,
         transport: Transport,
         peer: SocketAddr,
         hello: Option<&Hello>,
@@ -235,7 +235,7 @@ impl Acceptor {
         // Not the user: someone who mixes the fields up puts a secret there.
         let name = hello.and_then(|hello| hello.name.as_deref());
         tracing::warn!(%peer, name, "refused a connection: {detail}");
-        transport.refuse(reply);
+        self.pending.refuse(transport, reply);
     }
 }
 

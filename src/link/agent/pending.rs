@@ -215,6 +215,6 @@ impl LinkAgent {
             (None, Failure::Closed | Failure::Duplicate(_) | Failure::Ourselves) => {}
         }
         // Last, so that a peer that sees the end finds its refusal counted.
-        link.transport.refuse(&reply);
+        self.pending.refuse(link.transport, &reply);
     }
 }
