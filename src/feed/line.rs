@@ -29,4 +29,6 @@ pub(crate) struct Arrival {
     pub line: Line,
     pub source: SocketAddr,
     pub now: Instant,
+    /// When the kernel received it, in nanoseconds since 1970.
+    pub received_ns: u64,
 }

@@ -24,7 +24,7 @@ pub use format::LabelWriter;
 pub(crate) use limits::FeedLimits;
 pub(crate) use line::{Arrival, Line};
 pub use offline::{FeedCounts, FeedDecoder, FeedEvent};
-pub(crate) use output::{Notice, Released, Sink};
+pub(crate) use output::{Notice, Released, Sink, Stamp};
 pub(crate) use receive::{FIRST_FEED_TOKEN, Feeds, LossLog, Receiver};
 pub use send::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
 pub use url::Feed;

@@ -64,6 +64,12 @@ pub enum FeedEvent<'a> {
         /// The session under which it now sends.
         session: &'a str,
     },
+    /// Datagrams with old numbers were dropped, without proof that they were copies.
+    #[non_exhaustive]
+    Unverified {
+        /// How many, since the last such event.
+        datagrams: u64,
+    },
 }
 
 /// A [`FeedDecoder`]'s totals.
@@ -147,7 +153,8 @@ impl FeedDecoder {
         self.now += time.saturating_sub(latest).min(Self::SILENCE_MAX);
         let mut sink = Events { on_event, label: &mut self.label };
         self.decoder.expire(self.now, &mut sink);
-        self.decoder.decode(datagram, &Arrival { line, source, now: self.now }, &mut sink);
+        let arrival = Arrival { line, source, now: self.now, received_ns: time.as_nanos() as u64 };
+        self.decoder.decode(datagram, &arrival, &mut sink);
     }
 
     /// Gives up on every hole, and passes on the messages that were waiting. Call it at the end.
@@ -206,6 +213,9 @@ impl<'a, F: FnMut(FeedEvent<'_>)> Sink<'a> for Events<'_, F> {
                 (self.on_event)(FeedEvent::Gap { session, first, messages });
             }
             Notice::Reset { session } => (self.on_event)(FeedEvent::Reset { session }),
+            Notice::Unverified { datagrams } => {
+                (self.on_event)(FeedEvent::Unverified { datagrams })
+            }
             // Only a socket overruns.
             Notice::Overrun { .. } => {}
         }

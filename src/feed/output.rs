@@ -4,13 +4,18 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::format::{Body, Channel, LabelFunction, Session, Template, split_message};
+use super::format::{Body, Channel, LabelFunction, Malformed, Session, Template, split_message};
 use super::sequence::Bodies;
 use super::{Feed, FeedCounters, FeedLimits};
 use crate::label::LABEL_BYTES_CEILING;
 
 /// Takes what a decoder finds in datagrams that live for `'a`. Every label is valid.
 pub(crate) trait Sink<'a> {
+    /// Gives the position of the next message. Those that follow it count up by one, and were
+    /// received at the same time. A stamp may have no message before the next stamp.
+    #[inline]
+    fn stamp(&mut self, _stamp: Stamp) {}
+
     /// A message that carries its own label.
     fn message(&mut self, label: &'a [u8], payload: &'a [u8]);
 
@@ -29,6 +34,15 @@ pub(crate) trait Sink<'a> {
     fn notice(&mut self, notice: Notice<'_>);
 }
 
+/// A message's position in its feed, and when it was received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub session: Session,
+    pub sequence: u64,
+    /// By the kernel, in nanoseconds since 1970.
+    pub received_ns: u64,
+}
+
 /// A break in a feed. A session is printable ASCII, which may include `"` and `\`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Notice<'s> {
@@ -38,6 +52,8 @@ pub(crate) enum Notice<'s> {
     Reset { session: &'s str },
     /// The kernel dropped datagrams of a feed that has no sequence numbers.
     Overrun { datagrams: u64 },
+    /// Datagrams with old numbers were dropped, without proof that they were copies.
+    Unverified { datagrams: u64 },
 }
 
 /// Messages that were held behind a hole, and may now be delivered.
@@ -48,7 +64,7 @@ pub(crate) struct Released<'b> {
 
 impl<'b> Released<'b> {
     pub(crate) fn pass_to(self, sink: &mut impl Sink<'b>) {
-        self.bodies.for_each(|body| self.output.messages(body, sink));
+        self.bodies.for_each(|(stamp, body)| self.output.messages(stamp, body, sink));
     }
 }
 
@@ -91,34 +107,62 @@ impl Output {
             || self.first_channel.get().is_some_and(|&first| session.channel() != Some(first))
     }
 
+    /// Passes on the message that the sink expects at `stamp`, and moves that on to the next.
     #[inline(always)]
-    pub(super) fn message<'a>(&self, message: &'a [u8], sink: &mut impl Sink<'a>) {
+    pub(super) fn message<'a>(
+        &self,
+        stamp: &mut Stamp,
+        message: &'a [u8],
+        sink: &mut impl Sink<'a>,
+    ) {
+        stamp.sequence += 1;
         match &self.labels {
             Labels::Carried => match split_message(message, &self.limits) {
                 Ok((label, payload)) => sink.message(label, payload),
-                Err(reason) => return self.counters.count_malformed(reason),
+                Err(reason) => return self.skip(reason, *stamp, sink),
             },
             Labels::Template(template) => sink.labelled(message, |label| {
                 Some(template.write(message, self.limits.label_bytes, label))
             }),
-            Labels::Function(function) => return self.call(function, message, sink),
+            Labels::Function(function) => {
+                if let Some(reason) = self.call(function, message, sink) {
+                    return self.skip(reason, *stamp, sink);
+                }
+            }
         }
         self.counters.messages.add(1);
     }
 
+    /// Returns why the function gave no label, if it did not.
     #[inline(never)]
-    fn call<'a>(&self, function: &LabelFunction, message: &'a [u8], sink: &mut impl Sink<'a>) {
+    fn call<'a>(
+        &self,
+        function: &LabelFunction,
+        message: &'a [u8],
+        sink: &mut impl Sink<'a>,
+    ) -> Option<Malformed> {
+        let mut fault = None;
         sink.labelled(message, |label| {
-            let length = function.write(message, &self.limits, label);
-            let length = length.map_err(|reason| self.counters.count_malformed(reason)).ok()?;
-            self.counters.messages.add(1);
-            Some(length)
+            function.write(message, &self.limits, label).map_err(|reason| fault = Some(reason)).ok()
         });
+        fault
     }
 
-    pub(super) fn messages<'a>(&self, mut body: Body<'a>, sink: &mut impl Sink<'a>) {
+    #[cold]
+    fn skip<'a>(&self, reason: Malformed, next: Stamp, sink: &mut impl Sink<'a>) {
+        self.counters.count_malformed(reason);
+        sink.stamp(next);
+    }
+
+    pub(super) fn messages<'a>(
+        &self,
+        mut stamp: Stamp,
+        mut body: Body<'a>,
+        sink: &mut impl Sink<'a>,
+    ) {
+        sink.stamp(stamp);
         while let Some(message) = body.next_message() {
-            self.message(message, sink);
+            self.message(&mut stamp, message, sink);
         }
     }
 

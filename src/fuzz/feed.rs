@@ -64,7 +64,7 @@ impl Run {
 
     fn arrival(&self, line: u8, source: u8) -> Arrival {
         let source = ([127, 0, 0, 1], source.into()).into();
-        Arrival { line: Line::BOTH[usize::from(line)], source, now: self.now }
+        Arrival { line: Line::BOTH[usize::from(line)], source, now: self.now, received_ns: 0 }
     }
 
     fn decode(&mut self, feed: &Feed, datagram: &[u8]) {
@@ -121,7 +121,7 @@ impl Run {
 
         let forgotten = self.decoder.counters().senders_forgotten.get();
         if sender & 16 != 0 && framing == Framing::Mold {
-            self.decoder.decode_reply(&packet, true, self.now, &mut self.sink);
+            self.decoder.decode_reply(&packet, true, &self.arrival(0, 0), &mut self.sink);
         } else {
             let arrival = self.arrival(sender >> 2 & 1, sender >> 3 & 1);
             self.decoder.decode(&packet, &arrival, &mut self.sink);
@@ -222,6 +222,7 @@ impl<'a> Sink<'a> for CheckingSink {
                 self.resets += 1;
                 self.next.iter_mut().for_each(|next| _ = next.remove(session));
             }
+            Notice::Unverified { datagrams } => assert!(datagrams > 0),
             Notice::Overrun { .. } => panic!("only a socket overruns"),
         }
     }

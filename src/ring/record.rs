@@ -79,11 +79,20 @@ pub enum LossCause {
     Conflated,
     /// A mounted broker could not be reached, or lost messages.
     Outage,
+    /// A feed's datagrams had old numbers, and were dropped without proof that they were copies.
+    Unverified,
 }
 
 impl LossCause {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Slow, Self::Gap, Self::Reset, Self::Overrun, Self::Conflated, Self::Outage];
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Slow,
+        Self::Gap,
+        Self::Reset,
+        Self::Overrun,
+        Self::Conflated,
+        Self::Outage,
+        Self::Unverified,
+    ];
 }
 
 /// An amount for each [`LossCause`]: what remains of messages and notices that found no room.

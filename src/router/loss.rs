@@ -30,7 +30,7 @@ impl LossNotice<'_> {
     pub(crate) fn new(cause: LossCause, amount: u64) -> Self {
         let (messages, datagrams) = match cause {
             LossCause::Slow | LossCause::Gap | LossCause::Conflated => (Some(amount), None),
-            LossCause::Overrun => (None, Some(amount)),
+            LossCause::Overrun | LossCause::Unverified => (None, Some(amount)),
             LossCause::Reset | LossCause::Outage => (None, None),
         };
         Self { cause, feed: None, mount: None, session: None, first: None, messages, datagrams }
@@ -71,7 +71,7 @@ impl Loss {
         self.0.messages
     }
 
-    /// How many datagrams the kernel dropped, for [`LossCause::Overrun`].
+    /// How many datagrams were dropped, for [`LossCause::Overrun`] and [`LossCause::Unverified`].
     pub fn datagrams(&self) -> Option<u64> {
         self.0.datagrams
     }

@@ -6,8 +6,8 @@ mod tests;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::format::{Malformed, MoldRequest, Packet};
-use super::output::{Notice, Output, Sink};
+use super::format::{Malformed, MoldRequest, Packet, Session};
+use super::output::{Notice, Output, Sink, Stamp};
 use super::sequence::{Capacity, LAG_ALLOWED, Reorder, Senders, Sequencer, Timing};
 use super::{Arrival, Feed, FeedCounters, FeedLimits, Framing};
 use crate::sys::deadline::Deadline;
@@ -21,6 +21,8 @@ pub(crate) struct Decoder {
     framing: Framing,
     sequencer: Sequencer,
     output: Output,
+    /// The position of the next message, if the feed has no numbers of its own.
+    local: Stamp,
     last_arrival: [Option<Instant>; 2],
 }
 
@@ -37,6 +39,7 @@ impl Decoder {
             framing: feed.framing,
             sequencer,
             output: Output::new(feed, limits),
+            local: Stamp { session: Session::random(), sequence: 1, received_ns: 0 },
             last_arrival: [None; 2],
         }
     }
@@ -50,6 +53,7 @@ impl Decoder {
     pub(crate) fn take_over(&mut self, old: &mut Self) {
         if self.framing == old.framing {
             std::mem::swap(&mut self.sequencer.senders, &mut old.sequencer.senders);
+            self.local = old.local;
         }
     }
 
@@ -77,13 +81,14 @@ impl Decoder {
         &mut self,
         datagram: &'a [u8],
         is_from_server: bool,
-        now: Instant,
+        arrival: &Arrival,
         sink: &mut impl Sink<'a>,
     ) {
         let packet =
             if is_from_server { Packet::mold(datagram) } else { Err(Malformed::StrayReply) };
-        let outcome = packet
-            .and_then(|packet| self.sequencer.reorder.fill(&packet, true, now, &self.output, sink));
+        let outcome = packet.and_then(|packet| {
+            self.sequencer.reorder.fill(&packet, true, arrival, &self.output, sink)
+        });
         self.count(datagram, outcome);
     }
 
@@ -136,7 +141,10 @@ impl Decoder {
             Framing::IexTp => Packet::iextp(datagram)?,
             Framing::Udp { skip_bytes, split } => {
                 let records = datagram.get(skip_bytes.into()..).ok_or(Malformed::ShortHeader)?;
-                return split.for_each(records, |record| self.output.message(record, sink));
+                let Self { local, output, .. } = self;
+                local.received_ns = arrival.received_ns;
+                sink.stamp(*local);
+                return split.for_each(records, |record| output.message(local, record, sink));
             }
         };
         self.sequencer.accept(&packet, arrival, &self.output, sink)

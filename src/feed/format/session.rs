@@ -1,6 +1,7 @@
 //! The name under which a sender numbers its messages.
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, RandomState};
 
 use arrayvec::ArrayString;
 
@@ -12,8 +13,18 @@ pub(crate) type MoldSession = [u8; 10];
 /// Held as integers and not as bytes, so that each packet's is compared in registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Session {
-    Mold { head: u64, tail: u16 },
-    IexTp { id: u32, channel: Channel },
+    Mold {
+        head: u64,
+        tail: u16,
+    },
+    IexTp {
+        id: u32,
+        channel: Channel,
+    },
+    /// The server's own, for a feed without numbers.
+    Local {
+        id: u64,
+    },
 }
 
 /// One stream of IEX-TP. Several may share a port, a source and even a session's id.
@@ -25,6 +36,42 @@ pub(crate) struct Channel {
 }
 
 impl Session {
+    pub(crate) const BYTES: usize = 12;
+
+    /// A session of the server's own, which no other start of a feed has.
+    pub(crate) fn random() -> Self {
+        // Unlike `fastrand`, this is seeded by the kernel, so servers that start together differ.
+        Self::Local { id: RandomState::new().hash_one(()) }
+    }
+
+    /// The kind, a zero, and then the fields. Equal sessions have equal bytes, and none is all zeros.
+    #[inline]
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        let (kind, short, long) = match self {
+            Self::Mold { head, tail } => (1_u8, tail, head),
+            Self::IexTp { id, channel } => {
+                (2, channel.protocol, u64::from(channel.id) << 32 | u64::from(id))
+            }
+            Self::Local { id } => (3, 0, id),
+        };
+        let packed = u128::from(long) << 32 | u128::from(short) << 16 | u128::from(kind);
+        *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
+    }
+
+    /// `None` if the bytes name no kind of session.
+    #[inline]
+    pub(crate) fn from_bytes(bytes: [u8; Self::BYTES]) -> Option<Self> {
+        let [kind, _, low, high, long @ ..] = bytes;
+        let (short, long) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(long));
+        let channel = Channel { protocol: short, id: (long >> 32) as u32 };
+        match kind {
+            1 => Some(Self::Mold { head: long, tail: short }),
+            2 => Some(Self::IexTp { id: long as u32, channel }),
+            3 => Some(Self::Local { id: long }),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub(crate) fn mold(bytes: &MoldSession) -> Self {
         let [head @ .., ninth, tenth] = *bytes;
@@ -52,6 +99,8 @@ impl Session {
                 false => write!(text, "{id}"),
             };
             written.expect("the longest has 28 bytes");
+        } else if let Self::Local { id } = self {
+            write!(text, "{id:016x}").expect("it has 16 bytes");
         }
         for &byte in trim_padding(&self.mold_bytes().unwrap_or_default()) {
             if matches!(byte, b' '..=b'~') {
@@ -67,6 +116,16 @@ impl Session {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_kind_survives_its_bytes() {
+        let iex = Session::IexTp { id: 7, channel: Channel { protocol: 0x8003, id: u32::MAX } };
+        for session in [Session::mold(b"0123456789"), iex, Session::random()] {
+            assert_eq!(Session::from_bytes(session.to_bytes()), Some(session));
+        }
+        assert_eq!(Session::from_bytes([0; _]), None);
+        assert_ne!(Session::random(), Session::random());
+    }
 
     #[test]
     fn text_is_trimmed_and_printable() {

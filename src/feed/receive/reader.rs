@@ -100,12 +100,13 @@ impl Reader {
             }
             *burst_bytes =
                 burst_bytes.saturating_add(datagram.bytes.len() + DATAGRAM_OVERHEAD_BYTES);
-            let source = datagram.source;
-            if let Some(line) = line {
-                self.decoder.decode(datagram.bytes, &Arrival { line, source, now }, &mut staging);
+            let (source, received_ns) = (datagram.source, datagram.received_ns);
+            let arrival = &Arrival { line: line.unwrap_or(Line::A), source, now, received_ns };
+            if line.is_some() {
+                self.decoder.decode(datagram.bytes, arrival, &mut staging);
             } else {
                 let is_from_server = self.request_server.is_some_and(|at| at.ip() == source.ip());
-                self.decoder.decode_reply(datagram.bytes, is_from_server, now, &mut staging);
+                self.decoder.decode_reply(datagram.bytes, is_from_server, arrival, &mut staging);
             }
         }
         // No datagram reports the drops at the end of a burst. Asking costs a system call, so

@@ -137,6 +137,7 @@ impl<'a> Sink<'a> for Staging<'a, '_> {
             }
             Notice::Reset { session } => (LossCause::Reset, 1, Some(session), None),
             Notice::Overrun { datagrams } => (LossCause::Overrun, datagrams, None, None),
+            Notice::Unverified { datagrams } => (LossCause::Unverified, datagrams, None, None),
         };
         let (feed, session) = (Some(self.feed.into()), session.map(Into::into));
         self.router.announce(&LossNotice {

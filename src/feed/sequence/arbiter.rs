@@ -76,7 +76,7 @@ impl Arbiter {
 
     /// Gives way to a new session, if that comes from one of this one's sources.
     pub(super) fn yield_to(&mut self, arrival: &Arrival, lag_max: Duration) -> bool {
-        let &Arrival { line, source, now } = arrival;
+        let &Arrival { line, source, now, .. } = arrival;
         if self.replaced.is_some() || !self.has_source(source) {
             return false;
         }
@@ -89,7 +89,7 @@ impl Arbiter {
     /// That of the packet's line. It begins with the first packet heard there.
     #[inline]
     fn sequence(&mut self, packet: &Packet, arrival: &Arrival) -> &mut Sequence {
-        let &Arrival { line, source, now } = arrival;
+        let &Arrival { line, source, now, .. } = arrival;
         self.lines[line as usize]
             .get_or_insert_with(|| Sequence::starting_at(packet.first, source, now))
     }

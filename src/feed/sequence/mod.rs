@@ -63,7 +63,7 @@ impl Sequencer {
             self.reset_if_due(verdict, packet, arrival, output, sink);
         }
         let high = &mut self.senders.latest().arbiter.high;
-        self.reorder.accept(packet, high, arrival.now, output, sink)
+        self.reorder.accept(packet, high, arrival, output, sink)
     }
 
     /// Ends the numberings that the packet leaves behind, if there are any, and says so.

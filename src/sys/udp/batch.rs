@@ -3,6 +3,7 @@
 
 use std::net::{SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
+use std::time::SystemTime;
 use std::{io, mem, ptr};
 
 const CACHE_LINE_BYTES: usize = 64;
@@ -18,6 +19,8 @@ pub(crate) struct Datagram<'a> {
     pub source: SocketAddr,
     /// The socket's running count of drops when this was queued; `None` until the first drop.
     pub kernel_drops: Option<u32>,
+    /// When the kernel received it, in nanoseconds since 1970.
+    pub received_ns: u64,
 }
 
 /// Room for a batch of datagrams of any size. Only the pages that they land on become resident.
@@ -35,7 +38,7 @@ pub(crate) struct DatagramBatch {
 struct Slot {
     buffer: libc::iovec,
     source: Source,
-    control: DropsMessage,
+    control: Control,
 }
 
 #[repr(C)]
@@ -44,11 +47,27 @@ union Source {
     v6: libc::sockaddr_in6,
 }
 
-/// The only control message that the socket is asked for: `SO_RXQ_OVFL`.
+/// The control messages that the socket is asked for, in the order in which the kernel writes them.
 #[repr(C)]
-struct DropsMessage {
+union Control {
+    timed: TimedMessages,
+    untimed: ControlMessage<u32>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct TimedMessages {
+    /// `SO_TIMESTAMPNS`.
+    time: ControlMessage<libc::timespec>,
+    /// `SO_RXQ_OVFL`, once there has been a drop.
+    drops: ControlMessage<u32>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ControlMessage<T> {
     header: libc::cmsghdr,
-    drops: u32,
+    value: T,
 }
 
 // SAFETY: the raw pointers lead only to heap memory that the batch owns, and that moves with it.
@@ -113,22 +132,29 @@ impl DatagramBatch {
     pub(crate) fn iter(&self) -> impl Iterator<Item = Datagram<'_>> {
         let buffers = self.buffers[self.buffers_start..].chunks(STRIDE_BYTES);
         let filled = self.headers[..self.received].iter().zip(&self.slots).zip(buffers);
-        filled.map(|((header, slot), buffer)| Datagram {
-            bytes: &buffer[..header.msg_len as usize],
-            source: slot.source.address(),
-            kernel_drops: if header.msg_hdr.msg_controllen > 0 {
-                slot.control.drops()
-            } else {
-                None
-            },
+        let mut fallback_ns = None;
+        filled.map(move |((header, slot), buffer)| {
+            let (received_ns, kernel_drops) = slot.control.read(header.msg_hdr.msg_controllen as _);
+            Datagram {
+                bytes: &buffer[..header.msg_len as usize],
+                source: slot.source.address(),
+                kernel_drops,
+                received_ns: received_ns
+                    .unwrap_or_else(|| *fallback_ns.get_or_insert_with(wall_clock_ns)),
+            }
         })
     }
+}
+
+#[cold]
+fn wall_clock_ns() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
 
 /// The kernel overwrites these with what it used, which would leave no room for more next time.
 fn reset_lengths(header: &mut libc::mmsghdr) {
     header.msg_hdr.msg_namelen = size_of::<Source>() as _;
-    header.msg_hdr.msg_controllen = size_of::<DropsMessage>() as _;
+    header.msg_hdr.msg_controllen = size_of::<Control>() as _;
 }
 
 impl Source {
@@ -145,11 +171,29 @@ impl Source {
     }
 }
 
-impl DropsMessage {
+impl Control {
+    /// The receive time and the count of drops, as far as the first `bytes` hold them.
     #[inline]
-    fn drops(&self) -> Option<u32> {
-        let kind = (self.header.cmsg_level, self.header.cmsg_type);
-        (kind == (libc::SOL_SOCKET, libc::SO_RXQ_OVFL)).then_some(self.drops)
+    fn read(&self, bytes: usize) -> (Option<u64>, Option<u32>) {
+        // SAFETY: every byte is initialized, and both variants are valid for any bytes.
+        let (timed, untimed) = unsafe { (&self.timed, &self.untimed) };
+        match timed.time.value_if(libc::SCM_TIMESTAMPNS, bytes) {
+            Some(time) => {
+                let rest = bytes.saturating_sub(size_of_val(&timed.time));
+                let time_ns = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+                (Some(time_ns), timed.drops.value_if(libc::SO_RXQ_OVFL, rest))
+            }
+            None => (None, untimed.value_if(libc::SO_RXQ_OVFL, bytes)),
+        }
+    }
+}
+
+impl<T: Copy> ControlMessage<T> {
+    /// With no `bytes` written, what is here is left from an earlier datagram.
+    #[inline]
+    fn value_if(&self, kind: libc::c_int, bytes: usize) -> Option<T> {
+        let found = (self.header.cmsg_level, self.header.cmsg_type);
+        (bytes > 0 && found == (libc::SOL_SOCKET, kind)).then_some(self.value)
     }
 }
 
@@ -182,6 +226,7 @@ mod tests {
         let mut batch = std::thread::spawn(|| DatagramBatch::new(2)).join().unwrap();
         assert_eq!(batch.receive(&receiver).unwrap(), 0);
 
+        let before_ns = wall_clock_ns();
         let sent = [vec![1; 17_160], vec![2; 65_507], vec![], vec![3], vec![4; 1_472]];
         for bytes in &sent {
             sender.send(bytes).unwrap();
@@ -192,6 +237,7 @@ mod tests {
             for datagram in batch.iter() {
                 assert_eq!(datagram.source, sender.local_addr().unwrap());
                 assert_eq!(datagram.kernel_drops, None);
+                assert!((before_ns..=wall_clock_ns()).contains(&datagram.received_ns));
                 received.push(datagram.bytes.to_vec());
             }
             received.len() == sent.len()

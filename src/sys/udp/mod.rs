@@ -246,6 +246,7 @@ fn configure_receiver(socket: &Socket, address: SocketAddr) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     // Each datagram then says how many the socket had dropped before it.
     setsockopt(socket, sockopt::RxqOvfl, &1)?;
+    setsockopt(socket, sockopt::ReceiveTimestampns, &true)?;
     // Every socket on a group gets a copy. On a unicast address, a second would steal the feed.
     socket.set_reuse_address(address.ip().is_multicast())?;
     // By default a socket also receives the groups that other sockets have joined.

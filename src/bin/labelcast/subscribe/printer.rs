@@ -128,6 +128,9 @@ fn describe(notice: &Map<String, Value>) -> String {
         }
         (Some("gap"), Some(count)) => format!("lost {count} messages in a gap on {feed}"),
         (Some("overrun"), Some(count)) => format!("lost {count} datagrams in an overrun of {feed}"),
+        (Some("unverified"), Some(count)) => {
+            format!("dropped {count} old datagrams of {feed} that may not have been copies")
+        }
         (Some("reset"), _) => format!("a sender on {feed} restarted; messages may be lost"),
         _ => format!("loss: {}", Value::from(notice.clone())),
     }

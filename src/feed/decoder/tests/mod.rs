@@ -1,5 +1,6 @@
 mod channels;
 mod one_line;
+mod positions;
 mod recovery;
 mod replaced;
 mod simulation;
@@ -52,6 +53,7 @@ impl<'a> Sink<'a> for Transcript {
             Notice::Gap { session, first, messages } => format!("gap {session}{first}+{messages}"),
             Notice::Reset { session } => format!("reset {session}"),
             Notice::Overrun { datagrams } => format!("overrun {datagrams}"),
+            Notice::Unverified { datagrams } => format!("unverified {datagrams}"),
         });
     }
 }
@@ -107,18 +109,21 @@ impl Rig {
         self
     }
 
+    fn arrival(&self) -> Arrival {
+        let source = SocketAddr::from(([127, 0, 0, 1], self.source_port));
+        Arrival { line: self.line, source, now: self.now, received_ns: 0 }
+    }
+
     /// Runs out the timers, and then takes the datagram.
     fn decode(&mut self, datagram: &[u8]) -> Vec<String> {
         let mut transcript = Transcript(self.expire());
-        let source = SocketAddr::from(([127, 0, 0, 1], self.source_port));
-        let arrival = Arrival { line: self.line, source, now: self.now };
-        self.decoder.decode(datagram, &arrival, &mut transcript);
+        self.decoder.decode(datagram, &self.arrival(), &mut transcript);
         transcript.0
     }
 
     fn reply(&mut self, datagram: &[u8]) -> Vec<String> {
         let mut transcript = Transcript::default();
-        self.decoder.decode_reply(datagram, true, self.now, &mut transcript);
+        self.decoder.decode_reply(datagram, true, &self.arrival(), &mut transcript);
         transcript.0
     }
 

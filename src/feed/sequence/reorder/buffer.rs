@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::feed::Stamp;
 use crate::feed::format::{Body, Session};
 
 #[derive(Debug)]
@@ -20,7 +21,7 @@ pub(super) struct ReorderBuffer {
 
 #[derive(Debug)]
 struct Record {
-    session: Session,
+    stamp: Stamp,
     place: Range<usize>,
     big_endian: bool,
     is_released: bool,
@@ -50,11 +51,11 @@ impl ReorderBuffer {
     }
 
     /// Copies one or more messages, if there is room.
-    pub(super) fn store(&mut self, session: Session, body: Body<'_>) -> Option<Run> {
+    pub(super) fn store(&mut self, stamp: Stamp, body: Body<'_>) -> Option<Run> {
         let place = self.find_room(body.bytes.len())?;
         self.bytes[place.clone()].copy_from_slice(body.bytes);
         let (id, big_endian) = (self.first_id + self.records.len(), body.big_endian);
-        let record = Record { session, place, big_endian, is_released: false, next_in_run: None };
+        let record = Record { stamp, place, big_endian, is_released: false, next_in_run: None };
         self.records.push_back(record);
         Some(Run(Some((id, id))))
     }
@@ -87,7 +88,7 @@ impl ReorderBuffer {
 
     /// The session whose copy must go before there is more room.
     pub(super) fn oldest(&self) -> Option<Session> {
-        self.records.front().map(|record| record.session)
+        self.records.front().map(|record| record.stamp.session)
     }
 
     fn find_room(&self, bytes: usize) -> Option<Range<usize>> {
@@ -106,11 +107,12 @@ impl ReorderBuffer {
 }
 
 impl<'b> Iterator for Bodies<'b> {
-    type Item = Body<'b>;
+    type Item = (Stamp, Body<'b>);
 
-    fn next(&mut self) -> Option<Body<'b>> {
+    fn next(&mut self) -> Option<Self::Item> {
         let record = &self.held.records[self.next? - self.held.first_id];
         self.next = record.next_in_run;
-        Some(Body { bytes: &self.held.bytes[record.place.clone()], big_endian: record.big_endian })
+        let bytes = &self.held.bytes[record.place.clone()];
+        Some((record.stamp, Body { bytes, big_endian: record.big_endian }))
     }
 }

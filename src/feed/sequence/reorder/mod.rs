@@ -15,8 +15,9 @@ pub(crate) use buffer::Bodies;
 use buffer::{ReorderBuffer, Run};
 pub(crate) use timers::Timing;
 
+use crate::feed::Arrival;
 use crate::feed::format::{Body, Malformed, Packet, Session};
-use crate::feed::output::{Output, Released, Sink};
+use crate::feed::output::{Output, Released, Sink, Stamp};
 use crate::sys::deadline::Deadline;
 
 /// What one feed may have waiting, over all its sessions.
@@ -63,6 +64,7 @@ struct Piece<'a> {
     numbers: Range<u64>,
     body: Body<'a>,
     is_reply: bool,
+    received_ns: u64,
 }
 
 impl Reorder {
@@ -93,24 +95,27 @@ impl Reorder {
         &mut self,
         packet: &Packet<'a>,
         high: &mut u64,
-        now: Instant,
+        arrival: &Arrival,
         output: &Output,
         sink: &mut impl Sink<'a>,
     ) -> Result<(), Malformed> {
         let mut rest = *packet;
         if packet.first == *high && self.holes.is_empty() {
-            while rest.first < rest.end
+            let (session, received_ns) = (packet.session, arrival.received_ns);
+            let mut stamp = Stamp { session, sequence: packet.first, received_ns };
+            sink.stamp(stamp);
+            while stamp.sequence < rest.end
                 && let Some(message) = rest.body.next_message()
             {
-                output.message(message, sink);
-                rest.first += 1;
+                output.message(&mut stamp, message, sink);
             }
+            rest.first = stamp.sequence;
             *high = rest.first;
             if rest.first == rest.end && rest.body.is_empty() {
                 return Ok(());
             }
         }
-        self.accept_irregular(rest, high, now, output, sink)
+        self.accept_irregular(rest, high, arrival, output, sink)
     }
 
     #[inline(never)]
@@ -118,15 +123,15 @@ impl Reorder {
         &mut self,
         packet: Packet<'a>,
         high: &mut u64,
-        now: Instant,
+        arrival: &Arrival,
         output: &Output,
         sink: &mut impl Sink<'a>,
     ) -> Result<(), Malformed> {
         if packet.end > *high {
-            self.open(packet.session, *high..packet.end, now, output, sink);
+            self.open(packet.session, *high..packet.end, arrival.now, output, sink);
             *high = packet.end;
         }
-        let outcome = self.fill(&packet, false, now, output, sink);
+        let outcome = self.fill(&packet, false, arrival, output, sink);
         if !self.waits() {
             self.flush_all(output, sink);
         }
@@ -138,7 +143,7 @@ impl Reorder {
         &mut self,
         packet: &Packet<'a>,
         is_reply: bool,
-        now: Instant,
+        arrival: &Arrival,
         output: &Output,
         sink: &mut impl Sink<'a>,
     ) -> Result<(), Malformed> {
@@ -149,8 +154,8 @@ impl Reorder {
             let numbers = number.max(hole.first)..end.min(hole.end);
             let count = numbers.end - numbers.start;
             let (wanted, rest) = body.split(numbers.start - number).1.split(count);
-            let piece = Piece { numbers, body: wanted, is_reply };
-            if self.place(index, &piece, now, output, sink) {
+            let piece = Piece { numbers, body: wanted, is_reply, received_ns: arrival.received_ns };
+            if self.place(index, &piece, arrival.now, output, sink) {
                 (number, body, new) = (piece.numbers.end, rest, new + count);
             } else {
                 self.make_room(Some((index, piece.numbers.start)), output, sink);
@@ -209,12 +214,14 @@ impl Reorder {
     ) -> bool {
         let hole = Hole { expires: now + self.timing.gap_wait, ..self.holes[index] };
         let mut after = Hole { first: piece.numbers.end, ..hole };
+        let (sequence, received_ns) = (piece.numbers.start, piece.received_ns);
+        let stamp = Stamp { session: hole.session, sequence, received_ns };
         if piece.numbers.start > hole.first {
             let splits = after.first < after.end;
             if splits && self.holes.len() == self.holes_max {
                 return false;
             }
-            let Some(run) = self.held.store(hole.session, piece.body) else { return false };
+            let Some(run) = self.held.store(stamp, piece.body) else { return false };
             let followers = if splits { run } else { self.held.join(run, hole.followers) };
             self.holes[index] = Hole { end: piece.numbers.start, followers, ..hole };
             if splits {
@@ -223,9 +230,9 @@ impl Reorder {
             return true;
         }
         if self.leads(index) {
-            output.messages(piece.body, sink);
+            output.messages(stamp, piece.body, sink);
         } else {
-            let Some(run) = self.held.store(hole.session, piece.body) else { return false };
+            let Some(run) = self.held.store(stamp, piece.body) else { return false };
             self.append_to(index - 1, run);
         }
         // A reply may hold only a part of what was asked for.
