@@ -20,7 +20,9 @@ impl Config {
 
     /// Links have slots of their own, so that clients cannot crowd them out.
     pub(crate) fn slots(&self) -> usize {
-        self.max_connections + if self.has_links() { self.max_links } else { 0 }
+        let slots = self.max_connections + if self.has_links() { self.max_links } else { 0 };
+        // The router keeps the last number for itself.
+        slots.min(super::check::SLOTS_MAX - 1)
     }
 
     /// A message that the pool could not hold would cost every subscriber its connection.

@@ -152,6 +152,11 @@ impl Fabric {
         self.client(slot).backlog() as usize * BLOCK_BYTES
     }
 
+    /// Whether a client may be given another block.
+    pub(crate) fn has_room(&self, slot: Slot) -> bool {
+        self.admits(self.client(slot).backlog())
+    }
+
     /// The messages for which a client has had no room.
     pub(crate) fn dropped(&self, slot: Slot) -> u64 {
         (0..self.lanes_open()).map(|lane| self.ring(lane, slot).losses()[LossCause::Slow]).sum()

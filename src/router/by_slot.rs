@@ -16,9 +16,21 @@ impl<T: ?Sized> BySlot<T> {
     }
 
     pub(super) fn set(&mut self, slot: Slot, value: Option<Arc<T>>) {
+        *self.entry(slot) = value;
+    }
+
+    /// The slot must have a value, which is copied if a clone shares it.
+    pub(super) fn make_mut(&mut self, slot: Slot) -> &mut T
+    where
+        T: Clone,
+    {
+        Arc::make_mut(self.entry(slot).as_mut().expect("the slot has a value"))
+    }
+
+    fn entry(&mut self, slot: Slot) -> &mut Option<Arc<T>> {
         let (chunks, index) = (Arc::make_mut(&mut self.0), slot as usize / CHUNK_SLOTS);
         chunks.resize_with(chunks.len().max(index + 1), || Arc::new([const { None }; CHUNK_SLOTS]));
-        Arc::make_mut(&mut chunks[index])[slot as usize % CHUNK_SLOTS] = value;
+        &mut Arc::make_mut(&mut chunks[index])[slot as usize % CHUNK_SLOTS]
     }
 }
 

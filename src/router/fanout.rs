@@ -2,14 +2,18 @@
 
 mod frame_writer;
 mod ingress;
+mod lottery;
 mod matches;
 mod selector;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
 use self::frame_writer::FrameWriter;
 pub(crate) use self::ingress::Ingress;
+use self::lottery::Offer;
 pub(crate) use self::matches::{Match, Matches};
 use self::selector::Selector;
 use super::annotations::Annotations;
@@ -215,6 +219,7 @@ impl Router {
         let Some(snapshot) = self.snapshot.take() else { return };
         let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
         writer.commit();
+        self.selector.lottery.end_batch();
         routing.leave(snapshot);
         if std::mem::take(control_has_work) || routing.fabric.is_pool_low() {
             routing.control.ring();
@@ -323,7 +328,8 @@ impl Router {
             }
         }
         if !self.selector.candidates.is_empty() {
-            sent += self.selector.serve(&mut self.frames, message, plain, ingress);
+            let offer = Offer { snapshot, message, ingress };
+            sent += self.selector.serve(&mut self.frames, &mut self.checker, &offer, plain);
         }
         self.frames.writer.end_sharing();
         sent
@@ -366,6 +372,7 @@ impl Router {
             let (is_link, many) = (egress.is_link(), self.matches.len() > 1);
             if many && (is_link || egress.has(Egress::ONCE | Egress::GROUPED))
                 || egress.has(Egress::GROUPED) && (is_link || ingress.is_link())
+                || egress.is_member_set()
             {
                 self.selector.candidates.push((target.group(), id));
                 return false;

@@ -19,6 +19,7 @@ mod journal;
 mod link_frame;
 mod loss;
 mod matcher;
+mod members;
 mod message;
 #[cfg(test)]
 mod race_tests;

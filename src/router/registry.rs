@@ -13,6 +13,7 @@ use super::groups::Groups;
 use super::interest::Interest;
 use super::journal::{InterestChange, Journal};
 use super::loss::Listeners;
+use super::members::Memberships;
 use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
 use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
@@ -108,6 +109,7 @@ pub(crate) struct Registry {
     targets: TargetPool,
     clients: HashMap<Slot, Client, ahash::RandomState>,
     groups: Groups,
+    memberships: Memberships,
     watches: Watches,
     journal: Journal,
     listeners: Arc<[Slot]>,
@@ -137,6 +139,7 @@ impl Registry {
             targets: TargetPool::default(),
             clients: HashMap::default(),
             groups: Groups::default(),
+            memberships: Memberships::default(),
             watches: Watches::default(),
             journal: Journal::default(),
             listeners: Arc::new([]),
@@ -275,6 +278,8 @@ impl Registry {
         let mut subscription = Subscription { target, subject: subject.clone(), extras: None };
         if queue_group.is_some() {
             subscription.extras().queue_group.clone_from(queue_group);
+            let pool = (&mut self.targets, &self.routing.targets);
+            self.memberships.join(&subscription, &interest, &mut self.builder, pool);
         }
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
@@ -321,8 +326,8 @@ impl Registry {
             }
             self.changed = true;
             let journal = (&mut self.journal, &self.routing.targets);
-            let emptied = self.removals.remove_one(&mut self.builder, self.limits.pattern, journal);
-            self.dropped_targets.extend(emptied);
+            let unnamed = &mut self.dropped_targets;
+            self.removals.remove_one(&mut self.builder, self.limits.pattern, journal, unnamed);
         }
     }
 
@@ -356,6 +361,7 @@ impl Registry {
             let dropped = (self.builder.seal(), std::mem::take(&mut self.dropped_targets));
             let snapshot = Snapshot {
                 trie: self.builder.trie(),
+                member_sets: self.memberships.sets().clone(),
                 listeners: Arc::clone(&self.listeners),
                 rules: self.rules.clone(),
                 users: self.users.clone(),
@@ -380,6 +386,8 @@ impl Registry {
             let (trie, targets) = (self.builder.trie(), &self.routing.targets);
             self.walk.run(&trie, &[&*subject], |subject| subject);
             self.walk.collect(&trie, 0, &mut ids);
+            // A set's members all have the same subject and group.
+            self.memberships.sets().expand(targets, &mut ids, 1, |_| true);
             has_news |= watch.set_interest(ids.iter().any(|&id| {
                 targets.copy_sid(id, &mut sid);
                 let client = self.clients.get(&targets.get(id).egress().slot());
@@ -434,7 +442,11 @@ impl Registry {
         self.retire(subscription);
     }
 
-    fn retire(&mut self, subscription: Subscription) {
+    fn retire(&mut self, mut subscription: Subscription) {
+        if subscription.queue_group().is_some() {
+            subscription.extras().leftover =
+                self.memberships.leave(&subscription, &mut self.builder, &self.routing.targets);
+        }
         let target = self.routing.targets.get(subscription.target);
         target.add_flags(Egress::DEAD);
         self.leave_group(subscription.queue_group(), target.egress().is_link());

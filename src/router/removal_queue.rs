@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use super::interest::Interest;
 use super::journal::Journal;
+use super::members::Leftover;
 use super::subscription::{Extras, Subscription};
 use super::target::{TargetId, Targets};
 use super::trie::Builder;
@@ -30,23 +31,29 @@ impl RemovalQueue {
         self.subscriptions.push_back(subscription);
     }
 
-    /// Removes one pattern. Returns a target once the trie no longer names it.
+    /// Removes one pattern. Adds to `unnamed` the targets that the trie no longer names.
     pub(super) fn remove_one(
         &mut self,
         builder: &mut Builder,
         limits: PatternLimits,
         (journal, targets): (&mut Journal, &Targets),
-    ) -> Option<TargetId> {
-        let mut queue_group = None;
+        unnamed: &mut Vec<TargetId>,
+    ) {
+        let (mut queue_group, mut leftover) = (None, Leftover::OwnTarget);
         let (target, interest) = match &mut self.present {
             Some((target, texts)) => match texts.next() {
                 Some(text) => (*target, Interest::of_accepted_pattern(&text, limits)),
-                None => return self.present.take().map(|(target, _)| target),
+                None => return unnamed.extend(self.present.take().map(|(target, _)| target)),
             },
             None => {
-                let Subscription { target, subject, mut extras } =
-                    self.subscriptions.pop_front()?;
-                queue_group = extras.as_mut().and_then(|extras| extras.queue_group.take());
+                let Some(Subscription { target, subject, mut extras }) =
+                    self.subscriptions.pop_front()
+                else {
+                    return;
+                };
+                if let Some(extras) = &mut extras {
+                    (queue_group, leftover) = (extras.queue_group.take(), extras.leftover);
+                }
                 let texts =
                     |extras: Box<Extras>| Box::new(extras.tags.into_values().flatten()) as Texts;
                 self.present = extras.map(|extras| (target, texts(extras)));
@@ -54,10 +61,17 @@ impl RemovalQueue {
             }
         };
         if let Interest::Labels(alternatives) = &interest {
-            builder.remove(alternatives, target);
+            match leftover {
+                Leftover::OwnTarget => builder.remove(alternatives, target),
+                Leftover::Nothing => {}
+                Leftover::Set(set) => {
+                    builder.remove(alternatives, set);
+                    unnamed.push(set);
+                }
+            }
         }
         let kind = targets.get(target).egress().kind();
         journal.record(false, || interest, queue_group.as_deref(), kind);
-        self.present.is_none().then_some(target)
+        unnamed.extend(self.present.is_none().then_some(target));
     }
 }

@@ -12,6 +12,7 @@ use arc_swap::{ArcSwap, Guard};
 use super::by_slot::BySlot;
 use super::generation::Generation;
 use super::hooks::Hooks;
+use super::members::MemberSets;
 use super::rules::Rules;
 use super::target::Targets;
 use super::trie::{Builder, Trie};
@@ -20,6 +21,7 @@ use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
 /// One generation of who wants what.
 pub(super) struct Snapshot {
     pub(super) trie: Trie,
+    pub(super) member_sets: MemberSets,
     /// The clients that listen for loss notices.
     pub(super) listeners: Arc<[Slot]>,
     /// What each client may receive.
@@ -101,6 +103,7 @@ impl RoutingTable {
             spent: ReadySet::new(targets)?,
             current: ArcSwap::from_pointee(Snapshot {
                 trie,
+                member_sets: MemberSets::default(),
                 listeners: Arc::new([]),
                 rules: BySlot::default(),
                 users: BySlot::default(),

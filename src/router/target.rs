@@ -52,6 +52,9 @@ impl Egress {
     pub(super) const CONDITIONAL: u32 =
         Self::DEAD | Self::NO_ECHO | Self::GUARDED | Self::ONCE | Self::GROUPED;
     const KIND_SHIFT: u32 = 30;
+    /// The slot and the flags of a target that stands for a set of a queue group's members. No
+    /// client has that slot.
+    pub(super) const MEMBER_SET: (Slot, u32) = (Self::SLOT, Self::GROUPED);
 
     /// The bits that stand for a kind, to go with a new target's flags.
     pub(super) fn kind_bits(kind: TargetKind) -> u32 {
@@ -81,6 +84,11 @@ impl Egress {
     #[inline]
     pub(super) fn is_link(self) -> bool {
         self.kind() == TargetKind::Link
+    }
+
+    #[inline]
+    pub(super) fn is_member_set(self) -> bool {
+        self.slot() == Self::SLOT
     }
 
     /// Whether the target takes a `MSG` and has a short sid.

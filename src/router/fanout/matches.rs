@@ -220,6 +220,7 @@ impl Router {
 
     fn matches<'r>(&'r mut self, snapshot: &'r Snapshot) -> Matches<'r> {
         let Self { matches: ids, checker, frames, is_denied, .. } = self;
+        snapshot.member_sets.expand(&frames.routing.targets, ids, usize::MAX, |_| true);
         Matches { ids, snapshot, checker, frames, is_denied, substituted: 0 }
     }
 }

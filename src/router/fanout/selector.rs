@@ -3,13 +3,15 @@
 
 use super::Ingress;
 use super::frame_writer::FrameWriter;
+use super::lottery::{Lottery, Offer};
 use crate::ring::Slot;
 use crate::router::frame::PlainFrame;
 use crate::router::groups::{self, GroupNumber};
 use crate::router::hooks::Hooks;
 use crate::router::message::Message;
+use crate::router::rules::Checker;
 use crate::router::target::{Target, TargetId};
-use crate::router::topology::{self, Location, Side};
+use crate::router::topology::{self, Side};
 
 /// A peer closes a link on a line over 64 KiB. The groups that do not fit lose the message.
 const QUEUES_BYTES_MAX: usize = 32 << 10;
@@ -21,7 +23,7 @@ pub(super) struct Selector {
     forwards: Vec<(Slot, GroupNumber, TargetId)>,
     name: Vec<u8>,
     queues: Vec<u8>,
-    random: fastrand::Rng,
+    pub(super) lottery: Lottery,
 }
 
 impl Selector {
@@ -31,7 +33,7 @@ impl Selector {
             forwards: Vec::with_capacity(1024),
             name: Vec::with_capacity(4096),
             queues: Vec::with_capacity(QUEUES_BYTES_MAX),
-            random: fastrand::Rng::new(),
+            lottery: Lottery::new(),
         }
     }
 
@@ -41,23 +43,34 @@ impl Selector {
     pub(super) fn serve(
         &mut self,
         frames: &mut FrameWriter,
-        message: &Message<'_>,
+        checker: &mut Checker,
+        offer: &Offer<'_>,
         plain: Option<&PlainFrame<'_>>,
-        ingress: &Ingress<'_>,
     ) -> u64 {
+        let Offer { message, ingress, .. } = *offer;
         self.candidates.sort_unstable();
         self.candidates.dedup();
+        self.lottery.begin_message();
         let mut sent = 0;
-        for mut members in self.candidates.chunk_by_mut(|a, b| a.0 != 0 && a.0 == b.0) {
-            let group = members[0].0;
-            if group != 0 && ingress.is_link() {
+        for members in self.candidates.chunk_by(|a, b| a.0 != 0 && a.0 == b.0) {
+            let (group, first) = members[0];
+            if group == 0 {
+                let target = frames.routing.targets.get(first);
+                if !target.egress().is_link() {
+                    sent += u64::from(frames.deliver(first, message, plain, ingress));
+                } else if is_owed(target, message, ingress, &frames.routing.hooks) {
+                    self.forwards.push((target.egress().slot(), group, first));
+                }
+                continue;
+            }
+            if ingress.is_link() {
                 groups::copy_name(&frames.routing.targets, group, &mut self.name);
                 if !topology::lists(ingress.queues, &self.name) {
                     continue;
                 }
             }
-            while let Some(index) = choose(frames, members, message, ingress, &mut self.random) {
-                let id = members[index].1;
+            self.lottery.open(group, members.iter().map(|&(_, id)| id));
+            while let Some(id) = self.lottery.draw(offer, frames, checker) {
                 let egress = frames.routing.targets.get(id).egress();
                 if egress.is_link() {
                     self.forwards.push((egress.slot(), group, id));
@@ -67,9 +80,7 @@ impl Selector {
                     sent += 1;
                     break;
                 }
-                // It has had its last message, so another member takes this one.
-                members.swap(0, index);
-                members = &mut members[1..];
+                self.lottery.disqualify();
             }
         }
         self.candidates.clear();
@@ -107,40 +118,6 @@ pub(super) fn is_owed(
 }
 
 #[inline]
-fn may_carry(link: &Target, message: &Message<'_>, hooks: &Hooks) -> bool {
+pub(super) fn may_carry(link: &Target, message: &Message<'_>, hooks: &Hooks) -> bool {
     link.location().side() == Side::Route || !hooks.stays_off_leaves(message.label)
-}
-
-/// `members` are those of one group, or else one target without a group.
-fn choose(
-    frames: &FrameWriter,
-    members: &[(GroupNumber, TargetId)],
-    message: &Message<'_>,
-    ingress: &Ingress<'_>,
-    random: &mut fastrand::Rng,
-) -> Option<usize> {
-    let (targets, hooks) = (&frames.routing.targets, &frames.routing.hooks);
-    let &(group, first) = members.first()?;
-    let is_link = |id| targets.get(id).egress().is_link();
-    if group == 0 {
-        return (!is_link(first) || is_owed(targets.get(first), message, ingress, hooks))
-            .then_some(0);
-    }
-    if !members.iter().any(|&(_, id)| is_link(id)) {
-        return Some(random.usize(..members.len()));
-    }
-    // A member here that passed the message over may do so for good, since its pattern is narrower
-    // than its links were told. Servers with such members would hand the message round for ever.
-    let avoids_routes =
-        ingress.location.side() == Side::Route && groups::has_local_members(targets, group);
-    let weigh = |&(_, id): &(GroupNumber, TargetId)| {
-        let target = targets.get(id);
-        if !is_link(id) {
-            return (Location::LOCAL, 1);
-        }
-        let is_avoided = avoids_routes && target.location().side() == Side::Route;
-        let is_open = !is_avoided && may_carry(target, message, hooks);
-        (target.location(), if is_open { target.weight() } else { 0 })
-    };
-    topology::draw(ingress.location, members.iter().map(weigh), random)
 }

@@ -113,6 +113,8 @@ impl Registry {
         let (mut ids, mut sid) = (Vec::new(), Vec::new());
         self.walk.run(&trie, &[subject], |subject| subject);
         self.walk.collect(&trie, 0, &mut ids);
+        let is_own = |id| targets.get(id).egress().slot() == slot;
+        self.memberships.sets().expand(targets, &mut ids, usize::MAX, is_own);
         ids.retain(|&id| {
             let (target, egress) = (targets.get(id), targets.get(id).egress());
             egress.slot() == slot && !egress.has(Egress::DEAD) && !target.is_spent()
