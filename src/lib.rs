@@ -76,6 +76,7 @@ mod mailbox;
 
 mod error;
 
+mod history;
 mod label;
 mod ring;
 

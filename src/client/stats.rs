@@ -43,6 +43,8 @@ pub(crate) struct ClientStats {
     pub(crate) traffic: Traffic,
     /// With tagged patterns.
     pub(crate) subscriptions: Counter,
+    /// The frames a second that it asked of producers, when that was last measured.
+    pub(crate) cost: Counter,
     pub(crate) slot: Slot,
     pub(crate) fabric: Arc<Fabric>,
 }
@@ -66,6 +68,7 @@ impl ClientStats {
             connected: SystemTime::now(),
             traffic: Traffic::default(),
             subscriptions: Counter::default(),
+            cost: Counter::default(),
             slot,
             fabric: Arc::clone(fabric),
         }
@@ -74,6 +77,11 @@ impl ClientStats {
     /// The memory of its backlog, apart from what its socket holds.
     pub(crate) fn lag_bytes(&self) -> usize {
         self.fabric.bytes_held(self.slot)
+    }
+
+    /// Whether any of its messages come by the slow path.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.fabric.is_detached(self.slot)
     }
 
     /// The messages that it has lost by being slow.

@@ -24,7 +24,7 @@ struct Share {
     value: fn(&mut Config) -> &mut usize,
 }
 
-const SHARES: [Share; 9] = [
+const SHARES: [Share; 10] = [
     // The pool keeps the pages that it has touched, while conflation's tables take as many again.
     Share {
         name: "total_buffer",
@@ -32,6 +32,13 @@ const SHARES: [Share; 9] = [
         cost: |_| 2,
         least: 4 * MIB,
         value: |config| &mut config.total_buffer,
+    },
+    Share {
+        name: "history_buffer",
+        weight: 1,
+        cost: |_| 1,
+        least: MIB,
+        value: |config| &mut config.history_buffer,
     },
     Share {
         name: "max_connections",
@@ -161,9 +168,9 @@ impl Config {
         open.sort_by_key(|&(share, wish)| wish / share.weight);
         let mut weights: usize = open.iter().map(|(share, _)| share.weight).sum();
         for (share, wish) in open {
-            let bytes = wish.min(left / weights * share.weight);
-            (left, weights) = (left - bytes, weights - share.weight);
-            let most = (bytes / (share.cost)(&self)).max(share.least);
+            let cost = (share.cost)(&self);
+            let most = (wish.min(left / weights * share.weight) / cost).max(share.least);
+            (left, weights) = (left.saturating_sub(most * cost), weights - share.weight);
             self.lower(share.name, share.value, most);
         }
 

@@ -26,7 +26,7 @@ use super::cores::CoreChoice;
 use super::log::{LogFormat, LogLevel};
 use super::setting::{Setting, builder, default_doc, option_doc, settings};
 use super::syntax::*;
-use super::{Idle, KIB, MIB, TIB};
+use super::{GIB, Idle, KIB, MIB, TIB};
 use crate::auth::{Secret, User};
 use crate::feed::Feed;
 use crate::label::LABEL_BYTES_CEILING;
@@ -37,6 +37,7 @@ use crate::net::tls::Tls;
 
 const ZERO: Duration = Duration::ZERO;
 const MILLISECOND: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_hours(24);
 
 settings! {
@@ -222,6 +223,10 @@ settings! {
     /// Unless it is given, it is at most half of the host's or the cgroup's memory.
     prefault_buffer(bytes: usize): Option<usize> as SIZE(0..=TIB)
         else "none, but all with `idle` spin";
+    /// How long messages are kept in the history.
+    history(time: Duration): Duration as TIME(SECOND..=DAY) = "30s";
+    /// The most memory that the history takes.
+    history_buffer(bytes: usize): usize as SIZE(MIB..=512 * GIB) = "256MiB", lowered_to_fit;
     /// Clients at one time.
     ///
     /// Both connections and [`Subscriber`](crate::Subscriber)s count.

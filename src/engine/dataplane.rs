@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use mio::{Events, Poll, Token};
 
 use super::shared::Shared;
-use super::worker::Worker;
+use super::worker::{TurnTimes, Worker};
 use crate::config::Idle;
-use crate::feed::{FIRST_FEED_TOKEN, Receiver};
+use crate::feed::{FIRST_FEED_TOKEN, Receiver, TURN_FRAMES_MAX};
 use crate::ring::Lane;
 use crate::router::Router;
 use crate::supervisor::Phase;
@@ -21,10 +21,13 @@ pub(super) const DOORBELL: Token = Token(usize::MAX);
 const DRAIN_IDLE_MAX: Duration = Duration::from_secs(1);
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
-/// How long a turn reads connections, of which a thousand may have much to say. Longer makes for
-/// larger writes, but a feed's socket cannot wait.
-const READING_TIME: Duration = Duration::from_millis(8);
-const READING_TIME_BESIDE_FEEDS: Duration = Duration::from_millis(2);
+/// A thousand connections may have much to say. Reading for longer makes for larger writes, but a
+/// feed's socket cannot wait.
+const TIMES: TurnTimes = TurnTimes { reading: Duration::from_millis(8), writing: Duration::MAX };
+const TIMES_BESIDE_FEEDS: TurnTimes =
+    TurnTimes { reading: Duration::from_millis(2), writing: Duration::from_millis(1) };
+/// For the same reason, this many turns of routing a backlog may share one round of writes.
+const UNWRITTEN_TURNS_MAX: u32 = 8;
 
 pub(super) struct Dataplane {
     pub(super) shared: Arc<Shared>,
@@ -33,6 +36,7 @@ pub(super) struct Dataplane {
     pub(super) router: Router,
     pub(super) receiver: Receiver,
     pub(super) worker: Worker,
+    pub(super) unwritten_turns: u32,
 }
 
 impl Dataplane {
@@ -49,23 +53,38 @@ impl Dataplane {
     }
 
     fn run_once(&mut self) {
-        self.router.begin_turn();
-        let flush = &mut || self.worker.flush_ready();
-        let has_overflowed = self.receiver.run_once(self.poll.registry(), &mut self.router, flush);
-        // What a feed has just brought goes out before anything else is done.
-        self.worker.flush_ready();
-        if has_overflowed {
+        let began = self.worker.has_detached_clients().then(Time::now);
+        let has_feeds = self.receiver.has_feeds();
+        let times = if has_feeds { TIMES_BESIDE_FEEDS } else { TIMES };
+        let flush = &mut || flush_all(&mut self.worker);
+        if self.receiver.run_once(self.poll.registry(), &mut self.router, flush) {
             self.shared.routing.has_announced.store(true, Release);
             self.shared.routing.control.ring();
         }
-        self.router.begin_turn();
-        let time = if self.receiver.has_feeds() { READING_TIME_BESIDE_FEEDS } else { READING_TIME };
-        self.worker.run_once(&mut self.router, Time::now(), time);
+        let can_route_more = self.router.has_backlog() && !self.router.should_drain();
+        if can_route_more && self.unwritten_turns < UNWRITTEN_TURNS_MAX {
+            self.unwritten_turns += 1;
+        } else {
+            self.unwritten_turns = 0;
+            // What a feed has just brought goes out before anything else is done.
+            self.worker.flush_ready(times.writing);
+            if !self.worker.is_writing() {
+                self.router.begin_turn();
+                self.worker.run_once(&mut self.router, Time::now(), times);
+            }
+            // Until every client has had its write, the feeds only go into the history.
+            if self.worker.is_writing() { self.router.end_turn() } else { self.router.begin_turn() }
+        }
+        if let Some(began) = began {
+            self.worker.use_spare_time(began, has_feeds);
+        }
     }
 
     /// Learns which sockets are ready. Sleeps only if there is nothing to do.
     fn wait(&mut self, events: &mut Events) {
-        let has_work = |this: &Self| this.receiver.has_work() || this.worker.has_work();
+        let has_work = |this: &Self| {
+            this.receiver.has_work() || this.router.has_backlog() || this.worker.has_work()
+        };
         if self.shared.config.idle == Idle::Spin || has_work(self) {
             return self.poll(events, Some(Duration::ZERO));
         }
@@ -97,12 +116,22 @@ impl Dataplane {
         while self.receiver.has_work() && began.elapsed() < DRAIN_IDLE_MAX / 10 {
             self.run_once();
         }
-        self.receiver.finish(&mut self.router, &mut || self.worker.flush_ready());
+        self.receiver.finish(&mut self.router, &mut || flush_all(&mut self.worker));
+        // A stop under overload must still be prompt. Every client is about to be closed anyway.
+        while self.router.has_backlog() && began.elapsed() < DRAIN_IDLE_MAX {
+            flush_all(&mut self.worker);
+            self.router.begin_turn();
+            self.router.route_backlog(TURN_FRAMES_MAX);
+            self.router.commit();
+            self.router.report_backlog();
+        }
         self.shared.supervisor.remove_producer();
         let (mut progress, mut last_progress) = (None, Instant::now());
         while last_progress.elapsed() < DRAIN_IDLE_MAX && began.elapsed() < DRAIN_TIME_MAX {
             let nobody_routes = self.shared.supervisor.producers() == 0;
-            self.worker.run_once(&mut self.router, Time::now(), READING_TIME);
+            let now = Time::now();
+            self.worker.run_once(&mut self.router, now, TIMES);
+            self.worker.use_spare_time(now, false);
             // A closed socket answers any input with a reset and forgets what it had yet to send,
             // so it stays open until the client has all of it.
             let in_sockets = self.worker.bytes_in_sockets();
@@ -117,4 +146,11 @@ impl Dataplane {
         }
         self.worker.close_all();
     }
+}
+
+fn flush_all(worker: &mut Worker) {
+    if worker.is_writing() {
+        worker.flush_ready(Duration::MAX);
+    }
+    worker.flush_ready(Duration::MAX);
 }

@@ -25,6 +25,7 @@ use crate::config::threads::{ThreadPlan, plan};
 use crate::config::{Config, Idle, cores};
 use crate::error::{Error, explain};
 use crate::feed::{Feeds, Receiver};
+use crate::history::{History, Retention};
 use crate::link::agent::LinkAgent;
 use crate::mailbox::Mailbox;
 use crate::monitor::{Monitor, Stats};
@@ -90,11 +91,21 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let (mut dataplanes, mut workers) = (Vec::new(), Vec::new());
     for (lane, (poll, receiver)) in polls.into_iter().zip(receivers).enumerate() {
         let (mailbox, commands) = dataplane_mailbox(&shared.routing.fabric, lane);
-        workers.extend(threads[lane].serves_clients.then_some((lane, mailbox)));
+        let (slow_path_mailbox, moves) = dataplane_mailbox(&shared.routing.fabric, lane);
+        workers.extend(threads[lane].serves_clients.then_some((lane, mailbox, slow_path_mailbox)));
         let registry = poll.registry().try_clone()?;
-        let worker = Worker::new(Arc::clone(&shared), lane, commands, registry, large_messages_max);
+        let worker =
+            Worker::new(Arc::clone(&shared), lane, (commands, moves), registry, large_messages_max);
         let (router, shared) = (shared.router(writers.open()?), Arc::clone(&shared));
-        dataplanes.push(Dataplane { shared, lane, poll, router, receiver, worker });
+        dataplanes.push(Dataplane {
+            shared,
+            lane,
+            poll,
+            router,
+            receiver,
+            worker,
+            unwritten_turns: 0,
+        });
     }
 
     let has_links = shared.config.has_links();
@@ -225,8 +236,12 @@ fn share(
     supervisor: &Supervisor,
 ) -> Result<(Arc<Shared>, channel::Receiver<Command>), Error> {
     let lanes = lanes(&config, threads);
+    let retention = Retention::new(config.history, config.history_buffer);
+    let history = History::new(retention, RoutingTable::tracks_for(lanes))
+        .map_err(|error| explain(error, NO_MEMORY, "lower history_buffer"))?;
     let routing = RoutingTable::new(
         Arc::clone(&fabric),
+        history,
         Doorbell::new(None),
         config.max_subscriptions,
         jetstream::HOOKS,
@@ -235,7 +250,7 @@ fn share(
     let routing = Arc::new(routing);
     let rung = Arc::clone(&routing);
     let (control, commands) = Mailbox::new(move || rung.control.ring());
-    let stats = Stats::new(Arc::new(server), Arc::clone(&fabric), lanes, supervisor.clone());
+    let stats = Stats::new(Arc::new(server), &routing, lanes, supervisor.clone());
     let local_clients = local::Context {
         pattern_limits: config.registry_limits().pattern,
         fabric,

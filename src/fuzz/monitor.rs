@@ -30,7 +30,8 @@ static STATS: LazyLock<Stats> = LazyLock::new(|| {
         is_lame_duck: false.into(),
     };
     let fabric = rings().fabric;
-    let stats = Stats::new(Arc::new(server), fabric.clone(), 1, Supervisor::default());
+    let routing = crate::router::RoutingTable::small(&fabric, 1, crate::nats::jetstream::HOOKS);
+    let stats = Stats::new(Arc::new(server), &routing, 1, Supervisor::default());
     let client = |slot| ClientStats {
         name: "\\\n".into(),
         ..ClientStats::new(u64::from(slot) + 1, ([127, 0, 0, 1], 1).into(), slot, &fabric)

@@ -9,11 +9,11 @@ use crate::link::wire::{self, Dialect};
 use crate::nats::SizeLimits;
 use crate::nats::jetstream;
 use crate::remote::parser;
-use crate::ring::{Doorbell, Rings, Sizes, Slot};
+use crate::ring::{Rings, Sizes, Slot};
 use crate::router::topology::Location;
 use crate::router::{
     FarEnd, LinkForm, LinkInterest, Message, Registry, RegistryLimits, Router, RoutingTable,
-    Subscribe, TargetKind,
+    SlowPath, Subscribe, TargetKind,
 };
 
 /// Low, so that short inputs reach them.
@@ -28,6 +28,7 @@ const WATCHED: &[u8] = b"*.>";
 pub(super) struct Node {
     pub(super) registry: Registry,
     router: Router,
+    slow_path: SlowPath,
     /// By slot, each with all that it has written.
     outboxes: [(Outbox, Vec<u8>); 3],
 }
@@ -46,9 +47,7 @@ pub(super) fn rings() -> Rings {
 impl Node {
     pub(super) fn new() -> Self {
         let Rings { fabric, mut writers, mut readers } = rings();
-        let routing = Arc::new(
-            RoutingTable::new(fabric.clone(), Doorbell::new(None), 1024, jetstream::HOOKS).unwrap(),
-        );
+        let routing = RoutingTable::small(&fabric, 1024, jetstream::HOOKS);
         let limits = RegistryLimits {
             pattern: PatternLimits::default(),
             patterns_per_client: 24,
@@ -57,8 +56,14 @@ impl Node {
         };
         let mut node = Self {
             registry: Registry::new(routing.clone(), limits),
+            slow_path: SlowPath::new(
+                routing.clone(),
+                Arc::default(),
+                crossbeam::channel::never(),
+                limits.pattern,
+            ),
             router: Router::new(routing, writers.open().unwrap(), Arc::default()),
-            outboxes: [(); 3].map(|()| (Outbox::new(readers.open().unwrap()), Vec::new())),
+            outboxes: [0, 1, 2].map(|id| (Outbox::new(id, readers.open().unwrap()), Vec::new())),
         };
         let (sid, subject, kind) = (b"1"[..].into(), WATCHED.into(), TargetKind::Client);
         let request =
@@ -114,7 +119,7 @@ impl Node {
     /// The control thread's part, after a change.
     pub(super) fn put_in_force(&mut self, replies: Replies) {
         self.registry.tidy();
-        let generation = self.registry.publish(|_, _| {});
+        let generation = self.registry.publish(|_, _| {}, |_, _| {});
         assert_eq!(self.registry.reclaim(), generation);
         self.outboxes[0].0.replies.append(replies);
         self.flush();
@@ -122,7 +127,9 @@ impl Node {
 
     fn flush(&mut self) {
         for (outbox, written) in &mut self.outboxes {
-            while outbox.flush(written, &mut Vec::new()).unwrap() != Flushed::All {}
+            while outbox.flush(written, &mut Vec::new(), &mut self.slow_path).unwrap()
+                != Flushed::All
+            {}
         }
     }
 

@@ -15,11 +15,12 @@ use crate::nats::time::{age, timestamp_micros, uptime};
 /// The client with the largest rank comes first, and equals stay in order of id.
 type Rank = fn(&ClientStats) -> [u64; 2];
 
-const SORTS: [(&str, Rank); 9] = [
+const SORTS: [(&str, Rank); 10] = [
     ("cid", |_| [0, 0]),
     ("start", |_| [0, 0]),
     ("pending", |client| [client.lag_bytes() as u64, client.lost()]),
     ("lost", |client| [client.lost(), client.lag_bytes() as u64]),
+    ("cost", |client| [client.cost.get(), 0]),
     ("subs", |client| [client.subscriptions.get(), 0]),
     ("msgs_to", |client| [client.traffic.delivered.get(), 0]),
     ("msgs_from", |client| [client.traffic.messages_in.get(), 0]),
@@ -54,6 +55,8 @@ struct Connection {
 
     // Our own.
     tls: bool,
+    detached: bool,
+    cost: u64,
     lost_msgs: u64,
     conflated_msgs: u64,
     publishes_denied: u64,
@@ -101,6 +104,8 @@ impl Connection {
             version: client.version.clone(),
             authorized_user: client.user.clone(),
             tls: client.is_encrypted,
+            detached: client.is_detached(),
+            cost: client.cost.get(),
             lost_msgs: client.lost(),
             conflated_msgs: client.traffic.conflated.get(),
             publishes_denied: traffic.denied.get(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
@@ -36,7 +37,14 @@ impl Stats {
         LatencyReading { recent, count: latency.count, sum_seconds: latency.sum_seconds }
     }
 
-    pub(super) fn routed(&self, counter: fn(&RouterCounters) -> &Counter) -> u64 {
+    /// How long the oldest unrouted message of any feed has waited.
+    pub(crate) fn backlog(&self) -> Duration {
+        Duration::from_nanos(
+            self.routers.iter().map(|it| it.backlog_nanos.get()).max().unwrap_or(0),
+        )
+    }
+
+    pub(crate) fn routed(&self, counter: fn(&RouterCounters) -> &Counter) -> u64 {
         self.routers.iter().map(|router| counter(router).get()).sum()
     }
 

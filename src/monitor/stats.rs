@@ -11,10 +11,11 @@ use super::latency::Latency;
 use crate::client::{ClientStats, RefusedCounters, ServerInfo, Traffic};
 use crate::counter::Counter;
 use crate::feed::FeedList;
+use crate::history::History;
 use crate::link::stats::LinksStats;
 use crate::mount::stats::MountList;
 use crate::ring::Fabric;
-use crate::router::RouterCounters;
+use crate::router::{RouterCounters, RoutingTable};
 use crate::stream::stats::StoreStats;
 use crate::supervisor::Supervisor;
 
@@ -31,6 +32,9 @@ pub(crate) struct ControlCounters {
     pub(crate) closed_revoked: Counter,
     pub(crate) refused_changes: Counter,
     pub(crate) reloads: Counter,
+    /// Clients that are on the slow path now, and the times that one has been put there.
+    pub(crate) detached: Counter,
+    pub(crate) detachments: Counter,
     pub(crate) patterns: Counter,
     pub(crate) trie_bytes: Counter,
     pub(crate) generations: Counter,
@@ -60,13 +64,14 @@ pub(crate) struct Stats {
     /// Messages taken by in-process subscribers, on any thread.
     pub(crate) delivered_locally: Arc<CachePadded<AtomicU64>>,
     pub(super) fabric: Arc<Fabric>,
+    pub(super) history: Arc<History>,
     pub(super) supervisor: Supervisor,
 }
 
 impl Stats {
     pub(crate) fn new(
         server: Arc<ServerInfo>,
-        fabric: Arc<Fabric>,
+        routing: &RoutingTable,
         lanes: usize,
         supervisor: Supervisor,
     ) -> Self {
@@ -83,7 +88,8 @@ impl Stats {
             control: CachePadded::default(),
             refused: Default::default(),
             delivered_locally: Arc::default(),
-            fabric,
+            fabric: Arc::clone(&routing.fabric),
+            history: Arc::clone(&routing.history),
             supervisor,
         }
     }

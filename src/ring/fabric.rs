@@ -26,6 +26,17 @@ pub(crate) struct Sizes {
     pub(crate) prefault_bytes: usize,
 }
 
+/// How a client reads, as its worker last found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// It takes what it is sent, and no publisher waits for it.
+    KeepsUp,
+    /// It reads, and would be closed if it overflowed. Publishers may wait for it.
+    Pacing,
+    /// Its socket is full, and it has stopped reading or has chosen to lose messages.
+    Stalled,
+}
+
 /// The shared end of one ring.
 #[derive(Zeroable)]
 #[repr(align(64))]
@@ -34,11 +45,18 @@ pub(super) struct Ring {
     pub(super) tail: AtomicU64,
     /// The block in which the ring began after it was last vacant.
     pub(super) first: AtomicU32,
+    /// How many frames the writer has been given for it, with or without room. It wraps.
+    frames: AtomicU32,
     /// Running totals, which only the writer raises.
     pub(super) losses: [AtomicU64; LossCause::ALL.len()],
 }
 
 impl Ring {
+    #[inline]
+    pub(super) fn count_frames(&self, count: u32) {
+        self.frames.store(self.frames.load(Relaxed).wrapping_add(count), Relaxed);
+    }
+
     pub(super) fn losses(&self) -> Losses {
         Losses(self.losses.each_ref().map(|total| total.load(Acquire)))
     }
@@ -57,8 +75,16 @@ pub(super) struct ClientState {
     wake_queue: AtomicU32,
     /// What other threads have asked of its reader.
     requests: AtomicU32,
-    /// The [`Time`] until which the client counts as reading its socket.
-    pub(super) reading_until: AtomicU64,
+    /// A [`Pace`].
+    pub(super) pace: AtomicU32,
+    /// The [`Time`] until which it does not count as keeping up, because it was congested.
+    pub(super) suspect_until: AtomicU64,
+    /// Not 0 if its reader empties its rings into a conflation table, to which its limit applies.
+    pub(super) conflates: AtomicU32,
+    /// How many of its detachments have begun, and are not yet caught up with.
+    pub(super) detachments: AtomicU32,
+    /// What waits for it on the slow path, in blocks. Others may share that memory.
+    pub(super) deferred_blocks: AtomicU32,
 }
 
 impl ClientState {
@@ -66,7 +92,8 @@ impl ClientState {
     pub(super) const PROBE: u32 = 2;
 
     fn backlog(&self) -> u32 {
-        self.ring_blocks.load(Relaxed) + self.conflated_blocks.load(Relaxed)
+        let parts = [&self.ring_blocks, &self.conflated_blocks, &self.deferred_blocks];
+        parts.iter().fold(0, |sum, part| sum.saturating_add(part.load(Relaxed)))
     }
 
     pub(super) fn take_request(&self, request: u32) -> bool {
@@ -120,7 +147,7 @@ impl Fabric {
     pub(crate) fn assign(&self, slot: Slot, wake_queue: Option<usize>) {
         let client = self.client(slot);
         client.wake_queue.store(wake_queue.map_or(0, |index| index as u32 + 1), Relaxed);
-        client.reading_until.store(0, Relaxed);
+        client.pace.store(Pace::KeepsUp as u32, Relaxed);
     }
 
     /// Asks that the client be told of the next commit.
@@ -154,7 +181,7 @@ impl Fabric {
 
     /// Whether a client may be given another block.
     pub(crate) fn has_room(&self, slot: Slot) -> bool {
-        self.admits(self.client(slot).backlog())
+        self.admits(slot, self.client(slot).backlog())
     }
 
     /// The messages for which a client has had no room.
@@ -163,14 +190,56 @@ impl Fabric {
     }
 
     /// Whether a client is near its limit and still reading, so that a publisher should wait.
-    pub(crate) fn is_congested(&self, slot: Slot, now: Time) -> bool {
+    pub(crate) fn is_congested(&self, slot: Slot) -> bool {
         let client = self.client(slot);
         let held = client.ring_blocks.load(Relaxed);
         // The margin is for what a turn adds, and for publishers on other threads.
         let is_near_limit = held >= self.client_blocks - self.client_blocks / 3
             || held > 1
                 && self.pool.in_use() >= self.pool.capacity() / 2 + self.pool.capacity() / 8;
-        is_near_limit && now.0 < client.reading_until.load(Relaxed)
+        is_near_limit && self.pace(slot) == Pace::Pacing
+    }
+
+    pub(crate) fn pace(&self, slot: Slot) -> Pace {
+        [Pace::KeepsUp, Pace::Pacing, Pace::Stalled][self.client(slot).pace.load(Relaxed) as usize]
+    }
+
+    /// Whether a client is so little behind that waiting for another would delay it.
+    pub(super) fn keeps_up(&self, slot: Slot, now: Time) -> bool {
+        self.client(slot).backlog() <= (self.client_blocks / 8).max(1)
+            && self.pace(slot) != Pace::Stalled
+            && now.0 >= self.client(slot).suspect_until.load(Relaxed)
+    }
+
+    /// How many frames producers have had for the slot, which is what it costs them. It wraps.
+    pub(crate) fn frames(&self, slot: Slot) -> u32 {
+        let lanes = (0..self.lanes_open()).map(|lane| self.ring(lane, slot).frames.load(Relaxed));
+        lanes.fold(0, u32::wrapping_add)
+    }
+
+    /// Whether some of a client's messages come by the slow path, so that its rings need marks.
+    #[inline]
+    pub(crate) fn is_detached(&self, slot: Slot) -> bool {
+        self.client(slot).detachments.load(Relaxed) != 0
+    }
+
+    /// Must precede the publication of the trie that lacks the subscriptions.
+    pub(crate) fn begin_detachment(&self, slot: Slot) {
+        self.client(slot).detachments.fetch_add(1, Relaxed);
+    }
+
+    /// Counts memory outside the pool against it, and no longer what was counted `before`.
+    pub(crate) fn count_external(&self, before: usize, now: usize) {
+        let [before, now] = [before, now].map(|bytes| bytes.div_ceil(BLOCK_BYTES) as u32);
+        if before != now {
+            self.pool.count_external(now.wrapping_sub(before));
+        }
+    }
+
+    /// Whether a backlog of this size may grow, as far as the pool goes.
+    pub(crate) fn has_room_beside(&self, bytes: usize) -> bool {
+        self.pool.in_use() < self.pool.capacity()
+            && self.is_within_share((bytes / BLOCK_BYTES) as u32)
     }
 
     /// Has a client's socket tried again, to learn whether it is still read.
@@ -205,11 +274,16 @@ impl Fabric {
     }
 
     /// Whether a client that holds `held` blocks may take more.
-    pub(super) fn admits(&self, held: u32) -> bool {
+    pub(super) fn admits(&self, slot: Slot, held: u32) -> bool {
+        (held < self.client_blocks || self.client(slot).conflates.load(Relaxed) != 0)
+            && self.is_within_share(held)
+    }
+
+    fn is_within_share(&self, held: u32) -> bool {
         // While the pool is low a client's share shrinks with what is free, so however many
         // clients stall, they leave room for one that holds little.
         let free = || self.pool.capacity().saturating_sub(self.pool.in_use());
-        held < self.client_blocks && (!self.is_pool_low() || held <= free() / 4)
+        !self.is_pool_low() || held <= free() / 4
     }
 
     /// Wakes a client that has its own thread. For any other, returns the wake queue to ring.

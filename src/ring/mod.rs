@@ -21,10 +21,10 @@ mod wake;
 mod writer;
 
 pub(crate) use ends::{Readers, Rings, Writers};
-pub(crate) use fabric::{Fabric, Lane, Sizes, Slot};
+pub(crate) use fabric::{Fabric, Lane, Pace, Sizes, Slot};
 pub(crate) use reader::{Reader, Report};
 pub(crate) use ready::ReadySet;
 pub use record::LossCause;
-pub(crate) use record::Losses;
+pub(crate) use record::{Losses, Mark};
 pub(crate) use wake::{Doorbell, WakeQueue};
 pub(crate) use writer::{SHORT_FRAME_BYTES_MAX, Writer};

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::fabric::{ClientState, Fabric, Lane, Slot};
+use super::fabric::{ClientState, Fabric, Lane, Pace, Slot};
 use super::pool::Block;
-use super::record::{HEADER_BYTES, LossCause, Losses, Position, Record, Tail};
+use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Tail};
 use super::writer::payload_blocks;
-use crate::sys::clock::{Stamp, Time};
+use crate::sys::clock::Stamp;
 use crate::sys::memory::BLOCK_BYTES;
 
 /// What a ring carries besides messages.
@@ -19,6 +19,7 @@ pub(crate) enum Report<'a> {
     Notice(&'a [u8]),
     /// What found no room since the last report.
     Lost(Losses),
+    Mark(Mark),
 }
 
 /// What dropping a backlog cost.
@@ -113,7 +114,7 @@ impl Reader {
                         self.peek_payload(first, skip..payload_bytes(body), &mut visit)
                     }
                     Record::Link { .. } => ControlFlow::Continue(()),
-                    Record::Losses | Record::Notice { .. } => return,
+                    Record::Losses | Record::Notice { .. } | Record::Mark { .. } => return,
                 };
                 if flow.is_break() {
                     return;
@@ -194,6 +195,10 @@ impl Reader {
                 let totals = bytemuck::pod_read_unaligned(body);
                 self.report_totals(self.lane, totals, &mut report);
             }
+            (Record::Mark { track }, body, _) => {
+                let offset = bytemuck::pod_read_unaligned(body);
+                report(Report::Mark(Mark { track: track as usize, offset }));
+            }
             _ => return ControlFlow::Break(false),
         }
         self.pass_record();
@@ -223,9 +228,33 @@ impl Reader {
         self.fabric.client(self.slot).take_request(ClientState::PROBE)
     }
 
-    /// Says until when the client counts as reading, so that publishers are paced for it.
-    pub(crate) fn set_reading_until(&self, time: Time) {
-        self.fabric.client(self.slot).reading_until.store(time.0, Relaxed);
+    pub(crate) fn set_pace(&self, pace: Pace) {
+        self.fabric.client(self.slot).pace.store(pace as u32, Relaxed);
+    }
+
+    /// The rings of a client that conflates are limited only by the pool.
+    pub(crate) fn set_conflates(&self, conflates: bool) {
+        self.fabric.client(self.slot).conflates.store(conflates.into(), Relaxed);
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.fabric.is_detached(self.slot)
+    }
+
+    /// Says that the client has had all that it was owed from so many detachments.
+    pub(crate) fn end_detachments(&self, count: u32) {
+        self.fabric.client(self.slot).detachments.fetch_sub(count, Relaxed);
+    }
+
+    /// Says what waits for the client on the slow path.
+    pub(crate) fn set_deferred(&self, bytes: usize) {
+        let blocks = u32::try_from(bytes.div_ceil(BLOCK_BYTES)).unwrap_or(u32::MAX);
+        self.fabric.client(self.slot).deferred_blocks.store(blocks, Relaxed);
+    }
+
+    /// The memory that its rings pin.
+    pub(crate) fn bytes_held(&self) -> usize {
+        self.fabric.client(self.slot).ring_blocks.load(Relaxed) as usize * BLOCK_BYTES
     }
 
     /// Drops the backlog, and returns what that lost. Frames that are partly consumed are not
@@ -276,6 +305,10 @@ impl Reader {
         }
         let messages = dropped.messages + self.take_delivered() + self.conflated_messages;
         self.set_conflated(0, 0);
+        self.set_deferred(0);
+        self.set_conflates(false);
+        self.fabric.client(self.slot).suspect_until.store(0, Relaxed);
+        self.fabric.client(self.slot).detachments.store(0, Relaxed);
         messages
     }
 

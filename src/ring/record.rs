@@ -30,6 +30,8 @@ pub(super) enum Record {
     Losses,
     /// The body is an amount, then the text of a notice.
     Notice { cause: LossCause },
+    /// The body is an offset in this track of the history.
+    Mark { track: u32 },
     /// The ring goes on in another block.
     Link { next: Block },
 }
@@ -42,7 +44,8 @@ impl Record {
             Self::SharedPayload { first, stamp } => (1, 0, first, stamp),
             Self::Losses => (2, 0, 0, Stamp(0)),
             Self::Notice { cause } => (3, cause as u8, 0, Stamp(0)),
-            Self::Link { next } => (4, 0, next, Stamp(0)),
+            Self::Mark { track } => (4, 0, track, Stamp(0)),
+            Self::Link { next } => (5, 0, next, Stamp(0)),
         };
         bytemuck::cast(Header { kind, flag, body_bytes: body_bytes as u16, number, stamp })
     }
@@ -56,6 +59,7 @@ impl Record {
             1 => Self::SharedPayload { first: number, stamp: Stamp(stamp) },
             2 => Self::Losses,
             3 => Self::Notice { cause: LossCause::ALL[usize::from(flag)] },
+            4 => Self::Mark { track: number },
             _ => Self::Link { next: number },
         };
         (record, body_bytes.into())
@@ -127,6 +131,14 @@ impl IndexMut<LossCause> for Losses {
     fn index_mut(&mut self, cause: LossCause) -> &mut u64 {
         &mut self.0[cause as usize]
     }
+}
+
+/// A place in the history. What a detached client is owed from before it comes before whatever
+/// follows it in a ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub(crate) track: usize,
+    pub(crate) offset: u64,
 }
 
 /// A place in a ring.

@@ -4,10 +4,11 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
 
 use super::fabric::{Fabric, Lane, Slot};
 use super::pool::{Block, MIXED, NO_BLOCK};
-use super::record::{HEADER_BYTES, LossCause, Losses, Position, Record, Tail};
+use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Tail};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::memory::{BLOCK_BYTES, Slab, Zeroable};
 use crate::sys::sync::fence;
@@ -18,8 +19,12 @@ pub(crate) const SHORT_FRAME_BYTES_MAX: usize = BLOCK_BYTES / 4;
 /// end of each block is left free for that, and for the link to the next block.
 const SLACK_BYTES: usize = 32;
 const USABLE_BYTES: usize = BLOCK_BYTES - SLACK_BYTES;
+const MARK_BYTES: usize = HEADER_BYTES + size_of::<u64>();
 /// The blocks by which notices may take a client past its limit.
 const NOTICE_HEADROOM_BLOCKS: u32 = 16;
+
+/// A client that was congested has not shown that it keeps up by draining its rings once.
+const SUSPECT_TIME: Duration = Duration::from_secs(1);
 
 /// What a thread queues before it writes any of it out. More makes for fewer and larger writes;
 /// less keeps the blocks in cache.
@@ -85,6 +90,8 @@ pub(crate) struct Writer {
     burst: Burst,
     /// When what is being pushed was read.
     pub(crate) now: Time,
+    /// Where in the history it lies.
+    pub(crate) mark: Mark,
     /// A client that is [congested](Fabric::is_congested), and was given more.
     pub(crate) congested: Option<Slot>,
 }
@@ -104,6 +111,7 @@ impl Writer {
             shared: None,
             burst: Burst::default(),
             now: Time::default(),
+            mark: Mark::default(),
             congested: None,
             fabric,
         })
@@ -166,6 +174,7 @@ impl Writer {
             self.end_run(slot, false);
             self.shared = Some(SharedPayload { first, bytes, holders: holders + 1 });
             self.charge(slot, payload_blocks(bytes as usize));
+            self.fabric.ring(self.lane, slot).count_frames(1);
             let record = Record::SharedPayload { first, stamp: self.now.stamp() };
             self.record(slot, record, &[&bytes.to_ne_bytes()]);
         }
@@ -175,7 +184,9 @@ impl Writer {
     /// Appends a notice of at most [`SHORT_FRAME_BYTES_MAX`]. Without room, its amount joins the
     /// ring's losses, and the text is dropped.
     pub(crate) fn push_notice(&mut self, slot: Slot, cause: LossCause, amount: u64, text: &[u8]) {
-        if text.len() <= SHORT_FRAME_BYTES_MAX && self.prepare(slot, 1, NOTICE_HEADROOM_BLOCKS) {
+        if text.len() <= SHORT_FRAME_BYTES_MAX
+            && self.prepare(slot, 1, NOTICE_HEADROOM_BLOCKS, self.fabric.is_detached(slot))
+        {
             self.record(slot, Record::Notice { cause }, &[&amount.to_ne_bytes(), text]);
         } else {
             self.lose(slot, cause, amount);
@@ -268,6 +279,11 @@ impl Writer {
         self.has_cross_thread_reader
     }
 
+    /// Whether any client that was given something since the last commit keeps up.
+    pub(crate) fn has_reader_that_keeps_up(&self) -> bool {
+        self.claimed.iter().any(|&slot| self.fabric.keeps_up(slot, self.now))
+    }
+
     /// Whether enough was pushed in this burst to make for large writes.
     pub(crate) fn should_drain(&self) -> bool {
         self.burst.is_full || self.burst.overflow_blocks >= BURST_OVERFLOW_BLOCKS_MAX
@@ -277,6 +293,11 @@ impl Writer {
     #[inline]
     pub(crate) fn must_drain(&self) -> bool {
         self.burst.is_full
+    }
+
+    /// Says that the readers have yet to have their chance.
+    pub(crate) fn end_burst(&mut self) {
+        self.burst.is_full = true;
     }
 
     pub(crate) fn begin_burst(&mut self) {
@@ -289,19 +310,26 @@ impl Writer {
         assert!((1..=SHORT_FRAME_BYTES_MAX).contains(&bytes), "a short frame of {bytes} bytes");
         self.claim(slot);
         let cursor = &self.cursors[slot as usize];
-        let fits = !cursor.lossy && fits(cursor.at, HEADER_BYTES + bytes);
-        if !self.prepare(slot, usize::from(!fits), 0) {
+        let is_detached = self.fabric.is_detached(slot);
+        let mark_bytes = if is_detached { MARK_BYTES } else { 0 };
+        let fits = !cursor.lossy && fits(cursor.at, mark_bytes + HEADER_BYTES + bytes);
+        if !self.prepare(slot, usize::from(!fits), 0, is_detached) {
             self.lose(slot, LossCause::Slow, 1);
             return false;
         }
         self.begin_run(slot, bytes);
+        if is_detached {
+            // Each frame needs a mark of its own.
+            self.cursors[slot as usize].room = bytes as u32;
+        }
         true
     }
 
     /// Writes `parts` across as many blocks as it takes, and leaves the last run open.
     fn write_across_blocks(&mut self, slot: Slot, parts: &[&[u8]]) -> bool {
         // One block for the remainder, one for the records before and after.
-        if !self.prepare(slot, total_len(parts) / (USABLE_BYTES - 2 * HEADER_BYTES) + 2, 0) {
+        let blocks = total_len(parts) / (USABLE_BYTES - 2 * HEADER_BYTES) + 2;
+        if !self.prepare(slot, blocks, 0, self.fabric.is_detached(slot)) {
             self.lose(slot, LossCause::Slow, 1);
             return false;
         }
@@ -322,18 +350,24 @@ impl Writer {
     }
 
     /// Readies a ring for new records that need up to `blocks` more blocks, if it may have them.
-    fn prepare(&mut self, slot: Slot, blocks: usize, headroom: u32) -> bool {
+    fn prepare(&mut self, slot: Slot, blocks: usize, headroom: u32, is_detached: bool) -> bool {
         self.claim(slot);
         self.end_run(slot, true);
         if blocks > 0 {
             let held = self.fabric.client(slot).ring_blocks.load(Relaxed);
-            if !self.fabric.admits(held.saturating_sub(headroom)) || !self.allocate_spares(blocks) {
+            if !self.fabric.admits(slot, held.saturating_sub(headroom))
+                || !self.allocate_spares(blocks)
+            {
                 return false;
             }
         }
         if std::mem::take(&mut self.cursors[slot as usize].lossy) {
             let losses: Losses = self.fabric.ring(self.lane, slot).losses();
             self.record(slot, Record::Losses, &[bytemuck::bytes_of(&losses)]);
+        }
+        if is_detached {
+            let Mark { track, offset } = self.mark;
+            self.record(slot, Record::Mark { track: track as u32 }, &[&offset.to_ne_bytes()]);
         }
         true
     }
@@ -356,7 +390,9 @@ impl Writer {
         self.claim(slot);
         self.end_run(slot, true);
         self.cursors[slot as usize].lossy = true;
-        let total = &self.fabric.ring(self.lane, slot).losses[cause as usize];
+        let ring = self.fabric.ring(self.lane, slot);
+        ring.count_frames(1);
+        let total = &ring.losses[cause as usize];
         // Release: a reader that sees this total also sees the claim, and so knows that records
         // which precede the loss may be uncommitted.
         total.store(total.load(Relaxed).saturating_add(amount), Release);
@@ -379,6 +415,7 @@ impl Writer {
         let start = std::mem::take(&mut cursor.run_start) as usize;
         cursor.block_messages += cursor.run_messages;
         let messages = std::mem::take(&mut cursor.run_messages);
+        self.fabric.ring(self.lane, slot).count_frames(messages);
         let record = Record::Frames { messages, whole, stamp: Stamp(cursor.run_stamp) };
         cursor.room = 0;
         // SAFETY: the run is past the committed tail of a claimed ring, where no reader looks.
@@ -431,8 +468,9 @@ impl Writer {
             // The poll reports room so seldom that a client that reads could pass for stopped.
             self.fabric.probe(slot);
         }
-        if self.fabric.is_congested(slot, self.now) {
+        if self.fabric.is_congested(slot) {
             self.congested = Some(slot);
+            self.fabric.client(slot).suspect_until.store((self.now + SUSPECT_TIME).0, Relaxed);
         }
     }
 

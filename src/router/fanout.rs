@@ -1,5 +1,6 @@
 //! The one way from a producer to the rings: match a batch, then encode a frame for each target.
 
+mod backlog;
 mod frame_writer;
 mod ingress;
 mod lottery;
@@ -9,7 +10,7 @@ mod selector;
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 
 use self::frame_writer::FrameWriter;
 pub(crate) use self::ingress::Ingress;
@@ -28,8 +29,9 @@ use super::table::{RoutingTable, Snapshot, SnapshotGuard};
 use super::target::{Egress, TargetId};
 use super::trie::{LABELS_MAX, PAGE_VALUES_MAX, Walk};
 use crate::counter::Counter;
+use crate::history::{self, Offset};
 use crate::label::has_empty_segment;
-use crate::ring::{Slot, Writer};
+use crate::ring::{LossCause, Slot, Writer};
 use crate::sys::clock::Time;
 
 /// From this size a payload is stored once for all its targets. That takes whole blocks, so
@@ -38,6 +40,13 @@ const SHARED_PAYLOAD_BYTES_MIN: usize = 2048;
 
 /// How many of a message's targets are on their way into the cache at a time.
 const PREFETCH_AHEAD: usize = 32;
+
+/// One call makes about this many frames at most, so that its caller can see to its sockets.
+const CALL_FRAMES_MAX: u64 = 16 << 10;
+/// This many frames for each message cost about as much as receiving it.
+pub(crate) const MODEST_FAN_OUT: u64 = 4;
+/// After so many frames in batches that had more, the control thread looks at what clients cost.
+const REVIEW_FRAMES: u64 = 8 << 10;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -48,6 +57,21 @@ pub(crate) struct RouterCounters {
     pub(crate) matched: Counter,
     /// Frames for which a client had no room.
     pub(crate) dropped: Counter,
+    /// How long the oldest of the feeds' messages that are not yet routed has waited.
+    pub(crate) backlog_nanos: Counter,
+    /// Times that the history was overwritten before the thread's slow path had read it.
+    pub(crate) history_overruns: Counter,
+}
+
+/// How a batch stands to the history.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    /// It is appended only if a detached subscription may want it.
+    Published,
+    /// It is there already, at these offsets.
+    Backlog(&'a [Offset; LABELS_MAX]),
+    /// It found no room.
+    Unappended,
 }
 
 /// What became of the messages given to [`Router::route_from`].
@@ -85,6 +109,12 @@ pub(crate) struct Router {
     /// The present message is one of [`Routed::denied`].
     is_denied: bool,
     frames: FrameWriter,
+    detached_walk: Walk,
+    feed_track: Option<Box<history::Writer>>,
+    published_track: history::Writer,
+    /// When the oldest message of the feeds' backlog was read.
+    backlog_read_at: Time,
+    unreviewed_frames: u64,
 }
 
 impl Router {
@@ -93,6 +123,9 @@ impl Router {
         writer: Writer,
         counters: Arc<RouterCounters>,
     ) -> Self {
+        let [feed_track, published_track] = [0, 1].map(|track| {
+            history::Writer::new(Arc::clone(&routing.history), 2 * writer.lane() + track)
+        });
         let frames = FrameWriter {
             lane: writer.lane(),
             writer,
@@ -112,6 +145,11 @@ impl Router {
             checker: Checker::default(),
             is_denied: false,
             frames,
+            detached_walk: Walk::default(),
+            feed_track: Some(Box::new(feed_track)),
+            published_track,
+            backlog_read_at: Time::default(),
+            unreviewed_frames: 0,
         }
     }
 
@@ -121,27 +159,60 @@ impl Router {
     }
 
     /// Routes up to [`LABELS_MAX`] messages, whose labels have no empty segment. It stops early if
-    /// the rings [must be drained](Self::must_drain), but routes at least one. Nobody sees them
-    /// until the [`commit`](Self::commit).
+    /// the rings [must be drained](Self::must_drain), or after very many frames, but routes at
+    /// least one. Nobody sees them until the [`commit`](Self::commit).
     pub(crate) fn route_from(&mut self, messages: &[Message<'_>], ingress: &Ingress<'_>) -> Routed {
+        self.mark_published();
+        self.route(messages, ingress, Source::Published)
+    }
+
+    fn route(
+        &mut self,
+        messages: &[Message<'_>],
+        ingress: &Ingress<'_>,
+        source: Source<'_>,
+    ) -> Routed {
         let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
+        // Even a message that matches nothing here may then be owed to a detached subscription.
+        let minds_detached = snapshot.detached.is_some() && !matches!(source, Source::Backlog(_));
+        if minds_detached {
+            self.published_track.set_time(Time::now());
+        }
         self.walk.run(&snapshot.trie, messages, |message| message.label);
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
         let (mut routed, mut frames) = (Routed { count: messages.len(), wanted: 0, denied: 0 }, 0);
         let mut overflowed = 0u64;
         for (index, message) in messages.iter().enumerate() {
-            if self.walk.matched(index) {
-                if index > 0 && self.must_drain() {
+            if self.walk.matched(index) || minds_detached {
+                if index > 0 && (self.must_drain() || frames >= CALL_FRAMES_MAX) {
                     routed.count = index;
                     break;
                 }
+                let serves_detached = match source {
+                    Source::Backlog(offsets) => {
+                        self.frames.writer.mark.offset = offsets[index % LABELS_MAX];
+                        false
+                    }
+                    Source::Published => {
+                        minds_detached
+                            && !self.append_published(message, ingress, snapshot.generation)
+                    }
+                    Source::Unappended => minds_detached,
+                };
                 let plain = PlainFrame::new(message);
                 let sole = self.walk.sole_value(index).zip(plain.as_ref());
-                let sole = sole.filter(|_| ingress.annotations.recipient.is_empty());
+                let sole =
+                    sole.filter(|_| ingress.annotations.recipient.is_empty() && !serves_detached);
                 let sent = if sole.is_some_and(|(id, frame)| self.frames.deliver_plain(id, frame)) {
                     1
                 } else {
                     self.walk.collect(&snapshot.trie, index, &mut self.matches);
+                    if serves_detached {
+                        self.add_detached_matches(&snapshot, message.label);
+                    }
+                    if self.matches.is_empty() {
+                        continue;
+                    }
                     self.upcoming.clear();
                     if (2..=PREFETCH_AHEAD).contains(&self.matches.len())
                         && index + 1 < messages.len()
@@ -165,6 +236,13 @@ impl Router {
         self.frames.counters.messages.add(routed.count as u64);
         self.frames.counters.matched.add(frames);
         self.snapshot = Some(snapshot);
+        if frames > MODEST_FAN_OUT * routed.count as u64 {
+            self.unreviewed_frames += frames;
+            if self.unreviewed_frames >= REVIEW_FRAMES {
+                self.unreviewed_frames = 0;
+                self.frames.routing.ask_for_review();
+            }
+        }
         if overflowed != 0 {
             self.answer_overflows(messages, overflowed, ingress.annotations.requester);
         }
@@ -197,17 +275,28 @@ impl Router {
 
     /// Tells every listener of a loss, in order with the messages routed so far.
     pub(crate) fn announce(&mut self, notice: &LossNotice<'_>) {
-        let FrameWriter { routing, writer, text, control_has_work, .. } = &mut self.frames;
+        self.mark_published();
+        self.announce_here(notice);
+    }
+
+    fn announce_here(&mut self, notice: &LossNotice<'_>) {
+        let mut json = std::mem::take(&mut self.frames.text);
+        json.clear();
+        notice.write_json(&mut json);
+        self.push_notices(notice.cause, notice.amount(), &json);
+        self.frames.text = json;
+    }
+
+    fn push_notices(&mut self, cause: LossCause, amount: u64, json: &[u8]) {
+        let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
         let snapshot = self.snapshot.get_or_insert_with(|| routing.enter());
-        text.clear();
-        notice.write_json(text);
         for &slot in snapshot.listeners.iter() {
             if snapshot
                 .rules
                 .get(slot)
                 .is_none_or(|rules| self.checker.permits(rules, LOSS_SUBJECT.as_bytes()))
             {
-                writer.push_notice(slot, notice.cause, notice.amount(), text);
+                writer.push_notice(slot, cause, amount, json);
             }
         }
         routing.has_announced.store(true, Release);
@@ -220,6 +309,15 @@ impl Router {
         let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
         writer.commit();
         self.selector.lottery.end_batch();
+        // After the rings, so that whoever has seen a head finds all that they hold from before it.
+        let has_new_chunk = self.feed_track.as_mut().is_some_and(|track| track.commit())
+            | self.published_track.commit();
+        if has_new_chunk {
+            *control_has_work |= !routing.has_history.swap(true, AcqRel);
+            if snapshot.detached.is_some() {
+                routing.fabric.wake_queues().iter().for_each(|queue| queue.doorbell.ring());
+            }
+        }
         routing.leave(snapshot);
         if std::mem::take(control_has_work) || routing.fabric.is_pool_low() {
             routing.control.ring();
@@ -236,9 +334,19 @@ impl Router {
         }
     }
 
+    /// Whether any client that this batch has had a frame for keeps up.
+    pub(crate) fn has_subscriber_that_keeps_up(&self) -> bool {
+        self.frames.writer.has_reader_that_keeps_up()
+    }
+
     /// Begins a thread's turn of reading, which should end when [`should_drain`](Self::should_drain).
     pub(crate) fn begin_turn(&mut self) {
         self.frames.writer.begin_burst();
+    }
+
+    /// Says that the rings must be drained before any more of the backlog is routed.
+    pub(crate) fn end_turn(&mut self) {
+        self.frames.writer.end_burst();
     }
 
     /// Whether the rings have had enough for one turn.
@@ -286,6 +394,13 @@ impl Router {
                 let answer = Message::plain(request.reply, payload);
                 self.route_from(&[answer], &Ingress { annotations, ..Ingress::ENGINE });
             }
+        }
+    }
+
+    #[inline(never)]
+    fn add_detached_matches(&mut self, snapshot: &Snapshot, label: &[u8]) {
+        if let Some(trie) = &snapshot.detached {
+            self.detached_walk.add_values(trie, label, &mut self.matches);
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Both end with the payload and CR LF, so rings of either kind can share a long payload.
 
+use std::sync::Arc;
+
 use super::link_frame::LinkForm;
 use super::message::Message;
 use super::target::ShortSid;
@@ -82,6 +84,10 @@ pub(super) fn with_local_parts<R>(
     let &Message { label, reply, headers, payload } = message;
     let lengths = [label, reply, headers, payload].map(|field| field.len() as u32);
     use_parts(&[bytemuck::bytes_of(&lengths), label, reply, headers, payload, END])
+}
+
+pub(super) fn to_local(message: &Message<'_>) -> Arc<[u8]> {
+    with_local_parts(message, |parts| parts.concat().into())
 }
 
 /// Reads the local frame at the start of `bytes`, and returns its length too.

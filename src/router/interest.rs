@@ -43,6 +43,14 @@ impl Interest {
         Self::of_pattern(&Pattern::parse_within(text, limits).expect("it was accepted before"))
     }
 
+    /// What it has in a trie.
+    pub(super) fn into_alternatives(self) -> Vec<Vec<Step>> {
+        match self {
+            Self::Labels(alternatives) => alternatives,
+            Self::Losses => Vec::new(),
+        }
+    }
+
     /// Whether one label can match in several ways.
     pub(super) fn can_repeat(&self) -> bool {
         matches!(self, Self::Labels(all) if all.len() > 1 || all.iter().any(|steps| steps.contains(&Step::Skip)))

@@ -23,6 +23,9 @@ pub(crate) struct LossNotice<'a> {
     pub(crate) messages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) datagrams: Option<u64>,
+    /// `false` if the count is only a lower bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) exact: Option<bool>,
 }
 
 impl LossNotice<'_> {
@@ -33,7 +36,8 @@ impl LossNotice<'_> {
             LossCause::Overrun | LossCause::Unverified => (None, Some(amount)),
             LossCause::Reset | LossCause::Outage => (None, None),
         };
-        Self { cause, feed: None, mount: None, session: None, first: None, messages, datagrams }
+        let (feed, mount, session, first, exact) = Default::default();
+        Self { cause, feed, mount, session, first, messages, datagrams, exact }
     }
 
     pub(crate) fn amount(&self) -> u64 {
@@ -69,6 +73,11 @@ impl Loss {
     /// How many messages were lost, where that is known.
     pub fn messages(&self) -> Option<u64> {
         self.0.messages
+    }
+
+    /// Whether [`messages`](Self::messages) is the whole count, and not only a lower bound.
+    pub fn is_exact(&self) -> bool {
+        self.0.exact != Some(false)
     }
 
     /// How many datagrams were dropped, for [`LossCause::Overrun`] and [`LossCause::Unverified`].

@@ -27,6 +27,7 @@ mod registry;
 mod removal_queue;
 mod requester;
 mod rules;
+mod slow_path;
 mod subjects;
 mod subscription;
 mod table;
@@ -36,7 +37,7 @@ mod trie;
 mod watches;
 
 pub(crate) use annotations::Annotations;
-pub(crate) use fanout::{Ingress, Match, Matches, Router, RouterCounters};
+pub(crate) use fanout::{Ingress, MODEST_FAN_OUT, Match, Matches, Router, RouterCounters};
 pub(crate) use hooks::Hooks;
 pub(crate) use journal::InterestChange;
 pub(crate) use link_frame::{FarEnd, LinkForm};
@@ -49,6 +50,7 @@ pub(crate) use message::{header_fields, header_values};
 pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
 pub(crate) use rules::{Permissions, Rules};
+pub(crate) use slow_path::{ClientId, Move, Review, SlowPath};
 pub(crate) use subjects::{
     CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control, is_inbox,
 };

@@ -10,7 +10,7 @@ use super::{
     Ingress, Message, Registry, RegistryLimits, Router, RoutingTable, Subscribe, TargetKind, frame,
 };
 use crate::nats::jetstream::HOOKS;
-use crate::ring::{Doorbell, Fabric, LossCause, Reader, Report, Rings, Sizes};
+use crate::ring::{Fabric, LossCause, Reader, Report, Rings, Sizes};
 
 const LANES: usize = 2;
 const LABELS: [&str; 4] = ["a.a", "a.b", "b.a", "b.b"];
@@ -63,7 +63,7 @@ impl Client {
             echo: true,
         };
         registry.subscribe(reader.slot(), &request).unwrap();
-        registry.publish(|_, _| {});
+        registry.publish(|_, _| {}, |_, _| {});
         Self { reader, prefix, next: [0; LANES], received: 0, lost: 0 }
     }
 
@@ -74,7 +74,7 @@ impl Client {
             self.reader.copy_frames(&mut frames, usize::MAX);
             let step = self.reader.report(|report| match report {
                 Report::Lost(losses) => self.lost += losses[LossCause::Slow],
-                Report::Notice(_) => unreachable!(),
+                Report::Notice(_) | Report::Mark(_) => unreachable!(),
             });
             if step == ControlFlow::Break(true) {
                 break;
@@ -123,8 +123,7 @@ fn every_message_is_accounted_for_while_tries_and_slots_are_replaced() {
     let (client_bytes, total_bytes) = (64 << 10, 512 << 10);
     let sizes = Sizes { lanes: LANES, slots: 3, client_bytes, total_bytes, prefault_bytes: 0 };
     let Rings { fabric, mut writers, mut readers } = Rings::new(sizes, Vec::new()).unwrap();
-    let routing = RoutingTable::new(Arc::clone(&fabric), Doorbell::new(None), 16, HOOKS);
-    let routing = Arc::new(routing.unwrap());
+    let routing = RoutingTable::small(&fabric, 16, HOOKS);
     let limits = RegistryLimits {
         pattern: Default::default(),
         patterns_per_client: 1,
@@ -157,7 +156,7 @@ fn every_message_is_accounted_for_while_tries_and_slots_are_replaced() {
         }
         registry.depart(client.reader.slot());
         registry.tidy();
-        let generation = registry.publish(|_, _| {});
+        let generation = registry.publish(|_, _| {}, |_, _| {});
         routing.control.arm();
         while registry.reclaim() < generation {
             routing.control.sleep(Some(SLEEP_MAX));

@@ -1,11 +1,13 @@
 //! Who subscribes to what. The control thread owns it, and is the trie's only writer.
 
+mod detach;
 mod links;
 mod tags;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use super::annotations::is_reserved_group;
 use super::by_slot::BySlot;
@@ -16,6 +18,7 @@ use super::loss::Listeners;
 use super::members::Memberships;
 use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
+use super::slow_path::Move;
 use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
 use super::subscription::{Subscribe, Subscription};
 use super::table::{Retired, RoutingTable, Snapshot};
@@ -83,6 +86,11 @@ struct Client {
     permissions: Permissions,
     /// A link's target for when the engine has no others.
     reserve: Option<TargetId>,
+    /// As of the last [`tidy`](Registry::tidy).
+    conflates: bool,
+    /// Its subscriptions are on the slow path, or on their way there.
+    is_detached: bool,
+    has_been_detached: bool,
 }
 
 impl Client {
@@ -99,6 +107,7 @@ pub(crate) struct Registry {
     routing: Arc<RoutingTable>,
     limits: RegistryLimits,
     builder: Builder,
+    detached: Detached,
     walk: Walk,
     checker: Checker,
     rules: BySlot<Rules>,
@@ -116,7 +125,7 @@ pub(crate) struct Registry {
     /// Clients whose listeners have changed since the last publication.
     listeners_changed: BTreeSet<Slot>,
     dropped_targets: Vec<TargetId>,
-    retired: Retired<(Garbage, Vec<TargetId>)>,
+    retired: Retired<([Garbage; 2], Vec<TargetId>)>,
     patterns: usize,
     changed: bool,
 }
@@ -130,6 +139,7 @@ impl Registry {
             routing,
             limits,
             builder,
+            detached: Detached::new(),
             checker: Checker::default(),
             rules: BySlot::default(),
             users: BySlot::default(),
@@ -165,7 +175,7 @@ impl Registry {
     }
 
     pub(crate) fn trie_bytes(&self) -> usize {
-        self.builder.bytes()
+        self.builder.bytes() + self.detached.builder.bytes()
     }
 
     /// From now on, records every pattern that begins or ends.
@@ -211,6 +221,9 @@ impl Registry {
             self.changed = true;
         }
         client.permissions = permissions;
+        if is_guarded || was_guarded {
+            self.reselect_all(slot);
+        }
     }
 
     pub(crate) fn may_publish(&mut self, slot: Slot, subject: &[u8]) -> bool {
@@ -275,7 +288,8 @@ impl Registry {
             Ok(target)
         });
         let target = attached.inspect_err(|_| self.leave_group(queue_group.as_deref(), is_link))?;
-        let mut subscription = Subscription { target, subject: subject.clone(), extras: None };
+        let mut subscription =
+            Subscription { target, detachment: 0, subject: subject.clone(), extras: None };
         if queue_group.is_some() {
             subscription.extras().queue_group.clone_from(queue_group);
             let pool = (&mut self.targets, &self.routing.targets);
@@ -283,6 +297,9 @@ impl Registry {
         }
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
+        if self.client(slot).is_detached {
+            self.detached.enqueue(slot, sid);
+        }
         self.watches.touch(subject);
         self.journal.record(true, || interest, queue_group.as_deref(), kind);
         Ok(())
@@ -300,34 +317,44 @@ impl Registry {
         self.routing.targets.get(id).move_limit(limit - before);
         // The wait for this generation is what lets every producer see the limit.
         self.changed = true;
+        self.attach_subscription(slot, sid);
         self.live(slot, sid);
     }
 
     /// Ends all of a client's subscriptions. Its slot is free once the next generation is in force.
     pub(crate) fn depart(&mut self, slot: Slot) {
+        let subscriptions = std::mem::take(&mut self.client(slot).subscriptions);
         self.set_permissions(slot, Permissions::default());
         self.release_reserve(slot);
+        self.detached.forget(slot);
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
-        client.subscriptions.into_values().for_each(|subscription| self.retire(subscription));
+        subscriptions.into_values().for_each(|subscription| self.retire(subscription));
     }
 
     pub(crate) fn has_pending_removals(&self) -> bool {
-        !self.removals.is_empty()
+        !self.removals.is_empty() || !self.detached.removals.is_empty()
     }
 
-    /// Ends spent subscriptions, and takes some patterns of ended ones out of the trie.
+    /// Ends spent subscriptions, moves some between the paths, and takes some patterns of ended
+    /// ones out of the tries.
     pub(crate) fn tidy(&mut self) {
         self.end_spent();
-        for _ in 0..TURN_REMOVALS + 2 * std::mem::take(&mut self.attached) {
-            if self.removals.is_empty() {
+        self.follow_policies();
+        let attached = std::mem::take(&mut self.attached);
+        self.move_some(2 * attached);
+        for _ in 0..TURN_REMOVALS + 2 * attached {
+            let Detached { removals, builder, .. } = &mut self.detached;
+            let mut queues =
+                [(&mut self.removals, &mut self.builder), (removals, builder)].into_iter();
+            let Some((removals, builder)) = queues.find(|(queue, _)| !queue.is_empty()) else {
                 return;
-            }
+            };
             self.changed = true;
             let journal = (&mut self.journal, &self.routing.targets);
             let unnamed = &mut self.dropped_targets;
-            self.removals.remove_one(&mut self.builder, self.limits.pattern, journal, unnamed);
+            removals.remove_one(builder, self.limits.pattern, journal, unnamed);
         }
     }
 
@@ -344,9 +371,15 @@ impl Registry {
     }
 
     /// Publishes the changes made so far, and returns the generation that has them. First it
-    /// tells `on_listeners` of each client whose loss listeners have changed.
-    pub(crate) fn publish(&mut self, mut on_listeners: impl FnMut(Slot, Listeners)) -> u64 {
+    /// tells `on_listeners` of each client whose loss listeners have changed, and `on_move` of the
+    /// subscriptions that change paths.
+    pub(crate) fn publish(
+        &mut self,
+        mut on_listeners: impl FnMut(Slot, Listeners),
+        on_move: impl FnMut(Slot, Move),
+    ) -> u64 {
         if std::mem::take(&mut self.changed) {
+            let generation = self.retired.published(&self.routing) + 1;
             let changed = std::mem::take(&mut self.listeners_changed);
             if !changed.is_empty() {
                 let unchanged = self.listeners.iter().filter(|slot| !changed.contains(slot));
@@ -358,8 +391,12 @@ impl Registry {
                 }
                 self.listeners = listeners.into();
             }
-            let dropped = (self.builder.seal(), std::mem::take(&mut self.dropped_targets));
+            self.take_moves(generation, on_move);
+            let garbage = [self.builder.seal(), self.detached.builder.seal()];
+            let dropped = (garbage, std::mem::take(&mut self.dropped_targets));
             let snapshot = Snapshot {
+                generation,
+                detached: self.detached.trie(),
                 trie: self.builder.trie(),
                 member_sets: self.memberships.sets().clone(),
                 listeners: Arc::clone(&self.listeners),
@@ -383,9 +420,10 @@ impl Registry {
     pub(crate) fn update_watches(&mut self) -> bool {
         let (mut has_news, mut ids, mut sid) = (false, Vec::new(), Vec::new());
         for (subject, watch) in self.watches.take_stale() {
-            let (trie, targets) = (self.builder.trie(), &self.routing.targets);
-            self.walk.run(&trie, &[&*subject], |subject| subject);
-            self.walk.collect(&trie, 0, &mut ids);
+            let tries = [Some(self.builder.trie()), self.detached.trie()];
+            let targets = &self.routing.targets;
+            ids.clear();
+            tries.iter().flatten().for_each(|trie| self.walk.add_values(trie, &subject, &mut ids));
             // A set's members all have the same subject and group.
             self.memberships.sets().expand(targets, &mut ids, 1, |_| true);
             has_news |= watch.set_interest(ids.iter().any(|&id| {
@@ -401,11 +439,12 @@ impl Registry {
 
     /// Reuses what no producer can see any more, and returns the generation that is in force.
     pub(crate) fn reclaim(&mut self) -> u64 {
-        while let Some((garbage, targets)) = self.retired.pop_unused() {
+        while let Some(([garbage, detached], targets)) = self.retired.pop_unused() {
             self.builder.recycle(garbage);
+            self.detached.builder.recycle(detached);
             targets.into_iter().for_each(|id| self.targets.recycle(&self.routing.targets, id));
         }
-        self.retired.in_force(&self.routing)
+        self.retired.announce_in_force(&self.routing)
     }
 
     fn client(&mut self, slot: Slot) -> &mut Client {
@@ -439,6 +478,9 @@ impl Registry {
         client.patterns -= patterns;
         self.patterns -= patterns;
         self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
+        if subscription.detachment != 0 {
+            self.detached.leave(slot, subscription.detachment, sid);
+        }
         self.retire(subscription);
     }
 
@@ -452,7 +494,10 @@ impl Registry {
         self.leave_group(subscription.queue_group(), target.egress().is_link());
         self.watches.touch(&subscription.subject);
         self.builder.refund(subscription.name_bytes());
-        self.removals.push(subscription);
+        match subscription.detachment {
+            0 => self.removals.push(subscription),
+            _ => self.remove_detached(subscription),
+        }
         self.changed = true;
     }
 

@@ -46,7 +46,7 @@ impl RemovalQueue {
                 None => return unnamed.extend(self.present.take().map(|(target, _)| target)),
             },
             None => {
-                let Some(Subscription { target, subject, mut extras }) =
+                let Some(Subscription { target, subject, mut extras, .. }) =
                     self.subscriptions.pop_front()
                 else {
                     return;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::members::Leftover;
+use super::slow_path::Detachment;
 use super::target::{TargetId, TargetKind};
 use crate::label::{Pattern, ShortBytes};
 
@@ -33,6 +34,8 @@ pub(super) type Texts = BTreeSet<Box<str>>;
 
 pub(super) struct Subscription {
     pub(super) target: TargetId,
+    /// 0 while it is on the fast path.
+    pub(super) detachment: Detachment,
     pub(super) subject: Box<[u8]>,
     pub(super) extras: Option<Box<Extras>>,
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use arc_swap::{ArcSwap, Guard};
@@ -16,11 +16,15 @@ use super::members::MemberSets;
 use super::rules::Rules;
 use super::target::Targets;
 use super::trie::{Builder, Trie};
+use crate::history::History;
 use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
 
 /// One generation of who wants what.
 pub(super) struct Snapshot {
+    pub(super) generation: u64,
     pub(super) trie: Trie,
+    /// The subscriptions that are on the slow path, if there are any.
+    pub(super) detached: Option<Trie>,
     pub(super) member_sets: MemberSets,
     /// The clients that listen for loss notices.
     pub(super) listeners: Arc<[Slot]>,
@@ -68,10 +72,15 @@ impl Deref for SnapshotGuard {
 
 pub(crate) struct RoutingTable {
     pub(crate) fabric: Arc<Fabric>,
+    pub(crate) history: Arc<History>,
     /// Wakes the control thread.
     pub(crate) control: Doorbell,
     /// Set when a producer has announced a loss, for the control thread to log.
     pub(crate) has_announced: AtomicBool,
+    /// Set when a producer asks the control thread to review what clients cost.
+    pub(crate) wants_review: AtomicBool,
+    /// Set while the control thread plans to release expired history, or has been asked to.
+    pub(crate) has_history: AtomicBool,
     /// Too large for the link's peer.
     pub(crate) oversized: LinkDrops,
     /// From a link, whose only subscribers here may not have them.
@@ -82,11 +91,13 @@ pub(crate) struct RoutingTable {
     pub(super) spent: ReadySet,
     current: ArcSwap<Snapshot>,
     generation: Generation,
+    in_force: AtomicU64,
 }
 
 impl RoutingTable {
     pub(crate) fn new(
         fabric: Arc<Fabric>,
+        history: History,
         control: Doorbell,
         targets: usize,
         hooks: Hooks,
@@ -94,7 +105,11 @@ impl RoutingTable {
         let trie = Builder::new().trie();
         Ok(Self {
             fabric,
+            history: Arc::new(history),
             control,
+            wants_review: AtomicBool::new(false),
+            has_history: AtomicBool::new(false),
+            in_force: AtomicU64::new(0),
             has_announced: AtomicBool::new(false),
             oversized: LinkDrops::default(),
             misdirected: LinkDrops::default(),
@@ -102,7 +117,9 @@ impl RoutingTable {
             targets: Targets::new(targets)?,
             spent: ReadySet::new(targets)?,
             current: ArcSwap::from_pointee(Snapshot {
+                generation: 0,
                 trie,
+                detached: None,
                 member_sets: MemberSets::default(),
                 listeners: Arc::new([]),
                 rules: BySlot::default(),
@@ -110,6 +127,34 @@ impl RoutingTable {
             }),
             generation: Generation::default(),
         })
+    }
+
+    /// With the least history, for an engine without threads.
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn small(fabric: &Arc<Fabric>, targets: usize, hooks: Hooks) -> Arc<Self> {
+        let retention = crate::history::Retention::new(std::time::Duration::MAX, 1 << 20);
+        let history = History::new(retention, Self::tracks_for(4)).unwrap();
+        Arc::new(
+            Self::new(Arc::clone(fabric), history, Doorbell::new(None), targets, hooks).unwrap(),
+        )
+    }
+
+    /// The tracks that the history needs: for each lane, one for feeds and one for the rest.
+    pub(crate) fn tracks_for(lanes: usize) -> usize {
+        2 * lanes
+    }
+
+    /// Has the control thread look at what clients cost, because one may be delaying the others.
+    #[inline]
+    pub(super) fn ask_for_review(&self) {
+        if !self.wants_review.load(Relaxed) && !self.wants_review.swap(true, Relaxed) {
+            self.control.ring();
+        }
+    }
+
+    /// A generation that no producer is behind. All that they routed before it is committed.
+    pub(super) fn in_force(&self) -> u64 {
+        self.in_force.load(Acquire)
     }
 
     /// A producer holds a snapshot for one batch, and gives it to [`leave`](Self::leave).
@@ -162,7 +207,9 @@ impl<T> Retired<T> {
     }
 
     /// The newest generation that no producer is behind.
-    pub(super) fn in_force(&self, routing: &RoutingTable) -> u64 {
-        self.published(routing) - self.0.len() as u64
+    pub(super) fn announce_in_force(&self, routing: &RoutingTable) -> u64 {
+        let in_force = self.published(routing) - self.0.len() as u64;
+        routing.in_force.store(in_force, Release);
+        in_force
     }
 }

@@ -225,6 +225,10 @@ impl Target {
             && self.shared_count.load(Relaxed) + self.owner_deliveries() >= 0
     }
 
+    pub(super) fn has_delivered(&self) -> bool {
+        self.owner_count.load(Relaxed) != 0
+    }
+
     fn owner_deliveries(&self) -> i64 {
         (self.owner_count.load(Relaxed) & ((1 << Self::OWNER_SHIFT) - 1)) as i64
     }

@@ -8,6 +8,7 @@ pub(crate) mod host;
 mod interface;
 pub(crate) mod memory;
 pub(crate) mod netlink;
+pub(crate) mod region;
 pub(crate) mod reverse_path;
 pub(crate) mod sync;
 pub(crate) mod tcp;

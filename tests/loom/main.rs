@@ -61,7 +61,7 @@ fn read_round(reader: &mut Reader, seen: &mut Vec<Option<u8>>) {
         }
         let step = reader.report(|report| match report {
             Report::Lost(losses) => seen.extend((0..losses[LossCause::Slow]).map(|_| None)),
-            Report::Notice(_) => unreachable!(),
+            Report::Notice(_) | Report::Mark(_) => unreachable!(),
         });
         if step == ControlFlow::Break(true) {
             return;

@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 use super::conflation_table::{ConflationTable, Entry};
 use super::{Closed, FLUSH_BYTES_MAX, Flushed, Outbox, join, write_losses, write_notice};
 use crate::ring::{LossCause, Losses, Report};
-use crate::router::LossNotice;
+use crate::router::{LossNotice, SlowPath};
 
 /// How much is copied at a time. What has left the table can no longer be replaced.
 const CHUNK_BYTES: usize = 16 << 10;
 
 impl Outbox {
     /// Empties the rings into the table, and asks to hear of the next message.
-    pub(super) fn conflate(&mut self) {
+    pub(super) fn conflate(&mut self, slow_path: &mut SlowPath) {
         while !self.reader.is_between_frames() {
             self.reader.copy_next(&mut self.front);
         }
@@ -27,23 +27,42 @@ impl Outbox {
                 break;
             }
             if self.after_round.is_none() {
-                let prompt = self.begin_round();
+                let prompt = self.begin_round(slow_path);
                 match table.reply_bytes {
                     0 => join(&mut self.front, prompt),
                     _ => table.add_replies(prompt),
                 }
                 began_round = true;
             }
-            self.reader.copy_frames(&mut frames, CHUNK_BYTES);
+            let has_replayed = !self.marks.owed.is_empty();
+            if has_replayed {
+                let Some(piece) = self.replay(slow_path, CHUNK_BYTES) else {
+                    self.reader.wake();
+                    break;
+                };
+                piece.report(|report| add_report(&mut table, report));
+                frames = piece.frames;
+            } else {
+                self.reader.copy_frames(&mut frames, CHUNK_BYTES);
+            }
             let cost = table.add_frames(&frames);
             self.counts.conflated += cost.replaced;
             self.counts.dropped += cost.dropped;
             taken += frames.len();
             frames.clear();
-            if self.reader.report(|report| add_report(&mut table, report))
-                == ControlFlow::Break(true)
-            {
-                table.add_replies(self.after_round.take().unwrap_or_default());
+            if has_replayed {
+                continue;
+            }
+            let step = self.reader.report(|report| match report {
+                Report::Mark(mark) => self.marks.owed.push(mark),
+                report => add_report(&mut table, report),
+            });
+            match step {
+                ControlFlow::Break(true) if self.marks.heads.is_empty() => {
+                    table.add_replies(self.after_round.take().unwrap_or_default());
+                }
+                ControlFlow::Break(true) => self.marks.owed.append(&mut self.marks.heads),
+                _ => {}
             }
         }
         // They count as delivered when they leave the table.
@@ -149,6 +168,7 @@ fn add_report(table: &mut ConflationTable, report: Report<'_>) {
         Report::Lost(losses) => {
             losses.iter().for_each(|(cause, amount)| table.add_loss(cause, amount))
         }
+        Report::Mark(_) => {}
     }
 }
 

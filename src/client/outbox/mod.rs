@@ -2,6 +2,7 @@
 
 mod conflate;
 mod conflation_table;
+mod detached;
 
 use std::io::{self, IoSlice, Write};
 use std::ops::ControlFlow;
@@ -9,10 +10,11 @@ use std::ops::ControlFlow;
 use arrayvec::ArrayVec;
 
 use self::conflation_table::ConflationTable;
+use self::detached::Marks;
 use super::Closed;
 use super::replies::{Replies, join};
 use crate::ring::{LossCause, Losses, Reader, Report};
-use crate::router::{LOSS_SUBJECT, Listeners, LossNotice, Message, frame};
+use crate::router::{ClientId, LOSS_SUBJECT, Listeners, LossNotice, Message, SlowPath, frame};
 use crate::sys::clock::Stamp;
 
 /// A connection is not read while this much of its replies is unsent.
@@ -21,8 +23,9 @@ const REPLY_BYTES_MAX: usize = 1 << 20;
 /// turn of reading can queue, so a client that keeps up never falls behind for want of turns.
 const FLUSH_BYTES_MAX: usize = 4 << 20;
 const SLICES_MAX: usize = 256;
-/// Notices that follow each other are gathered for one write, up to about this much.
-const NOTICE_BYTES_MAX: usize = 16 << 10;
+/// What cannot be written straight from the rings is gathered for one write, up to about this
+/// much. It is also all that a detached client gets in one turn.
+const GATHER_BYTES_MAX: usize = 16 << 10;
 
 /// How a flush ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub(crate) enum Flushed {
     All,
     /// The turn is over. Flush again soon.
     Partly,
+    /// What comes next is on the slow path, whose scan has yet to reach it.
+    Waiting,
     /// The socket is full.
     Blocked,
 }
@@ -45,7 +50,9 @@ pub(crate) struct Counts {
 }
 
 pub(crate) struct Outbox {
+    client: ClientId,
     reader: Reader,
+    marks: Marks,
     /// Replies that wait for the next round.
     pub(crate) replies: Replies,
     /// What goes out before anything else, from `front_sent`. It grows only between frames.
@@ -61,9 +68,11 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub(crate) fn new(reader: Reader) -> Self {
+    pub(crate) fn new(client: ClientId, reader: Reader) -> Self {
         Self {
+            client,
             reader,
+            marks: Marks::default(),
             replies: Replies::default(),
             front: Vec::new(),
             front_sent: 0,
@@ -84,11 +93,13 @@ impl Outbox {
     }
 
     pub(crate) fn set_listeners(&mut self, listeners: Listeners) {
+        self.reader.set_conflates(listeners.conflates);
         self.listeners = listeners;
     }
 
-    pub(crate) fn conflates(&self) -> bool {
-        self.listeners.conflates
+    /// Whether it has chosen to lose messages rather than be closed.
+    pub(crate) fn accepts_loss(&self) -> bool {
+        !self.listeners.sids.is_empty()
     }
 
     /// What has happened since the last call.
@@ -119,26 +130,41 @@ impl Outbox {
 
     /// Applies the client's policy to a backlog that has grown too long. It follows a flush, so a
     /// client that could take its backlog is not blamed for it.
-    pub(crate) fn apply_slow_policy(&mut self, flushed: Flushed) -> Result<(), Closed> {
+    pub(crate) fn apply_slow_policy(
+        &mut self,
+        flushed: Flushed,
+        slow_path: &mut SlowPath,
+    ) -> Result<(), Closed> {
         if self.is_abandoned {
+            self.drop_deferred(slow_path);
             self.discard();
             return Ok(());
         }
         let must_drop = self.reader.take_drop_request() && flushed != Flushed::All;
-        if self.listeners.sids.is_empty() && (must_drop || self.reader.has_overflowed()) {
+        if !self.accepts_loss() && (must_drop || self.reader.has_overflowed()) {
             return Err(Closed::Slow);
         }
         if must_drop {
+            self.drop_deferred(slow_path);
             let dropped = self.reader.drop_backlog(&mut self.front);
             self.counts.dropped += dropped.messages;
             let (mut losses, replies) = self.drop_conflated();
             losses.merge(dropped.losses);
             write_losses(&mut self.front, &self.listeners.sids, losses);
             join(&mut self.front, replies);
-            join(&mut self.front, self.after_round.take().unwrap_or_default());
+            // The slow path's notice is still to come, and these replies must follow it.
+            self.marks.owed.extend(slow_path.heads().filter(|_| self.reader.is_detached()));
+            if self.marks.owed.is_empty() {
+                join(&mut self.front, self.after_round.take().unwrap_or_default());
+            }
         }
-        if self.listeners.conflates && flushed == Flushed::Blocked {
-            self.conflate();
+        // The slow path conflates for a whole crowd at once, so it is left to while the rings allow.
+        let has_room = || self.reader.bytes_held() < self.reader.bytes_max() / 8;
+        if self.listeners.conflates
+            && flushed == Flushed::Blocked
+            && !(self.reader.is_detached() && has_room())
+        {
+            self.conflate(slow_path);
         }
         Ok(())
     }
@@ -149,22 +175,28 @@ impl Outbox {
         &mut self,
         socket: &mut impl Write,
         runs: &mut Vec<(Stamp, u32)>,
+        slow_path: &mut SlowPath,
     ) -> Result<Flushed, Closed> {
         if let Some(flushed) = self.flush_conflated(socket)? {
             return Ok(flushed);
         }
         let mut written = 0;
+        let bytes_max = if self.reader.is_detached() { GATHER_BYTES_MAX } else { FLUSH_BYTES_MAX };
         // Only a round that began in this call is sure to have left the wake flag armed.
         let mut began_round = false;
         loop {
             if self.after_round.is_none() && !began_round {
-                let prompt = self.begin_round();
+                let prompt = self.begin_round(slow_path);
                 join(&mut self.front, prompt);
                 began_round = true;
             }
             match self.write_some(socket, runs) {
                 Ok(Some(bytes)) => written += bytes,
-                Ok(None) if self.after_round.is_some() => self.take_reports()?,
+                Ok(None) if self.after_round.is_some() => {
+                    if !self.gather(slow_path)? && self.front.is_empty() {
+                        return Ok(Flushed::Waiting);
+                    }
+                }
                 Ok(None) => return Ok(Flushed::All),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     return Ok(Flushed::Blocked);
@@ -172,7 +204,7 @@ impl Outbox {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(_) => return Err(Closed::ByPeer),
             }
-            if written >= FLUSH_BYTES_MAX {
+            if written >= bytes_max {
                 return Ok(Flushed::Partly);
             }
         }
@@ -182,12 +214,17 @@ impl Outbox {
         self.drop_conflated();
         self.counts.dropped += self.reader.drop_backlog(&mut self.front).messages;
         (self.front, self.front_sent) = (Vec::new(), 0);
-        (self.replies, self.after_round) = (Replies::default(), None);
+        (self.replies, self.after_round, self.marks) = Default::default();
     }
 
     /// Returns the replies that may go before it.
-    fn begin_round(&mut self) -> Vec<u8> {
+    fn begin_round(&mut self, slow_path: &SlowPath) -> Vec<u8> {
         self.reader.arm();
+        // Before the rings' tails, which then cover every frame that precedes these.
+        self.marks.heads.clear();
+        if self.reader.is_detached() {
+            self.marks.heads.extend(slow_path.heads());
+        }
         self.reader.begin_round();
         let (prompt, held) = self.replies.take();
         self.after_round = Some(held);
@@ -203,10 +240,13 @@ impl Outbox {
         let front = &self.front[self.front_sent..];
         let mut slices = ArrayVec::<IoSlice<'_>, SLICES_MAX>::new();
         slices.extend((!front.is_empty()).then(|| IoSlice::new(front)));
-        self.reader.peek(|bytes| match slices.try_push(IoSlice::new(bytes)) {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_full) => ControlFlow::Break(()),
-        });
+        let is_ring_next = self.marks.owed.is_empty();
+        if is_ring_next {
+            self.reader.peek(|bytes| match slices.try_push(IoSlice::new(bytes)) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_full) => ControlFlow::Break(()),
+            });
+        }
         if slices.is_empty() {
             // TLS may still hold the last write.
             return socket.flush().map(|()| None);
@@ -228,26 +268,55 @@ impl Outbox {
         }
     }
 
-    /// Turns the reports that come next into notices, and ends the round if they are its last.
-    fn take_reports(&mut self) -> Result<(), Closed> {
-        let (sids, mut has_unreported_loss) = (&self.listeners.sids, false);
-        while self.front.len() < NOTICE_BYTES_MAX {
+    /// Gathers what comes next, up to frames that can be written straight from the rings, and ends
+    /// the round if that is its last. Returns `false` if it has to wait for the slow path.
+    fn gather(&mut self, slow_path: &mut SlowPath) -> Result<bool, Closed> {
+        let (mut has_marks, mut is_told) = (false, true);
+        while self.front.len() < GATHER_BYTES_MAX && is_told {
+            if !self.marks.owed.is_empty() {
+                has_marks = true;
+                let Some(piece) = self.replay(slow_path, GATHER_BYTES_MAX - self.front.len())
+                else {
+                    return Ok(false);
+                };
+                piece.report(|it| {
+                    is_told &= write_report(&mut self.front, &self.listeners.sids, it)
+                });
+                self.counts.delivered += piece.messages;
+                join(&mut self.front, piece.frames);
+                continue;
+            }
             let step = self.reader.report(|report| match report {
-                Report::Notice(json) => write_notice(&mut self.front, sids, json),
-                Report::Lost(losses) => {
-                    has_unreported_loss |= sids.is_empty() && losses[LossCause::Slow] > 0;
-                    write_losses(&mut self.front, sids, losses);
-                }
+                Report::Mark(mark) => self.marks.owed.push(mark),
+                report => is_told &= write_report(&mut self.front, &self.listeners.sids, report),
             });
-            if let ControlFlow::Break(round_is_over) = step {
-                if round_is_over {
-                    join(&mut self.front, self.after_round.take().unwrap_or_default());
+            match step {
+                ControlFlow::Continue(()) => {}
+                // Frames with marks between them would each take a write of their own.
+                ControlFlow::Break(false) if has_marks => {
+                    self.reader.copy_frames(&mut self.front, GATHER_BYTES_MAX);
                 }
-                break;
+                ControlFlow::Break(false) => break,
+                ControlFlow::Break(true) if self.marks.heads.is_empty() => {
+                    join(&mut self.front, self.after_round.take().unwrap_or_default());
+                    break;
+                }
+                ControlFlow::Break(true) => self.marks.owed.append(&mut self.marks.heads),
             }
         }
-        if has_unreported_loss { Err(Closed::Slow) } else { Ok(()) }
+        if is_told { Ok(true) } else { Err(Closed::Slow) }
     }
+}
+
+/// Returns `false` if the client has lost messages, and has no listener to be told on.
+fn write_report(out: &mut Vec<u8>, listeners: &[Box<[u8]>], report: Report<'_>) -> bool {
+    match report {
+        Report::Notice(json) => write_notice(out, listeners, json),
+        Report::Lost(losses) if listeners.is_empty() => return losses[LossCause::Slow] == 0,
+        Report::Lost(losses) => write_losses(out, listeners, losses),
+        Report::Mark(_) => {}
+    }
+    true
 }
 
 fn write_losses(out: &mut Vec<u8>, listeners: &[Box<[u8]>], losses: Losses) {

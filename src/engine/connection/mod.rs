@@ -11,8 +11,8 @@ pub(super) use self::protocol::Protocol;
 use crate::client::{ClientStats, Closed, Flushed, Outbox, Stop, Traffic};
 use crate::nats;
 use crate::net::{Received, Transport};
-use crate::ring::{Reader, Slot};
-use crate::router::Router;
+use crate::ring::{Pace, Reader, Slot};
+use crate::router::{ClientId, Review, Router, SlowPath};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::tcp;
 
@@ -46,6 +46,11 @@ pub(super) struct Connection {
     pub(super) is_queued: bool,
     /// The subscriber whose ring it has nearly filled.
     pub(super) paced_by: Option<Slot>,
+    /// It is not paced until then, because another of its subscribers keeps up.
+    pub(super) unpaced_until: Time,
+    /// Whether it is in its worker's queues for spare time.
+    pub(super) is_deferred: bool,
+    pub(super) waits_for_scan: bool,
     pub(super) next_ping: Time,
     pub(super) has_sent_large_message: bool,
 }
@@ -88,7 +93,7 @@ impl Connection {
         Self {
             transport,
             session,
-            outbox: Outbox::new(reader),
+            outbox: Outbox::new(stats.id, reader),
             stats,
             unread,
             unread_start: 0,
@@ -103,9 +108,16 @@ impl Connection {
             dismissal: None,
             is_queued: false,
             paced_by: None,
+            unpaced_until: Time::default(),
+            is_deferred: false,
+            waits_for_scan: false,
             next_ping: Time::NEVER,
             has_sent_large_message: false,
         }
+    }
+
+    pub(super) fn id(&self) -> ClientId {
+        self.stats.id
     }
 
     pub(super) fn into_reader(self) -> Reader {
@@ -261,29 +273,35 @@ impl Connection {
     pub(super) fn flush(
         &mut self,
         written: &mut Vec<(Stamp, u32)>,
+        slow_path: &mut SlowPath,
         totals: &Traffic,
     ) -> Result<Flushed, Closed> {
-        let flushed = self.write(written);
-        let counts = self.outbox.take_counts();
-        for traffic in self.traffic(totals) {
-            traffic.delivered.add(counts.delivered);
-            traffic.bytes_out.add(counts.bytes);
-            traffic.dropped.add(counts.dropped);
-            traffic.conflated.add(counts.conflated);
-        }
+        let flushed = self.write(written, slow_path);
+        let bytes = self.count_output(totals);
         let flushed = flushed?;
         // While it is behind, its worker checks it by the clock.
-        let has_news = counts.bytes > 0 && !matches!(self.progress, Progress::Behind { .. });
+        let has_news = bytes > 0 && !matches!(self.progress, Progress::Behind { .. });
         let was_keeping_up = self.progress == Progress::KeepsUp;
-        if !self.is_blocked() || self.outbox.conflates() || was_keeping_up || has_news {
+        if !self.is_blocked() || self.outbox.accepts_loss() || was_keeping_up || has_news {
             self.check_progress();
         }
+        let has_more = matches!(flushed, Flushed::Partly | Flushed::Waiting);
         match self.state {
-            State::Closing(reason) if !self.session.is_changing() && flushed != Flushed::Partly => {
-                Err(reason)
-            }
+            State::Closing(reason) if !self.session.is_changing() && !has_more => Err(reason),
             _ => Ok(flushed),
         }
+    }
+
+    /// Takes the slow path's word on how far behind it is. Returns whether it may stay.
+    pub(super) fn take_review(
+        &mut self,
+        review: &Review,
+        slow_path: &mut SlowPath,
+        totals: &Traffic,
+    ) -> bool {
+        let may_stay = self.outbox.take_review(review, slow_path);
+        self.count_output(totals);
+        may_stay
     }
 
     /// When to [check](Self::check_progress) next, unless that is arranged or needless.
@@ -295,10 +313,9 @@ impl Connection {
         self.next_check
     }
 
-    /// Tells the publishers whether to wait for it.
+    /// Tells the publishers whether to wait for it, and the control thread whether it reads.
     pub(super) fn check_progress(&mut self) {
-        // The rings of a client that conflates are drained even when its socket is full.
-        if !self.is_blocked() || self.outbox.conflates() {
+        if !self.is_blocked() || self.outbox.accepts_loss() {
             self.progress = Progress::KeepsUp;
         } else {
             let (stream, now) = (&self.transport.stream, Time::now());
@@ -308,16 +325,40 @@ impl Connection {
             let idle_nanos = tcp::since_last_sent(stream).as_nanos() as u64;
             self.progress.observe(acknowledged, Time(now.0.saturating_sub(idle_nanos)), now);
         }
-        let has_stopped = matches!(self.progress, Progress::Stopped { .. });
-        self.outbox.reader().set_reading_until(if has_stopped { Time(0) } else { Time::NEVER });
+        self.outbox.reader().set_pace(self.pace());
     }
 
-    fn write(&mut self, written: &mut Vec<(Stamp, u32)>) -> Result<Flushed, Closed> {
+    fn pace(&self) -> Pace {
+        match self.outbox.accepts_loss() {
+            true if self.is_blocked() => Pace::Stalled,
+            true => Pace::KeepsUp,
+            false if matches!(self.progress, Progress::Stopped { .. }) => Pace::Stalled,
+            false => Pace::Pacing,
+        }
+    }
+
+    /// Returns the bytes written since the last call.
+    fn count_output(&mut self, totals: &Traffic) -> u64 {
+        let counts = self.outbox.take_counts();
+        for traffic in self.traffic(totals) {
+            traffic.delivered.add(counts.delivered);
+            traffic.bytes_out.add(counts.bytes);
+            traffic.dropped.add(counts.dropped);
+            traffic.conflated.add(counts.conflated);
+        }
+        counts.bytes
+    }
+
+    fn write(
+        &mut self,
+        written: &mut Vec<(Stamp, u32)>,
+        slow_path: &mut SlowPath,
+    ) -> Result<Flushed, Closed> {
         // The poll reports room only when there is a lot of it, which is too late for a
         // publisher that asks whether this client still reads.
         let should_try = self.outbox.reader().take_probe() || self.is_writable;
         let flushed = match should_try && !self.outbox.is_abandoned() {
-            true => self.outbox.flush(&mut self.transport, written),
+            true => self.outbox.flush(&mut self.transport, written, slow_path),
             false => Ok(Flushed::Blocked),
         };
         // A peer that has gone may have sent publishes first. They are still to be read, and
@@ -331,7 +372,7 @@ impl Connection {
             (flushed, _) => flushed?,
         };
         self.is_writable = flushed != Flushed::Blocked;
-        self.outbox.apply_slow_policy(flushed)?;
+        self.outbox.apply_slow_policy(flushed, slow_path)?;
         if let Protocol::Link(session) = &mut self.session
             && session.note_written(&self.outbox.replies) > LINK_PONG_BYTES_MAX
         {

@@ -5,7 +5,9 @@ mod backlog;
 mod changes;
 mod clients;
 mod links;
+mod load;
 mod local;
+mod triage;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::Ordering::Acquire;
@@ -16,6 +18,7 @@ use crossbeam::channel::{Receiver, Sender};
 
 use self::admissions::AdmissionRecord;
 use self::backlog::Backlog;
+use self::triage::Triage;
 use super::commands::{Command, Receipt, WorkerCommand};
 use super::connection::Connection;
 use super::reload::ConnectionId;
@@ -30,8 +33,9 @@ use crate::mailbox::Mailbox;
 use crate::mount::InterestMailbox;
 use crate::net::ConnectionPermit;
 use crate::ring::{Lane, Reader, Readers, Slot};
-use crate::router::Registry;
+use crate::router::{ClientId, Move, Registry};
 use crate::supervisor::{Phase, lock};
+use crate::sys::clock::Time;
 
 /// Changes that are waiting share one publication, but the first waits no longer than this.
 const COALESCE_TIME_MAX: Duration = Duration::from_micros(200);
@@ -65,8 +69,12 @@ enum Completion {
 struct WorkerHandle {
     wake_queue: Lane,
     mailbox: Mailbox<WorkerCommand>,
+    slow_path: Mailbox<(ClientId, Move)>,
     connection_count: usize,
 }
+
+/// A worker's wake queue, its commands, and the moves for its slow path.
+pub(super) type WorkerAddress = (Lane, Mailbox<WorkerCommand>, Mailbox<(ClientId, Move)>);
 
 pub(super) struct Control {
     shared: Arc<Shared>,
@@ -88,13 +96,16 @@ pub(super) struct Control {
     mounts: Option<InterestMailbox>,
     loss_log: LossLog,
     links: Option<LinkRegistry>,
+    triage: Triage,
+    /// When some of the history's memory can next be given back.
+    history_due: Time,
 }
 
 impl Control {
     pub(super) fn new(
         shared: Arc<Shared>,
         commands: Receiver<Command>,
-        workers: Vec<(Lane, Mailbox<WorkerCommand>)>,
+        workers: Vec<WorkerAddress>,
         link_agent: Option<Mailbox<LinkEvent>>,
         readers: Readers,
     ) -> Self {
@@ -105,8 +116,12 @@ impl Control {
             let (config, stats) = (&shared.config, Arc::clone(&shared.stats.links));
             LinkRegistry::new(config.max_patterns, config.max_subscriptions, stats, agent)
         });
-        let handle =
-            |(wake_queue, mailbox)| WorkerHandle { wake_queue, mailbox, connection_count: 0 };
+        let handle = |(wake_queue, mailbox, slow_path)| WorkerHandle {
+            wake_queue,
+            mailbox,
+            slow_path,
+            connection_count: 0,
+        };
         Self {
             registry,
             backlog: Backlog::new(),
@@ -123,6 +138,8 @@ impl Control {
             published: VecDeque::new(),
             lame_duck: None,
             mounts: None,
+            triage: Triage::new(),
+            history_due: Time::NEVER,
             loss_log: LossLog::default(),
         }
     }
@@ -138,9 +155,12 @@ impl Control {
             if self.commands.is_empty()
                 && self.backlog.is_empty()
                 && !self.registry.has_pending_removals()
+                && !self.registry.is_moving()
             {
-                let timeout = self.lame_duck.as_ref().and_then(|duck| duck.timeout(Instant::now()));
-                self.shared.routing.control.sleep(timeout);
+                let (now, due) = (Instant::now(), self.next_review().min(self.history_due));
+                let own = (due != Time::NEVER).then(|| Time::from(now).until(due));
+                let dismissal = self.lame_duck.as_ref().and_then(|duck| duck.timeout(now));
+                self.shared.routing.control.sleep(own.into_iter().chain(dismissal).min());
             }
         }
     }
@@ -153,9 +173,11 @@ impl Control {
             self.handle(command);
         }
         self.apply_backlog(began + COALESCE_TIME_MAX);
+        self.review_costs(began.into());
         self.registry.tidy();
         self.publish(began);
         self.complete();
+        self.release_history(began.into());
         self.reclaim_pool_memory();
         self.links.iter().for_each(|links| links.log_drops(&self.shared.routing));
         if self.shared.routing.has_announced.swap(false, Acquire) {
@@ -169,6 +191,7 @@ impl Control {
             self.send_to_worker(slot, WorkerCommand::Dismiss { slot });
         }
         let counters = &self.shared.stats.control;
+        counters.detached.set(self.triage.detached as u64);
         let links = self.links.as_ref().map_or(0, LinkRegistry::len);
         counters.clients.set((self.connections.len() + self.inboxes.len() - links) as u64);
     }
@@ -229,6 +252,7 @@ impl Control {
         };
         self.workers[worker].connection_count -= 1;
         self.backlog.forget(slot);
+        self.triage.remove(slot);
         let id =
             client.as_ref().map_or(ConnectionId::Link(stats.id), |_| ConnectionId::Client(slot));
         let revoked = self.admissions.remove(&id).and_then(|record| record.revoked);
@@ -245,6 +269,9 @@ impl Control {
     fn hand_to_worker(&mut self, connection: Connection, record: ConnectionRecord) {
         let slot = record.stats.slot;
         self.shared.config.fit_socket(&connection.transport.stream, self.connections.len());
+        if record.client.is_some() {
+            self.triage.add(slot, record.stats.id, load::read(self.shared.fabric(), slot));
+        }
         self.connections.insert(slot, record);
         self.send_to_worker(slot, WorkerCommand::Adopt { slot, connection: Box::new(connection) });
     }
@@ -275,10 +302,15 @@ impl Control {
     }
 
     fn publish(&mut self, began: Instant) {
-        let generation = self.registry.publish(|slot, listeners| {
+        let on_listeners = |slot, listeners| {
             if let Some(record) = self.connections.get(&slot) {
                 let command = WorkerCommand::Listeners { slot, listeners };
                 self.workers[record.worker].mailbox.send(command);
+            }
+        };
+        let generation = self.registry.publish(on_listeners, |slot, change| {
+            if let Some(record) = self.connections.get(&slot) {
+                self.workers[record.worker].slow_path.send((record.stats.id, change));
             }
         });
         // Only now, or a peer's first message could get here before its subscription.

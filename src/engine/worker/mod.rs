@@ -1,6 +1,7 @@
 //! The agent that serves connections: it routes what they publish, and writes out their rings.
 
 mod large_messages;
+mod spare_time;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::client::{Closed, Flushed};
 use crate::monitor::LatencyRecorder;
 use crate::nats::Violation;
 use crate::ring::{Lane, ReadySet, Slot};
-use crate::router::Router;
+use crate::router::{ClientId, Move, Router, SlowPath};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::tcp;
 
@@ -30,6 +31,15 @@ const PAUSE_MAX: Duration = Duration::from_millis(8);
 const PAUSE_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 /// What is read between two pauses. It sets the slowest subscriber that pacing can save.
 const PACED_READ_BYTES: usize = 1 << 10;
+/// A publisher is not paced for this long after it has sent something to a client that keeps up.
+const UNPACED_TIME: Duration = Duration::from_millis(100);
+
+/// How long a turn may read connections, and how long it may write to them.
+#[derive(Clone, Copy)]
+pub(super) struct TurnTimes {
+    pub(super) reading: Duration,
+    pub(super) writing: Duration,
+}
 
 pub(super) struct Worker {
     shared: Arc<Shared>,
@@ -39,7 +49,9 @@ pub(super) struct Worker {
     /// By slot.
     connections: Vec<Option<Box<Connection>>>,
     to_read: VecDeque<Slot>,
-    to_flush: Vec<Slot>,
+    to_flush: VecDeque<Slot>,
+    slow_path: SlowPath,
+    catching_up: spare_time::Queue,
     /// Publishers that go unread, each with the time at which it is read regardless.
     paused: Vec<(Slot, Time)>,
     pings: BTreeSet<(Time, Slot)>,
@@ -58,21 +70,25 @@ impl Worker {
     pub(super) fn new(
         shared: Arc<Shared>,
         lane: Lane,
-        commands: Receiver<WorkerCommand>,
+        (commands, moves): (Receiver<WorkerCommand>, Receiver<(ClientId, Move)>),
         registry: Registry,
         large_messages_max: usize,
     ) -> Self {
         // One read must not be able to take a subscriber from healthy to full.
         let read_bytes = READ_BYTES.min(shared.config.client_buffer / 8);
         let quota_bytes = large_messages_max * shared.config.size_limits().payload_bytes;
+        let (routing, counters) = (shared.routing.clone(), shared.stats.routers[lane].clone());
+        let limits = shared.config.registry_limits().pattern;
         Self {
+            slow_path: SlowPath::new(routing, counters, moves, limits),
+            catching_up: spare_time::Queue::default(),
             shared,
             lane,
             commands,
             registry,
             connections: Vec::new(),
             to_read: VecDeque::new(),
-            to_flush: Vec::new(),
+            to_flush: VecDeque::new(),
             paused: Vec::new(),
             pings: BTreeSet::new(),
             checks: VecDeque::new(),
@@ -94,7 +110,16 @@ impl Worker {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.to_read.is_empty() || !self.ready().is_empty() || !self.commands.is_empty()
+        !self.to_read.is_empty()
+            || !self.ready().is_empty()
+            || !self.commands.is_empty()
+            || self.is_writing()
+            || self.has_spare_work()
+    }
+
+    /// Whether a round of writes was cut short.
+    pub(super) fn is_writing(&self) -> bool {
+        !self.to_flush.is_empty()
     }
 
     /// How soon it must run again, even without an event.
@@ -104,12 +129,12 @@ impl Worker {
         }
         let due = self.pings.first().map_or(Time::NEVER, |ping| ping.0).min(self.latency.due());
         let due = self.checks.front().map_or(due, |check| check.0.min(due));
-        let due = due.min(self.large_messages.next_check());
+        let due = due.min(self.large_messages.next_check()).min(self.spare_work_due());
         (due != Time::NEVER).then(|| self.now.until(due))
     }
 
-    /// Reads for no longer than `reading_time`, and then writes.
-    pub(super) fn run_once(&mut self, router: &mut Router, now: Time, reading_time: Duration) {
+    /// Reads, and then writes.
+    pub(super) fn run_once(&mut self, router: &mut Router, now: Time, times: TurnTimes) {
         self.now = now;
         for _ in 0..self.commands.len() {
             if let Ok(command) = self.commands.try_recv() {
@@ -121,25 +146,37 @@ impl Worker {
         for _ in 0..self.to_read.len() + TURN_EXTRA_READS_MAX {
             let Some(slot) = self.to_read.pop_front() else { break };
             self.read(slot, router);
-            if router.should_drain() || router.time() > now + reading_time {
+            if router.should_drain() || router.time() > now + times.reading {
                 break;
             }
         }
         self.keep_alive();
         self.close_stalled_publishers();
-        self.flush_ready();
+        self.flush_ready(times.writing);
         if self.latency.due() <= self.now {
             self.latency.hand_over(&self.shared.stats.latency, self.now);
         }
     }
 
-    /// Writes once to each client that has something.
-    pub(super) fn flush_ready(&mut self) {
-        self.shared.fabric().wake_queues()[self.lane].ready.drain(|slot| self.to_flush.push(slot));
-        for index in 0..self.to_flush.len() {
-            self.flush(self.to_flush[index]);
+    /// Writes once to each client that has something. If the time runs out first, the next call
+    /// goes on with the rest.
+    pub(super) fn flush_ready(&mut self, time: Duration) {
+        if !self.is_writing() {
+            let ready = &self.shared.fabric().wake_queues()[self.lane].ready;
+            ready.drain(|slot| self.to_flush.push_back(slot));
         }
-        self.to_flush.clear();
+        let mut until = None;
+        while let Some(slot) = self.to_flush.pop_front() {
+            if self.shared.fabric().is_detached(slot) {
+                self.defer(slot);
+                continue;
+            }
+            self.flush(slot);
+            // A write reads the clock anyway, and the first must not wait for that.
+            if self.is_writing() && self.now > *until.get_or_insert_with(|| Time::now() + time) {
+                return;
+            }
+        }
     }
 
     pub(super) fn stop_reading(&mut self) {
@@ -160,6 +197,7 @@ impl Worker {
 
     pub(super) fn is_flushed(&self) -> bool {
         !self.has_work()
+            && !self.owes_detached_clients()
             && !self.connections.iter().flatten().any(|connection| connection.is_blocked())
     }
 
@@ -252,14 +290,19 @@ impl Worker {
             }
         }
         let (fabric, totals) = (self.shared.fabric(), &self.shared.stats.workers[self.lane]);
-        let is_congested = |subscriber: &Slot| fabric.is_congested(*subscriber, self.now);
+        let is_congested = |subscriber: &Slot| fabric.is_congested(*subscriber);
         let paced_by = connection.paced_by.filter(is_congested);
         let space = if paced_by.is_some() { PACED_READ_BYTES } else { self.scratch.len() };
         connection.read(&mut self.scratch[..space], router, totals);
-        router.commit();
         // A link carries others' feeds, which one subscriber here must not slow.
         let congested = router.take_congested().filter(|_| !connection.session.is_link());
-        connection.paced_by = congested.or(paced_by);
+        let congested = congested.or(paced_by);
+        let is_at_risk = congested.is_some() || router.time() < connection.unpaced_until;
+        if is_at_risk && router.has_subscriber_that_keeps_up() {
+            connection.unpaced_until = router.time() + UNPACED_TIME;
+        }
+        router.commit();
+        connection.paced_by = congested.filter(|_| router.time() >= connection.unpaced_until);
         if connection.paced_by.is_some() {
             connection.is_queued = true;
             connection.count_pause(totals);
@@ -304,7 +347,7 @@ impl Worker {
             let subscriber =
                 find(&mut self.connections, slot).and_then(|connection| connection.paced_by);
             if let Some(subscriber) =
-                subscriber.filter(|&subscriber| fabric.is_congested(subscriber, self.now))
+                subscriber.filter(|&subscriber| fabric.is_congested(subscriber))
             {
                 if self.now < until {
                     continue;
@@ -351,9 +394,11 @@ impl Worker {
 
     fn flush(&mut self, slot: Slot) {
         let Some(connection) = find(&mut self.connections, slot) else { return };
-        let flushed = connection.flush(&mut self.written, &self.shared.stats.workers[self.lane]);
+        let totals = &self.shared.stats.workers[self.lane];
+        let flushed = connection.flush(&mut self.written, &mut self.slow_path, totals);
         self.checks.extend(connection.plan_check(self.now).map(|due| (due, slot)));
-        if !self.written.is_empty() {
+        let is_detached = connection.outbox.reader().is_detached();
+        if !self.written.is_empty() || flushed != Ok(Flushed::All) {
             self.now = Time::now();
             self.written
                 .drain(..)
@@ -361,6 +406,8 @@ impl Worker {
         }
         match flushed {
             Ok(Flushed::Partly) => self.ready().insert(slot),
+            Ok(Flushed::Waiting) => self.defer_until_news(slot),
+            Ok(Flushed::All) if is_detached => self.defer_until_news(slot),
             Ok(Flushed::All | Flushed::Blocked) => {}
             Err(reason) => return self.close(slot, reason),
         }
@@ -385,6 +432,8 @@ impl Worker {
         if !matches!(reason, Closed::ByPeer | Closed::Slow) {
             connection.transport.finish(&mut self.scratch);
         }
+        let undelivered = self.forget_detached(connection.id());
+        self.shared.stats.workers[self.lane].dropped.add(undelivered);
         self.pings.remove(&(connection.next_ping, slot));
         self.end_large_message(slot);
         _ = self.registry.deregister(&mut connection.transport.stream);

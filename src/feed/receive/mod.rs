@@ -22,7 +22,7 @@ use super::{FeedStats, Line};
 use crate::error::explain;
 use crate::label::LABEL_BYTES_CEILING;
 use crate::mailbox::Done;
-use crate::router::{LABELS_MAX, Router};
+use crate::router::Router;
 use crate::sys::deadline::Deadline;
 use crate::sys::udp::DatagramBatch;
 
@@ -33,6 +33,8 @@ const BATCH_DATAGRAMS_MAX: usize = 64;
 /// While batches come back full, a turn takes this many before clients are written to. Each
 /// write then carries more, which is how a thread that has fallen behind catches up.
 const TURN_BATCHES_MAX: usize = 16;
+/// After so many frames, a turn routes no more, and only empties the sockets into the history.
+pub(crate) const TURN_FRAMES_MAX: u64 = 16 << 10;
 /// With up to this many feeds, a thread that spins reads their sockets without the poll, which
 /// makes the kernel do more for each datagram and costs the thread one more system call.
 const UNPOLLED_FEEDS_MAX: usize = 2;
@@ -61,7 +63,7 @@ pub(crate) struct Request {
 pub(crate) struct Receiver {
     requests: channel::Receiver<Request>,
     feeds: Readers,
-    labels: Box<[u8]>,
+    label: Box<[u8; LABEL_BYTES_CEILING]>,
     watchdog: Option<Arc<Waker>>,
 }
 
@@ -85,8 +87,7 @@ impl Receiver {
             spins,
             due: Deadline::default(),
         };
-        let labels = vec![0; LABELS_MAX * LABEL_BYTES_CEILING].into();
-        Self { requests, feeds, labels, watchdog: None }
+        Self { requests, feeds, label: Box::new([0; _]), watchdog: None }
     }
 
     pub(crate) fn on_readable(&mut self, input: usize) {
@@ -113,9 +114,10 @@ impl Receiver {
         self.feeds.due.timeout()
     }
 
-    /// Takes a batch from each readable socket in turn, and runs the timers that are due. It calls
-    /// `flush` when a batch is too much for the rings to take whole. Returns whether a socket was
-    /// found to have overflowed.
+    /// Takes a batch from each readable socket in turn, and runs the timers that are due. Unless
+    /// the rings [should be drained](Router::should_drain), it routes some of the backlog too. It
+    /// calls `flush` when a batch is too much for the history and the rings to take whole. Returns
+    /// whether a socket was found to have overflowed.
     pub(crate) fn run_once(
         &mut self,
         registry: &Registry,
@@ -130,7 +132,7 @@ impl Receiver {
         let context = &mut TurnContext {
             router,
             flush,
-            labels: &mut self.labels,
+            label: &mut self.label,
             watchdog,
             has_overflowed: false,
         };
@@ -138,18 +140,20 @@ impl Receiver {
             let retired = self.feeds.change(change, registry, context);
             _ = done.send(retired.map_err(|error| explain(error, "cannot poll a feed", "")));
         }
-        self.feeds.read(context);
+        let frames = self.feeds.read(context);
         self.feeds.run_timers(context);
+        route(context.router, frames);
         context.router.commit();
+        context.router.report_backlog();
         context.has_overflowed
     }
 
-    /// Reports every hole and routes what waited, since nothing more will be read.
+    /// Reports every hole and passes on what waited, since nothing more will be read.
     pub(crate) fn finish(&mut self, router: &mut Router, flush: &mut dyn FnMut()) {
         let context = &mut TurnContext {
             router,
             flush,
-            labels: &mut self.labels,
+            label: &mut self.label,
             watchdog: None,
             has_overflowed: false,
         };
@@ -181,9 +185,11 @@ impl Readers {
         }
     }
 
-    fn read(&mut self, context: &mut TurnContext<'_>) {
+    /// Returns how many frames it made.
+    fn read(&mut self, context: &mut TurnContext<'_>) -> u64 {
+        let mut frames = 0;
         for _ in 0..TURN_BATCHES_MAX {
-            let Some(input) = self.readable.pop_front() else { return };
+            let Some(input) = self.readable.pop_front() else { break };
             let reader = &mut self.readers[input / INPUTS];
             reader.inputs[input % INPUTS].is_queued = false;
             let has_more = reader.read(input % INPUTS, &mut self.datagrams, context);
@@ -191,10 +197,10 @@ impl Readers {
             if has_more {
                 self.enqueue(input);
             }
-            if context.router.should_drain() {
-                return;
-            }
+            frames += route(context.router, frames);
+            context.router.commit_for_others();
         }
+        frames
     }
 
     fn run_timers(&mut self, context: &mut TurnContext<'_>) {
@@ -256,5 +262,14 @@ impl Readers {
         inputs.for_each(|input| input.is_queued = true);
         (0..self.readers.len() * INPUTS).try_for_each(|input| self.register(input, registry))?;
         Ok(retired)
+    }
+}
+
+/// Routes as much of the backlog as a turn may that has made `frames`. Returns how many more it made.
+#[inline]
+fn route(router: &mut Router, frames: u64) -> u64 {
+    match router.has_backlog() && !router.should_drain() {
+        true => router.route_backlog(TURN_FRAMES_MAX.saturating_sub(frames)),
+        false => 0,
     }
 }

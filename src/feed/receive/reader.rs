@@ -71,8 +71,7 @@ impl Reader {
         }
     }
 
-    /// Routes one batch from an input. Returns whether its socket may hold more. The caller
-    /// commits the router before it writes to clients.
+    /// Appends one batch from an input to the history. Returns whether its socket may hold more.
     pub(super) fn read(
         &mut self,
         input: usize,
@@ -118,7 +117,6 @@ impl Reader {
         {
             self.decoder.kernel_dropped(drops, &mut staging);
         }
-        staging.commit_for_others();
         context.has_overflowed |= *drops_seen != drops_before;
         if let Some(line) = line.filter(|_| count > 0) {
             context.note_received(&self.stats.counters.lines[line as usize]);
@@ -144,7 +142,6 @@ impl Reader {
             (0..INPUTS).for_each(|input| _ = self.read(input, datagrams, context));
             let mut staging = Staging::new(&self.stats.name, context, now);
             self.decoder.expire(now, &mut staging);
-            staging.commit();
         }
         if let Some((socket, server)) =
             self.inputs[REQUEST_INPUT].socket.as_ref().zip(self.request_server)
@@ -154,11 +151,10 @@ impl Reader {
         }
     }
 
-    /// Reports its holes, and routes all that waited for them.
+    /// Reports its holes, and passes on all that waited for them.
     pub(super) fn finish(&mut self, context: &mut TurnContext<'_>) {
         let mut staging = Staging::new(&self.stats.name, context, Instant::now());
         self.decoder.finish(&mut staging);
-        staging.commit();
     }
 }
 

@@ -1,24 +1,24 @@
-//! Gathers a batch's messages, so that the router can match many at once.
+//! Appends what a feed's decoder finds to the history, from which the router takes it.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use arrayvec::ArrayVec;
 use mio::Waker;
 
-use crate::feed::{LineCounters, Notice, Released, Sink};
+use crate::feed::{LineCounters, Notice, Released, Sink, Stamp};
+use crate::history::{Fields, Origin, Record};
 use crate::label::LABEL_BYTES_CEILING;
 use crate::ring::LossCause;
-use crate::router::{Ingress, LABELS_MAX, LossNotice, Message, Router};
+use crate::router::{LossNotice, Message, Router};
+use crate::sys::clock::Time;
 
 /// What all of a thread's feeds share during one turn of reading.
 pub(super) struct TurnContext<'r> {
     pub router: &'r mut Router,
     /// Writes to this thread's clients.
     pub flush: &'r mut dyn FnMut(),
-    /// Where templates write labels.
-    pub labels: &'r mut [u8],
+    /// Where a template writes a label.
+    pub label: &'r mut [u8; LABEL_BYTES_CEILING],
     /// Wakes the thread that logs silences.
     pub watchdog: Option<&'r Waker>,
     /// Whether a socket has overflowed. If that loses nothing, no notice gets it logged.
@@ -35,76 +35,80 @@ impl TurnContext<'_> {
     }
 }
 
-pub(super) struct Staging<'a, 'r> {
+pub(super) struct Staging<'r> {
     feed: &'r str,
+    now: Time,
+    label: &'r mut [u8; LABEL_BYTES_CEILING],
+    output: Output<'r>,
+}
+
+struct Output<'r> {
     router: &'r mut Router,
     flush: &'r mut dyn FnMut(),
-    messages: ArrayVec<Message<'a>, LABELS_MAX>,
-    labels: &'r mut [u8],
-    /// A feed with a template has these instead: each label's place in `labels`, and its payload.
-    built: ArrayVec<(Range<usize>, &'a [u8]), LABELS_MAX>,
 }
 
-impl<'r> Staging<'_, 'r> {
+impl<'r> Staging<'r> {
     #[inline]
     pub(super) fn new(feed: &'r str, context: &'r mut TurnContext<'_>, now: Instant) -> Self {
-        context.router.set_time(now.into());
-        Self::empty(feed, context.router, context.flush, context.labels)
+        let TurnContext { router, flush, label, .. } = context;
+        let (track, now) = (router.feed_track(), now.into());
+        track.set_time(now);
+        track.set_feed(feed.as_bytes());
+        Self { feed, now, label, output: Output { router, flush: *flush } }
+    }
+}
+
+impl Output<'_> {
+    #[inline(always)]
+    fn message(&mut self, label: &[u8], payload: &[u8]) {
+        let record = Record::Message(Fields { label, headers: b"", payload });
+        if self.router.feed_track().append(record, 0).is_none() {
+            self.message_without_room(label, payload);
+        }
     }
 
-    #[inline]
-    fn empty(
-        feed: &'r str,
-        router: &'r mut Router,
-        flush: &'r mut dyn FnMut(),
-        labels: &'r mut [u8],
-    ) -> Self {
-        Self { feed, router, flush, messages: ArrayVec::new(), labels, built: ArrayVec::new() }
+    #[cold]
+    fn message_without_room(&mut self, label: &[u8], payload: &[u8]) {
+        let record = Record::Message(Fields { label, headers: b"", payload });
+        if !self.make_room(|router| router.feed_track().append(record, 0).is_some()) {
+            self.router.route_unappended(Message::plain(label, payload));
+        }
     }
 
-    /// Routes what is left, and shows the batch to the clients.
-    pub(super) fn commit(&mut self) {
-        self.route();
-        self.router.commit();
-    }
-
-    /// The same, but clients on this thread may be left to a later commit.
-    pub(super) fn commit_for_others(&mut self) {
-        self.route();
-        self.router.commit_for_others();
-    }
-
-    fn route(&mut self) {
-        route(&self.messages, self.router, self.flush);
-        self.messages.clear();
-        if !self.built.is_empty() {
-            let message = |(label, payload)| Message::plain(&self.labels[label], payload);
-            let messages: ArrayVec<_, LABELS_MAX> = self.built.drain(..).map(message).collect();
-            route(&messages, self.router, self.flush);
+    /// Routes the backlog until `append` succeeds. Returns `false` if it fails with none left.
+    ///
+    /// That cannot wait until the decoder returns. One datagram, or the messages that a filled hole
+    /// releases, can be more than the history holds, and their bytes last only for the call.
+    fn make_room(&mut self, mut append: impl FnMut(&mut Router) -> bool) -> bool {
+        loop {
+            self.router.commit();
+            if self.router.must_drain() {
+                (self.flush)();
+                self.router.begin_turn();
+            }
+            if append(self.router) {
+                return true;
+            }
+            if !self.router.has_backlog() {
+                return false;
+            }
+            self.router.route_backlog(super::TURN_FRAMES_MAX);
+            self.router.report_backlog();
         }
     }
 }
 
-/// Lets this thread's clients read whenever the rings have had all that they can take at once.
-///
-/// That cannot wait until the decoder returns. One datagram, or the messages that a filled hole
-/// releases, can be more than a client's buffer holds, and their bytes last only for the call.
-fn route(mut messages: &[Message<'_>], router: &mut Router, flush: &mut dyn FnMut()) {
-    while let rest @ [_, ..] = router.route_until_full(messages, &Ingress::ENGINE) {
-        router.commit();
-        flush();
-        router.begin_turn();
-        messages = rest;
+impl<'a> Sink<'a> for Staging<'_> {
+    #[inline]
+    fn stamp(&mut self, Stamp { session, sequence, received_ns }: Stamp) {
+        let origin =
+            Origin { session: session.to_bytes(), sequence, received_ns, read_at: self.now.0 };
+        self.output.router.feed_track().set_origin(origin);
     }
-}
 
-impl<'a> Sink<'a> for Staging<'a, '_> {
     #[inline]
     fn message(&mut self, label: &'a [u8], payload: &'a [u8]) {
-        self.messages.push(Message::plain(label, payload));
-        if self.messages.is_full() {
-            self.route();
-        }
+        self.output.message(label, payload);
     }
 
     #[inline]
@@ -113,24 +117,16 @@ impl<'a> Sink<'a> for Staging<'a, '_> {
         payload: &'a [u8],
         write_label: impl FnOnce(&mut [u8; LABEL_BYTES_CEILING]) -> Option<usize>,
     ) {
-        let start = self.built.last().map_or(0, |(label, _)| label.end);
-        let space = self.labels[start..].first_chunk_mut().expect("there is room for every label");
-        let Some(length) = write_label(space) else { return };
-        self.built.push((start..start + length, payload));
-        if self.built.is_full() {
-            self.route();
+        if let Some(length) = write_label(self.label) {
+            self.output.message(&self.label[..length], payload);
         }
     }
 
     fn released(&mut self, messages: Released<'_>) {
-        self.route();
-        let mut staging = Staging::empty(self.feed, self.router, self.flush, self.labels);
-        messages.pass_to(&mut staging);
-        staging.route();
+        messages.pass_to(self);
     }
 
     fn notice(&mut self, notice: Notice<'_>) {
-        self.route();
         let (cause, amount, session, first) = match notice {
             Notice::Gap { session, first, messages } => {
                 (LossCause::Gap, messages, Some(session), Some(first))
@@ -140,11 +136,9 @@ impl<'a> Sink<'a> for Staging<'a, '_> {
             Notice::Unverified { datagrams } => (LossCause::Unverified, datagrams, None, None),
         };
         let (feed, session) = (Some(self.feed.into()), session.map(Into::into));
-        self.router.announce(&LossNotice {
-            feed,
-            session,
-            first,
-            ..LossNotice::new(cause, amount)
-        });
+        let notice = LossNotice { feed, session, first, ..LossNotice::new(cause, amount) };
+        if !self.output.make_room(|router| router.append_notice(&notice)) {
+            self.output.router.announce_unappended(&notice);
+        }
     }
 }

@@ -11,6 +11,7 @@ const QUANTILES: [f64; 5] = [0.5, 0.9, 0.99, 0.999, 1.0];
 pub(super) fn write(stats: &Stats, out: &mut Exposition) {
     write_server(stats, out);
     write_messages(stats, out);
+    write_history(stats, out);
     write_latency(stats, out);
     write_connections(stats, out);
     write_trie(stats, out);
@@ -57,6 +58,19 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
     count("publishes_denied_total", "Publishes that permissions refused.", denied);
     let pauses = stats.traffic(|worker| &worker.pauses);
     count("publisher_pauses_total", "Times that a publisher waited for a subscriber.", pauses);
+}
+
+fn write_history(stats: &Stats, out: &mut Exposition) {
+    out.gauge("history_bytes", "Memory of the history.").sample(&[], stats.history.bytes_in_use());
+    out.gauge("history_buffer_bytes", "The limit on that.").sample(&[], stats.history.bytes_max());
+    out.gauge("backlog_seconds", "How long the oldest unrouted message of any feed has waited.")
+        .sample(&[], Seconds::from_nanos(stats.backlog().as_nanos() as u64));
+    out.gauge("clients_detached", "Clients on the slow path.")
+        .sample(&[], stats.control.detached.get());
+    out.counter("detachments_total", "Times that a client was put on the slow path.")
+        .sample(&[], stats.control.detachments.get());
+    out.counter("history_overruns_total", "Times that the slow path fell out of the history.")
+        .sample(&[], stats.routed(|router| &router.history_overruns));
 }
 
 fn write_latency(stats: &Stats, out: &mut Exposition) {

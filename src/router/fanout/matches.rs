@@ -155,6 +155,7 @@ impl Router {
         let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
         self.walk.run(&snapshot.trie, &[label], |label| label);
         self.walk.collect(&snapshot.trie, 0, &mut self.matches);
+        self.add_detached_matches(&snapshot, label);
         let mut matches = self.matches(&snapshot);
         matches.drop_recorders_and_dead();
         let result = inspect(&mut matches);

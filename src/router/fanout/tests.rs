@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Ingress, Router};
 use crate::label::Pattern;
 use crate::nats::jetstream::HOOKS;
-use crate::ring::{Doorbell, Reader, Rings, Sizes, Slot};
+use crate::ring::{Reader, Rings, Sizes, Slot};
 use crate::router::{
     Message, Permissions, Registry, RegistryLimits, RoutingTable, Rules, Subscribe, TargetKind,
 };
@@ -29,8 +29,7 @@ impl Rig {
         let sizes =
             Sizes { lanes: 1, slots: CLIENTS, client_bytes, total_bytes, prefault_bytes: 0 };
         let Rings { fabric, mut writers, mut readers } = Rings::new(sizes, Vec::new()).unwrap();
-        let routing =
-            Arc::new(RoutingTable::new(fabric, Doorbell::new(None), targets, HOOKS).unwrap());
+        let routing = RoutingTable::small(&fabric, targets, HOOKS);
         let limits = RegistryLimits {
             pattern: Default::default(),
             patterns_per_client: usize::MAX,
@@ -67,7 +66,7 @@ impl Rig {
 
     fn publish_changes(&mut self) {
         self.registry.tidy();
-        self.registry.publish(|_, _| {});
+        self.registry.publish(|_, _| {}, |_, _| {});
         self.registry.reclaim();
     }
 

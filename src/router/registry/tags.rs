@@ -54,6 +54,7 @@ impl Registry {
         let target = subscription.target;
         let (added, removed) = edit.difference(subscription.texts(tag));
         self.check_room(slot, added.len(), removed.len())?;
+        self.reselect(slot, sid);
         self.routing.targets.get(target).add_flags(Egress::ONCE);
         // Removals come first, so that a `set` can use the room that they make.
         removed.iter().for_each(|text| self.detach(slot, sid, target, &self.reparse(text)));
@@ -109,10 +110,10 @@ impl Registry {
     ) -> Option<Box<[u8]>> {
         let subscriptions =
             &self.clients.get(&slot).filter(|_| !has_empty_segment(subject))?.subscriptions;
-        let (trie, targets) = (self.builder.trie(), &self.routing.targets);
+        let tries = [Some(self.builder.trie()), self.detached.trie()];
+        let targets = &self.routing.targets;
         let (mut ids, mut sid) = (Vec::new(), Vec::new());
-        self.walk.run(&trie, &[subject], |subject| subject);
-        self.walk.collect(&trie, 0, &mut ids);
+        tries.iter().flatten().for_each(|trie| self.walk.add_values(trie, subject, &mut ids));
         let is_own = |id| targets.get(id).egress().slot() == slot;
         self.memberships.sets().expand(targets, &mut ids, usize::MAX, is_own);
         ids.retain(|&id| {

@@ -150,6 +150,17 @@ impl Walk {
     #[inline]
     pub(crate) fn collect(&self, trie: &Trie, label: usize, values: &mut Vec<u32>) {
         values.clear();
+        self.append(trie, label, values);
+    }
+
+    /// Matches one label, and appends its values.
+    pub(crate) fn add_values(&mut self, trie: &Trie, label: &[u8], values: &mut Vec<u32>) {
+        self.run(trie, &[label], |label| label);
+        self.append(trie, 0, values);
+    }
+
+    #[inline]
+    fn append(&self, trie: &Trie, label: usize, values: &mut Vec<u32>) {
         let mut index = self.state.last_hits[label];
         while let Some(hit) = self.state.hits.as_slice().get(index as usize) {
             hit.values.collect(&trie.words, values);

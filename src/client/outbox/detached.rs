@@ -1,0 +1,84 @@
+//! How an outbox merges what a detached client is owed on the slow path with its rings.
+//!
+//! While a client is detached, a [mark](Mark) precedes each frame in its rings, and a round ends
+//! with a mark for the head of each track. What lies before a mark is replayed first.
+
+use super::Outbox;
+use crate::ring::{LossCause, Losses, Mark, Report};
+use crate::router::{LossNotice, Review, SlowPath};
+
+#[derive(Default)]
+pub(super) struct Marks {
+    /// These come before anything more of the rings.
+    pub(super) owed: Vec<Mark>,
+    /// These come at the end of the round.
+    pub(super) heads: Vec<Mark>,
+}
+
+/// What a step of replaying found. The reports come before the frames.
+pub(super) struct Piece {
+    pub(super) frames: Vec<u8>,
+    pub(super) messages: u64,
+    losses: Losses,
+    /// A count of messages that is only a lower bound.
+    inexact: Option<u64>,
+}
+
+impl Piece {
+    pub(super) fn report(&self, mut report: impl FnMut(Report<'_>)) {
+        if self.losses != Losses::default() {
+            report(Report::Lost(self.losses));
+        }
+        if let Some(messages) = self.inexact {
+            let mut json = Vec::new();
+            LossNotice { exact: Some(false), ..LossNotice::new(LossCause::Slow, messages) }
+                .write_json(&mut json);
+            report(Report::Notice(&json));
+        }
+    }
+}
+
+impl Outbox {
+    /// Applies the client's policy to how it stands on the slow path. Returns whether it may stay.
+    pub(crate) fn take_review(&mut self, review: &Review, slow_path: &mut SlowPath) -> bool {
+        self.counts.dropped += review.newly_lost;
+        self.reader.set_deferred(review.lag_bytes);
+        self.reader.end_detachments(review.ended_detachments);
+        let has_overflowed = review.lag_bytes > 0
+            && review.lag_bytes + self.reader.bytes_held() > self.reader.bytes_max();
+        if !self.accepts_loss() {
+            return self.is_abandoned || !(has_overflowed || review.has_lost);
+        }
+        // The log of one that conflates has a limit of its own.
+        if has_overflowed && !self.listeners.conflates {
+            self.drop_deferred(slow_path);
+        }
+        true
+    }
+
+    pub(super) fn drop_deferred(&mut self, slow_path: &mut SlowPath) {
+        slow_path.drop_backlog(self.client);
+        self.reader.set_deferred(0);
+    }
+
+    /// Replays about `bytes_max` towards the next mark, which there must be. `None` if that has to
+    /// wait for the scan.
+    pub(super) fn replay(&mut self, slow_path: &mut SlowPath, bytes_max: usize) -> Option<Piece> {
+        let mut frames = Vec::new();
+        let replayed =
+            slow_path.replay(self.client, *self.marks.owed.last()?, &mut frames, bytes_max)?;
+        if replayed.is_done {
+            self.marks.owed.pop();
+        }
+        self.counts.dropped += replayed.newly_lost;
+        self.counts.conflated += replayed.conflated;
+        let mut losses = Losses::default();
+        losses.add(LossCause::Conflated, replayed.conflated);
+        let inexact = (replayed.is_inexact && self.accepts_loss()).then_some(replayed.lost);
+        if inexact.is_none() {
+            // Any count at all closes a client that cannot be told.
+            losses.add(LossCause::Slow, replayed.lost + u64::from(replayed.is_inexact));
+        }
+        Some(Piece { frames, messages: replayed.messages, losses, inexact })
+    }
+}

@@ -1,0 +1,96 @@
+//! The control thread's part in keeping the fast path clear: it reviews what clients cost, moves
+//! them between the paths, and gives back the memory of expired history.
+
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::Duration;
+
+use super::Control;
+use super::triage::{Load, Reading, Reason, Verdicts};
+use crate::ring::{Fabric, Slot};
+use crate::sys::clock::Time;
+
+/// The times between reviews: while a feed has a backlog, when one is asked for, and while any
+/// client is detached.
+const URGENT_INTERVAL: Duration = Duration::from_millis(20);
+const ASKED_INTERVAL: Duration = Duration::from_millis(50);
+const QUIET_INTERVAL: Duration = Duration::from_millis(250);
+/// A review reads every client, so a crowd has fewer.
+const INTERVAL_FOR_EACH: Duration = Duration::from_micros(10);
+
+pub(super) fn read(fabric: &Fabric, slot: Slot) -> Reading {
+    Reading {
+        frames: fabric.frames(slot),
+        pace: fabric.pace(slot),
+        lag_bytes: fabric.bytes_held(slot),
+    }
+}
+
+impl Control {
+    pub(super) fn next_review(&self) -> Time {
+        let last = self.triage.last_review();
+        if !last.backlog.is_zero() {
+            last.at + URGENT_INTERVAL
+        } else if self.shared.routing.wants_review.load(Relaxed) {
+            last.at + ASKED_INTERVAL.max(INTERVAL_FOR_EACH * self.connections.len() as u32)
+        } else if self.triage.detached > 0 {
+            last.at + QUIET_INTERVAL
+        } else {
+            Time::NEVER
+        }
+    }
+
+    pub(super) fn review_costs(&mut self, now: Time) {
+        if now < self.next_review() {
+            return;
+        }
+        let (stats, fabric) = (&self.shared.stats, self.shared.fabric());
+        self.shared.routing.wants_review.store(false, Relaxed);
+        let messages = stats.routed(|router| &router.messages);
+        let load = Load { at: now, messages, backlog: stats.backlog() };
+        let Verdicts { mut detach, attach } =
+            self.triage.review(load, self.registry.is_moving(), |slot| read(fabric, slot));
+        for (slot, cost) in self.triage.costs().filter(|&(_, cost)| cost > 0) {
+            self.connections[&slot].stats.cost.set(cost);
+        }
+        attach.into_iter().for_each(|slot| self.registry.attach_client(slot));
+        detach.retain(|&(slot, _)| self.registry.detach_client(slot));
+        detach.iter().for_each(|&(slot, reason)| self.triage.note_detached(slot, reason));
+        stats.control.detachments.add(detach.len() as u64);
+        self.log_detached(&detach, load.backlog);
+    }
+
+    pub(super) fn release_history(&mut self, now: Time) {
+        let routing = &self.shared.routing;
+        let is_new = self.history_due == Time::NEVER && routing.has_history.load(Relaxed);
+        if is_new || now >= self.history_due {
+            // A producer that begins a chunk too late for this look finds the flag clear.
+            routing.has_history.swap(false, AcqRel);
+            self.history_due = routing.history.release_expired(now).unwrap_or(Time::NEVER);
+            routing.has_history.fetch_or(self.history_due != Time::NEVER, Relaxed);
+        }
+    }
+
+    fn log_detached(&self, detached: &[(Slot, Reason)], backlog: Duration) {
+        let all = detached.iter().map(|(slot, reason)| (&self.connections[slot].stats, reason));
+        let Some((costliest, reason)) = all.max_by_key(|(stats, _)| stats.cost.get()) else {
+            return;
+        };
+        let why = match reason {
+            Reason::Stalled => "is not reading",
+            Reason::Repeats => "matches each message many times; have it subscribe once",
+            Reason::Overload => {
+                "was delaying a feed; narrow its subscriptions, or give the server more cores"
+            }
+        };
+        tracing::warn!(
+            clients = detached.len(),
+            backlog_ms = backlog.as_millis() as u64,
+            cid = costliest.id,
+            peer = %costliest.peer,
+            name = costliest.name,
+            user = costliest.user,
+            cost = costliest.cost.get(),
+            "took clients off the fast path; the costliest {why}"
+        );
+    }
+}

@@ -1,0 +1,272 @@
+//! Decides which clients leave the fast path, and when they may come back. It has no clock.
+//!
+//! A client's cost is the frames that producers make for it, whether or not it has room for them.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use crate::ring::{Pace, Slot};
+use crate::router::MODEST_FAN_OUT;
+use crate::sys::clock::Time;
+
+/// All clients together may always have this many frames for each message.
+const FAN_OUT_ALLOWED: f64 = MODEST_FAN_OUT as f64;
+/// No one client needs this many.
+const FAN_OUT_OF_REPEATS: f64 = 256.0;
+/// Fewer frames a second than this take less than a hundredth of a core.
+const NOTABLE_RATE: f64 = 200_000.0;
+/// A backlog of this age is an overload, unless it is being routed twice as fast as it came.
+const BACKLOG_MAX: Duration = Duration::from_millis(50);
+/// Nobody comes back for this long after an overload.
+const CALM: Duration = Duration::from_secs(1);
+/// A client that lags by no more than this has caught up.
+const CAUGHT_UP_BYTES: usize = 256 << 10;
+/// What an overload showed of the capacity is trusted less as time passes.
+const CAPACITY_GROWTH_PER_SECOND: f64 = 1.02;
+/// Readings further apart than this say nothing about the present.
+const READING_AGE_MAX: Duration = Duration::from_secs(1);
+
+/// Why a client is taken off the fast path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Stalled,
+    /// Its own subscriptions match each message hundreds of times.
+    Repeats,
+    Overload,
+}
+
+/// The whole server, at one moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    pub(super) at: Time,
+    /// Routed since the start.
+    pub(super) messages: u64,
+    /// How long the oldest unrouted message of any feed has waited.
+    pub(super) backlog: Duration,
+}
+
+/// One client, at that moment.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    /// A running count, which wraps.
+    pub(super) frames: u32,
+    pub(super) pace: Pace,
+    pub(super) lag_bytes: usize,
+}
+
+struct Account {
+    /// Older clients have lower ones.
+    id: u64,
+    last: Reading,
+    /// The frames between the last two readings, and whether it was stalled at both.
+    frames: u32,
+    is_stalled: bool,
+    /// If it is detached: why, and its frames for each message before that.
+    detached: Option<(Reason, f64)>,
+    /// It has just been picked, and picking it again would find nothing more to move.
+    spared_until: Time,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Verdicts {
+    pub(super) detach: Vec<(Slot, Reason)>,
+    pub(super) attach: Vec<Slot>,
+}
+
+pub(super) struct Triage {
+    /// By slot.
+    accounts: Vec<Option<Account>>,
+    last: Load,
+    /// Between the last two readings.
+    seconds: f64,
+    messages: f64,
+    /// The frames a second that producers managed in the last overload.
+    capacity: f64,
+    calm_from: Time,
+    /// Subscriptions have changed paths since the last reading.
+    is_unsettled: bool,
+    pub(super) detached: usize,
+}
+
+impl Triage {
+    pub(super) fn new() -> Self {
+        Self {
+            accounts: Vec::new(),
+            last: Load::default(),
+            seconds: 1.0,
+            messages: 1.0,
+            capacity: f64::INFINITY,
+            calm_from: Time::default(),
+            is_unsettled: false,
+            detached: 0,
+        }
+    }
+
+    pub(super) fn last_review(&self) -> Load {
+        self.last
+    }
+
+    pub(super) fn add(&mut self, slot: Slot, id: u64, last: Reading) {
+        self.accounts.resize_with(self.accounts.len().max(slot as usize + 1), || None);
+        let (frames, is_stalled, detached, spared_until) = Default::default();
+        self.accounts[slot as usize] =
+            Some(Account { id, last, frames, is_stalled, detached, spared_until });
+    }
+
+    pub(super) fn remove(&mut self, slot: Slot) {
+        let account = self.accounts.get_mut(slot as usize).and_then(Option::take);
+        self.detached -= usize::from(account.is_some_and(|it| it.detached.is_some()));
+    }
+
+    /// The frames a second of each client that is on the fast path.
+    pub(super) fn costs(&self) -> impl Iterator<Item = (Slot, u64)> {
+        let attached = self.all().filter(|(_, account)| account.detached.is_none());
+        attached.map(|(slot, account)| (slot, (f64::from(account.frames) / self.seconds) as u64))
+    }
+
+    /// Says that a client that was picked had subscriptions to move.
+    pub(super) fn note_detached(&mut self, slot: Slot, reason: Reason) {
+        let Some(account) = &mut self.accounts[slot as usize] else { return };
+        let before = account.detached.map(|(_, fan_out)| fan_out);
+        let fan_out = f64::from(account.frames) / self.messages;
+        account.detached = Some((reason, fan_out.max(before.unwrap_or_default())));
+        self.detached += usize::from(before.is_none());
+        self.is_unsettled = true;
+    }
+
+    /// Takes new readings. While subscriptions `are_moving`, those say little, and decide nothing.
+    pub(super) fn review(
+        &mut self,
+        load: Load,
+        are_moving: bool,
+        read: impl Fn(Slot) -> Reading,
+    ) -> Verdicts {
+        let before = std::mem::replace(&mut self.last, load);
+        let elapsed = before.at.until(load.at);
+        self.seconds = elapsed.as_secs_f64().max(1e-6);
+        self.messages = (load.messages - before.messages).max(1) as f64;
+        let (mut frames, mut ready) = (0.0, Vec::new());
+        for (slot, account) in (0..).zip(&mut self.accounts) {
+            let Some(account) = account else { continue };
+            let now = read(slot);
+            let last = std::mem::replace(&mut account.last, now);
+            account.frames = now.frames.wrapping_sub(last.frames);
+            account.is_stalled = last.pace == Pace::Stalled && now.pace == Pace::Stalled;
+            frames += f64::from(account.frames);
+            if let Some((reason, fan_out)) = account.detached
+                && [last, now].iter().all(|reading| is_fit_to_return(reading, reason))
+            {
+                ready.push((fan_out, slot));
+            }
+        }
+        if std::mem::replace(&mut self.is_unsettled, are_moving)
+            || are_moving
+            || elapsed > READING_AGE_MAX
+        {
+            return Verdicts::default();
+        }
+        // How far routing got through the backlog, in the feed's own time, for each second.
+        let speed =
+            1.0 + (before.backlog.as_secs_f64() - load.backlog.as_secs_f64()) / self.seconds;
+        if load.backlog >= BACKLOG_MAX && speed < 2.0 {
+            self.calm_from = load.at + CALM;
+            let movable: f64 = self.candidates().map(|(_, it)| f64::from(it.frames)).sum();
+            let allowed = (movable * (speed / 2.0).max(0.125)).max(FAN_OUT_ALLOWED * self.messages);
+            if movable > allowed {
+                self.capacity = frames / self.seconds;
+                return Verdicts { detach: self.shed(movable - allowed), attach: Vec::new() };
+            }
+        }
+        self.capacity *= CAPACITY_GROWTH_PER_SECOND.powf(self.seconds);
+        let attach =
+            if load.at >= self.calm_from { self.readmit(ready, frames) } else { Vec::new() };
+        Verdicts { detach: self.find_waste(), attach }
+    }
+
+    /// Picks clients with so many frames: first those that do not read, then those that cost most,
+    /// and of those that cost about the same, the newest.
+    fn shed(&mut self, mut frames: f64) -> Vec<(Slot, Reason)> {
+        let rank = |(slot, it): (Slot, &Account)| {
+            let is_stalled = it.last.pace == Pace::Stalled;
+            // Clients that want the same differ by a batch, so their costs are rounded.
+            let cost = (f64::from(it.frames) / self.messages).log2().round() as i32;
+            (Reverse((is_stalled, cost, it.id)), slot, it.frames)
+        };
+        let mut ranked: Vec<_> = self.candidates().map(rank).collect();
+        ranked.sort_unstable();
+        let picked = ranked.into_iter().map_while(|(Reverse((is_stalled, ..)), slot, own)| {
+            let is_needed = frames > 0.0 || is_stalled;
+            frames -= f64::from(own);
+            is_needed.then_some((slot, if is_stalled { Reason::Stalled } else { Reason::Overload }))
+        });
+        self.spare(picked.collect())
+    }
+
+    /// Picks the clients whose frames are not worth making, even by a thread that has the time.
+    fn find_waste(&mut self) -> Vec<(Slot, Reason)> {
+        let stalled = self.candidates().filter(|(_, account)| account.is_stalled);
+        let stalled_frames = stalled.map(|(_, account)| f64::from(account.frames)).sum();
+        let has_crowd = self.is_notable(stalled_frames, FAN_OUT_ALLOWED);
+        let picked = self.candidates().filter_map(|(slot, account)| match account.is_stalled {
+            true if has_crowd => Some((slot, Reason::Stalled)),
+            _ => self
+                .is_notable(account.frames.into(), FAN_OUT_OF_REPEATS)
+                .then_some((slot, Reason::Repeats)),
+        });
+        self.spare(picked.collect())
+    }
+
+    /// Takes back the cheapest of those that are ready, as far as there is room.
+    fn readmit(&mut self, mut ready: Vec<(f64, Slot)>, mut frames: f64) -> Vec<Slot> {
+        ready.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let allowed = (self.capacity * self.seconds / 2.0).max(FAN_OUT_ALLOWED * self.messages);
+        // The capacity may be unknown, so the load at most doubles at each step.
+        let step_end = (2.0 * frames).max(NOTABLE_RATE * self.seconds);
+        let mut taken = Vec::new();
+        for (fan_out, slot) in ready {
+            let own = fan_out * self.messages;
+            frames += own;
+            let is_step_full = frames > step_end && !taken.is_empty();
+            if frames > allowed || is_step_full || self.is_notable(own, FAN_OUT_OF_REPEATS) {
+                break;
+            }
+            taken.push(slot);
+        }
+        for &slot in &taken {
+            let account = self.accounts[slot as usize].as_mut().expect("it was just read");
+            (account.detached, account.spared_until) = (None, Time::default());
+        }
+        self.detached -= taken.len();
+        taken
+    }
+
+    fn is_notable(&self, frames: f64, fan_out: f64) -> bool {
+        frames > fan_out * self.messages && frames > NOTABLE_RATE * self.seconds
+    }
+
+    fn spare(&mut self, picked: Vec<(Slot, Reason)>) -> Vec<(Slot, Reason)> {
+        for &(slot, _) in &picked {
+            let account = self.accounts[slot as usize].as_mut().expect("it was just read");
+            account.spared_until = self.last.at + CALM;
+        }
+        picked
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = (Slot, &Account)> {
+        self.all().filter(|(_, it)| it.frames > 0 && it.spared_until <= self.last.at)
+    }
+
+    fn all(&self) -> impl Iterator<Item = (Slot, &Account)> {
+        (0..).zip(&self.accounts).filter_map(|(slot, account)| Some((slot, account.as_ref()?)))
+    }
+}
+
+/// One that would be closed if it overflowed comes back as soon as it reads, since publishers wait
+/// only for clients on the fast path.
+fn is_fit_to_return(reading: &Reading, reason: Reason) -> bool {
+    match reading.pace {
+        Pace::Stalled => false,
+        Pace::Pacing if reason == Reason::Stalled => true,
+        Pace::Pacing | Pace::KeepsUp => reading.lag_bytes <= CAUGHT_UP_BYTES,
+    }
+}

@@ -1,0 +1,20 @@
+//! What producers have routed lately, each message once.
+//!
+//! A producer appends to a [`Track`] of its own. A track is a chain of chunks, and all tracks take
+//! theirs from one pool, in which the oldest is overwritten first. A reader pins a chunk while it
+//! reads, and a writer passes over what is pinned. So no reader holds a writer up, and a reader
+//! that comes too late finds that it was [overrun](Overrun).
+//!
+//! The `unsafe` blocks rely on every file of this module, and on nothing outside it.
+
+mod chunks;
+mod reader;
+mod record;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub(crate) use chunks::{History, Offset, Retention, Track};
+pub(crate) use reader::Overrun;
+pub(crate) use record::{Fields, Origin, Record};
+pub(crate) use writer::Writer;

@@ -1,0 +1,142 @@
+//! What a chunk holds: records, each a fixed header and a body.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::sys::clock::Time;
+use crate::sys::memory::copy_short;
+
+pub(super) const HEADER_BYTES: usize = size_of::<Header>();
+
+/// A message's body is its label, its headers and its payload. Any other record has no label, and
+/// has its kind in place of the length of the headers.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    generation: u32,
+    body_bytes: u32,
+    label_bytes: u16,
+    headers_bytes: u16,
+}
+
+const ORIGIN: u16 = 0;
+const FEED: u16 = 1;
+const NOTICE: u16 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Record<'a> {
+    Message(Fields<'a>),
+    /// The name of the feed whose records follow. A feed's chunk begins with one.
+    Feed(&'a [u8]),
+    /// It holds for the messages up to the next, and never beyond its chunk.
+    Origin(Origin),
+    /// The JSON of a loss notice.
+    Notice(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Fields<'a> {
+    /// Never empty.
+    pub(crate) label: &'a [u8],
+    pub(crate) headers: &'a [u8],
+    pub(crate) payload: &'a [u8],
+}
+
+/// A message's position in its feed, and when it came. Each later one has the next number.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(crate) struct Origin {
+    pub(crate) session: [u8; 12],
+    pub(crate) sequence: u64,
+    /// By the kernel, in nanoseconds since 1970.
+    pub(crate) received_ns: u64,
+    /// The [`Time`] at which the receiver read it.
+    pub(crate) read_at: u64,
+}
+
+impl Origin {
+    pub(crate) fn read_at(self) -> Time {
+        Time(self.read_at)
+    }
+}
+
+impl<'a> Record<'a> {
+    /// With its header. A record whose lengths the header cannot hold is longer than any chunk.
+    #[inline(always)]
+    pub(super) fn bytes(&self) -> usize {
+        HEADER_BYTES
+            + match self {
+                Self::Message(Fields { label, headers, payload }) => {
+                    let fits =
+                        (label.len() | headers.len()) <= u16::MAX.into() && !label.is_empty();
+                    if fits { label.len() + headers.len() + payload.len() } else { usize::MAX / 4 }
+                }
+                Self::Feed(text) | Self::Notice(text) => text.len(),
+                Self::Origin(_) => size_of::<Origin>(),
+            }
+    }
+
+    /// `out` has exactly its [bytes](Self::bytes).
+    #[inline(always)]
+    pub(super) fn write(&self, generation: u32, out: &mut [u8]) {
+        let (header, body) = out.split_at_mut(HEADER_BYTES);
+        let body_bytes = body.len() as u32;
+        let mut other = |kind, bytes| {
+            body.copy_from_slice(bytes);
+            (0, kind)
+        };
+        let (label_bytes, headers_bytes) = match self {
+            Self::Feed(name) => other(FEED, name),
+            Self::Origin(origin) => other(ORIGIN, bytemuck::bytes_of(origin)),
+            Self::Notice(json) => other(NOTICE, json),
+            Self::Message(Fields { label, headers, payload }) => {
+                let (label_space, rest) = body.split_at_mut(label.len());
+                let (headers_space, payload_space) = rest.split_at_mut(headers.len());
+                copy_short(label, label_space);
+                if !headers.is_empty() {
+                    headers_space.copy_from_slice(headers);
+                }
+                copy_short(payload, payload_space);
+                (label.len() as u16, headers.len() as u16)
+            }
+        };
+        let fields = Header { generation, body_bytes, label_bytes, headers_bytes };
+        header.copy_from_slice(bytemuck::bytes_of(&fields));
+    }
+
+    /// Takes the first record off `records`, and returns it with its generation.
+    #[inline(always)]
+    pub(super) fn split_off(records: &mut &'a [u8]) -> Option<(Self, u32)> {
+        let (header, rest) = records.split_first_chunk::<HEADER_BYTES>()?;
+        let header: Header = bytemuck::cast(*header);
+        let body;
+        (body, *records) = rest.split_at(header.body_bytes as usize);
+        Some((header.record(body), header.generation))
+    }
+
+    /// The same, after setting the record's generation.
+    #[inline(always)]
+    pub(super) fn split_off_under(generation: u32, records: &mut &'a mut [u8]) -> Option<Self> {
+        let (header, rest) = std::mem::take(records).split_first_chunk_mut::<HEADER_BYTES>()?;
+        let fields: Header = bytemuck::cast(*header);
+        header[..size_of::<u32>()].copy_from_slice(&generation.to_ne_bytes());
+        let body;
+        (body, *records) = rest.split_at_mut(fields.body_bytes as usize);
+        Some(fields.record(body))
+    }
+}
+
+impl Header {
+    #[inline(always)]
+    fn record(self, body: &[u8]) -> Record<'_> {
+        match (self.label_bytes, self.headers_bytes) {
+            (1.., _) => {
+                let (label, rest) = body.split_at(self.label_bytes.into());
+                let (headers, payload) = rest.split_at(self.headers_bytes.into());
+                Record::Message(Fields { label, headers, payload })
+            }
+            (0, ORIGIN) => Record::Origin(bytemuck::pod_read_unaligned(body)),
+            (0, FEED) => Record::Feed(body),
+            (0, _) => Record::Notice(body),
+        }
+    }
+}

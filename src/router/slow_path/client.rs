@@ -1,0 +1,333 @@
+//! One client's places in the logs, and the frames that it is owed from them.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet};
+
+use smallvec::SmallVec;
+
+use super::log::{Log, Totals};
+use super::selection::{GroupId, Selection, Selections};
+use super::sweep::Review;
+use super::{ClientId, Detachment, Sid};
+use crate::history::{Offset, Track};
+use crate::label::ShortBytes;
+use crate::ring::{Mark, Slot};
+use crate::router::frame;
+
+/// A member's frames of one message are made at one time, so this bounds that work.
+const MEMBER_SIDS_MAX: usize = 32;
+
+/// A place in each of a group's logs. A log that has begun since is at its start.
+#[derive(Clone)]
+struct Places(SmallVec<[Totals; 1]>);
+
+impl Places {
+    fn at_ends_of(logs: &[Log]) -> Self {
+        Self(logs.iter().map(|log| log.totals).collect())
+    }
+
+    fn get(&self, log: usize) -> Totals {
+        self.0.get(log).copied().unwrap_or_default()
+    }
+
+    fn set(&mut self, log: usize, place: Totals) {
+        self.0.resize(self.0.len().max(log + 1), Totals::default());
+        self.0[log] = place;
+    }
+}
+
+/// Some of a client's subscriptions that have one selection, and were detached together.
+pub(super) struct Member {
+    group: GroupId,
+    detachment: Detachment,
+    sids: Vec<Sid>,
+    cursors: Places,
+    /// Where they left the slow path, if they have.
+    ends: Option<Places>,
+}
+
+impl Member {
+    /// The members begin at the ends of the logs.
+    pub(super) fn join(
+        selections: &mut Selections,
+        selection: Selection,
+        detachment: Detachment,
+        mut sids: Vec<Sid>,
+    ) -> Vec<Self> {
+        let group = selections.find_or_add(selection);
+        let cursors = Places::at_ends_of(&selections.get(group).logs);
+        let next = || {
+            let sids = sids.split_off(sids.len().saturating_sub(MEMBER_SIDS_MAX));
+            let cursors = cursors.clone();
+            (!sids.is_empty()).then_some(Self { group, detachment, sids, cursors, ends: None })
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    /// What it has yet to have of one of its group's logs.
+    fn span(&self, index: usize, log: &Log) -> (Totals, Totals) {
+        (self.cursors.get(index), self.ends.as_ref().map_or(log.totals, |ends| ends.get(index)))
+    }
+
+    /// The deliveries that it has had neither a frame nor a notice of.
+    fn owed(&self, logs: &[Log]) -> u64 {
+        let spans = logs.iter().enumerate().map(|(index, log)| self.span(index, log));
+        spans.map(|(from, to)| to.matched - from.matched).sum::<u64>() * self.sids.len() as u64
+    }
+}
+
+/// What a call to replay did. The notices belong before the frames.
+#[derive(Default)]
+pub(crate) struct Replayed {
+    pub(crate) messages: u64,
+    pub(crate) conflated: u64,
+    pub(crate) lost: u64,
+    /// Those of the lost that no [`Review`] has counted.
+    pub(crate) newly_lost: u64,
+    /// More may have been lost.
+    pub(crate) is_inexact: bool,
+    /// Nothing more is owed from before the mark.
+    pub(crate) is_done: bool,
+}
+
+/// The members that are owed something of one track, by the offset of what is next for each.
+struct Merge {
+    track: Track,
+    /// It knows of everything before this offset.
+    scanned: Offset,
+    queue: BinaryHeap<Reverse<(Offset, usize)>>,
+}
+
+pub(super) struct Client {
+    slot: Slot,
+    members: Vec<Member>,
+    merge: Option<Merge>,
+    detachments: u32,
+    /// It has lost all from its cursors on, up to the time that it next reads.
+    has_dropped: bool,
+    /// The history was overrun, and it has yet to be told.
+    pub(super) may_have_missed: bool,
+    /// The losses that reviews have counted, and of which it has yet to be told.
+    counted_lost: u64,
+}
+
+impl Client {
+    pub(super) fn new(slot: Slot) -> Self {
+        Self {
+            slot,
+            members: Vec::new(),
+            merge: None,
+            detachments: 0,
+            has_dropped: false,
+            may_have_missed: false,
+            counted_lost: 0,
+        }
+    }
+
+    /// Takes the members of one detachment.
+    pub(super) fn add(&mut self, selections: &mut Selections, members: Vec<Member>) {
+        for member in &members {
+            let group = selections.get(member.group);
+            group.members += 1;
+            group.sids += member.sids.len();
+            group.readers += usize::from(!self.has_dropped);
+        }
+        self.members.extend(members);
+        self.detachments += 1;
+    }
+
+    /// The subscriptions match no more, and are still owed what they have matched.
+    pub(super) fn leave(
+        &mut self,
+        selections: &mut Selections,
+        detachment: Detachment,
+        leaving: &HashSet<ShortBytes>,
+    ) {
+        for index in 0..self.members.len() {
+            let member = &mut self.members[index];
+            if member.detachment != detachment || member.ends.is_some() {
+                continue;
+            }
+            let sids: Vec<_> =
+                member.sids.extract_if(.., |it| leaving.contains(&it.bytes)).collect();
+            let group = selections.get(member.group);
+            let ends = Some(Places::at_ends_of(&group.logs));
+            group.sids -= sids.len();
+            if member.sids.is_empty() {
+                group.readers -= usize::from(!self.has_dropped);
+                (member.sids, member.ends) = (sids, ends);
+            } else if !sids.is_empty() {
+                group.members += 1;
+                let part = Member { sids, ends, cursors: member.cursors.clone(), ..*member };
+                self.members.push(part);
+                self.merge = None;
+            }
+        }
+    }
+
+    pub(super) fn drop_backlog(&mut self, selections: &mut Selections) {
+        if !std::mem::replace(&mut self.has_dropped, true) {
+            self.matching().for_each(|member| selections.get(member.group).readers -= 1);
+        }
+    }
+
+    pub(super) fn note_overrun(&mut self, selections: &mut Selections) {
+        let conflates = |member: &Member| selections.get(member.group).selection.conflates;
+        self.may_have_missed |= self.members.iter().any(|member| member.ends.is_none());
+        // The notice comes next, so it would be out of place before a backlog.
+        if self.may_have_missed && !self.members.iter().any(conflates) {
+            self.drop_backlog(selections);
+        }
+    }
+
+    /// Returns how many messages it never got, that had not been counted as lost.
+    pub(super) fn close(mut self, selections: &mut Selections) -> u64 {
+        self.drop_backlog(selections);
+        let mut owed = 0;
+        for member in &self.members {
+            let group = selections.get(member.group);
+            group.members -= 1;
+            group.sids -= if member.ends.is_none() { member.sids.len() } else { 0 };
+            owed += member.owed(&group.logs);
+        }
+        owed - self.counted_lost
+    }
+
+    /// Measures its lag, tells the logs what it still needs, and drops the members that are done.
+    pub(super) fn review(&mut self, id: ClientId, selections: &mut Selections) -> Review {
+        let (mut lag_bytes, mut lost, members) = (0u64, 0, self.members.len());
+        self.members.retain(|member| {
+            let (group, sids) = (selections.get(member.group), member.sids.len() as u64);
+            for (index, log) in group.logs.iter_mut().enumerate() {
+                let (from, to) = member.span(index, log);
+                let kept = if self.has_dropped { 0 } else { to.stored - from.stored };
+                lost += (to.matched - from.matched - kept) * sids;
+                if kept > 0 {
+                    log.first_needed = log.first_needed.min(from.matched);
+                    lag_bytes += (to.bytes - from.bytes).min(log.memory as u64) * sids;
+                }
+            }
+            let is_done = member.ends.is_some() && member.owed(&group.logs) == 0;
+            group.members -= usize::from(is_done);
+            !is_done
+        });
+        if self.members.len() != members {
+            self.merge = None;
+        }
+        let is_done = self.members.is_empty() && !self.may_have_missed;
+        Review {
+            client: id,
+            slot: self.slot,
+            lag_bytes: lag_bytes as usize,
+            newly_lost: lost - std::mem::replace(&mut self.counted_lost, lost),
+            has_lost: lost > 0 || self.may_have_missed,
+            ended_detachments: if is_done { self.detachments } else { 0 },
+        }
+    }
+
+    /// The logs have all of the track up to `scanned`, which is not before the mark.
+    pub(super) fn replay(
+        &mut self,
+        selections: &mut Selections,
+        until: Mark,
+        scanned: Offset,
+        out: &mut Vec<u8>,
+        bytes_max: usize,
+    ) -> Replayed {
+        let is_inexact = std::mem::take(&mut self.may_have_missed);
+        let mut replayed = Replayed { is_inexact, ..Replayed::default() };
+        if self.has_dropped {
+            replayed.lost = self.resume(selections);
+        }
+        let is_current = |it: &Merge| it.track == until.track && it.scanned >= until.offset;
+        let mut merge = self.merge.take().filter(is_current).unwrap_or_else(|| {
+            let queue = (0..self.members.len()).map(|member| Reverse((0, member))).collect();
+            Merge { track: until.track, scanned, queue }
+        });
+        while out.len() < bytes_max {
+            let next = merge.queue.peek_mut().filter(|next| next.0.0 < until.offset);
+            let Some(mut next) = next else {
+                replayed.is_done = true;
+                break;
+            };
+            let Reverse((offset, member)) = *next;
+            match self.members[member].step(selections, until.track, offset, out, &mut replayed) {
+                Step::NextAt(offset) => *next = Reverse((offset, member)),
+                Step::Done => _ = std::collections::binary_heap::PeekMut::pop(next),
+                Step::NoticeFirst => break,
+            }
+        }
+        self.merge = Some(merge);
+        let counted = replayed.lost.min(self.counted_lost);
+        self.counted_lost -= counted;
+        replayed.newly_lost = replayed.lost - counted;
+        replayed
+    }
+
+    /// Moves to the ends of the logs, and returns how many deliveries that passes over.
+    fn resume(&mut self, selections: &mut Selections) -> u64 {
+        (self.has_dropped, self.merge) = (false, None);
+        let mut lost = 0;
+        for member in &mut self.members {
+            let group = selections.get(member.group);
+            lost += member.owed(&group.logs);
+            member.cursors = member.ends.clone().unwrap_or_else(|| Places::at_ends_of(&group.logs));
+            group.readers += usize::from(member.ends.is_none());
+        }
+        lost
+    }
+
+    fn matching(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.ends.is_none())
+    }
+}
+
+enum Step {
+    /// The member has nothing before this offset.
+    NextAt(Offset),
+    Done,
+    /// It has lost some, and that notice must follow the frames so far.
+    NoticeFirst,
+}
+
+impl Member {
+    /// Passes over what is missing, and writes the next message if it lies at `offset`.
+    fn step(
+        &mut self,
+        selections: &mut Selections,
+        track: Track,
+        offset: Offset,
+        out: &mut Vec<u8>,
+        replayed: &mut Replayed,
+    ) -> Step {
+        let (group, sids) = (selections.get(self.group), self.sids.len() as u64);
+        let Some(index) = group.logs.iter().position(|log| log.track == track) else {
+            return Step::Done;
+        };
+        let log = &group.logs[index];
+        let (mut at, end) = self.span(index, log);
+        loop {
+            let entry = log.first_in(at.matched..end.matched);
+            let reached = entry.map_or(end, |entry| entry.before);
+            let replaced = reached.stored - at.stored;
+            let lost = reached.matched - at.matched - replaced;
+            if lost > 0 && replayed.messages > 0 {
+                return Step::NoticeFirst;
+            }
+            replayed.lost += lost * sids;
+            replayed.conflated += replaced * sids;
+            self.cursors.set(index, reached);
+            let Some(entry) = entry else { return Step::Done };
+            if entry.offset != offset {
+                return Step::NextAt(entry.offset);
+            }
+            let message = entry.message();
+            for sid in &self.sids {
+                frame::write_nats(out, &message, &sid.bytes, sid.takes_headers);
+            }
+            replayed.messages += sids;
+            at = entry.after();
+            self.cursors.set(index, at);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A stretch of bytes that threads hand to each other. The callers say who may touch what.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::io;
+use std::ops::Range;
+
+use super::memory::Slab;
+
+pub(crate) struct Region(Slab<UnsafeCell<u8>>);
+
+// SAFETY: every access is an unsafe call, whose caller excludes races.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// It takes memory only as it is written, in huge pages if the kernel will.
+    pub(crate) fn reserve(bytes: usize) -> io::Result<Self> {
+        Slab::zeroed(bytes).map(Slab::with_huge_pages).map(Self)
+    }
+
+    /// # Safety
+    /// Nobody may write to the range while the slice lives.
+    #[inline]
+    pub(crate) unsafe fn read(&self, range: Range<usize>) -> &[u8] {
+        // SAFETY: the range is in bounds, and the caller excludes writers.
+        unsafe { &*self.locate(range) }
+    }
+
+    /// # Safety
+    /// Nobody else may touch the range while the slice lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref)]
+    pub(crate) unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
+        // SAFETY: the range is in bounds, and the caller excludes other access.
+        unsafe { &mut *self.locate(range) }
+    }
+
+    /// Gives whole pages back to the kernel. They then read as zeros.
+    ///
+    /// # Safety
+    /// Nobody else may touch the range during the call.
+    pub(crate) unsafe fn release(&self, range: Range<usize>) {
+        let bytes = self.locate(range);
+        // SAFETY: the range is in our own mapping, and the caller may overwrite it.
+        unsafe { libc::madvise(bytes.cast(), bytes.len(), libc::MADV_DONTNEED) };
+    }
+
+    #[inline]
+    fn locate(&self, range: Range<usize>) -> *mut [u8] {
+        let cells = &self.0[range];
+        std::ptr::slice_from_raw_parts_mut(UnsafeCell::raw_get(cells.as_ptr()), cells.len())
+    }
+}
