@@ -251,9 +251,9 @@ settings! {
     max_label_segments(count: usize): usize as COUNT(1..=2048) = 64;
     /// How often one pattern may use `**`.
     max_double_stars(count: usize): usize as COUNT(0..=64) = 8;
-    /// Globs, of all clients, that one segment of a label may be tried against.
+    /// Globs, of all clients, that differ only in their wildcards.
     ///
-    /// These are the globs that share one literal prefix or suffix at one place in the trie.
+    /// The limit is for each place in the trie. A segment that has their literal text is tried against each.
     max_globs(count: usize): usize as COUNT(1..=1 << 20) = 256;
     /// Senders tracked on one feed.
     max_senders(count: usize): usize as COUNT(1..=1 << 20) = 1024;

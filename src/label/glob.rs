@@ -18,21 +18,18 @@ impl Glob {
         &self.0
     }
 
-    /// The bytes that every match starts with: those before the first wildcard.
-    pub(crate) fn prefix(&self) -> Vec<u8> {
-        self.tokens().map_while(Token::literal).collect()
-    }
-
-    /// The bytes that every match ends with: those after the last wildcard.
-    pub(crate) fn suffix(&self) -> Vec<u8> {
-        let mut suffix = Vec::new();
+    /// The bytes before, between and after the wildcards, which every match has in this order. It
+    /// starts with the first run and ends with the last. Any of them may be empty.
+    pub(crate) fn literal_runs(&self) -> Vec<Vec<u8>> {
+        let (mut runs, mut run) = (Vec::new(), Vec::new());
         for token in self.tokens() {
             match token.literal() {
-                Some(byte) => suffix.push(byte),
-                None => suffix.clear(),
+                Some(byte) => run.push(byte),
+                None => runs.push(std::mem::take(&mut run)),
             }
         }
-        suffix
+        runs.push(run);
+        runs
     }
 
     fn tokens(&self) -> impl Iterator<Item = Token<'_>> {

@@ -77,7 +77,12 @@ fn a_glob_knows_its_literal_ends() {
         let pattern = parse(text);
         let Step::Glob(glob) = &pattern.alternatives()[0][0] else { panic!("{text} is a glob") };
         assert_eq!(glob.as_bytes(), text.as_bytes());
-        assert_eq!((glob.prefix(), glob.suffix()), (prefix.into(), suffix.into()), "{text}");
+        let runs = glob.literal_runs();
+        assert_eq!(
+            [&runs[0], &runs[runs.len() - 1]],
+            [prefix.as_bytes(), suffix.as_bytes()],
+            "{text}"
+        );
     }
 }
 

@@ -88,8 +88,16 @@ fn patterns() -> impl Strategy<Value = Pattern> {
     prop_oneof![dotted, filters().prop_map(|filter| filter.to_json())].prop_map(|text| parse(&text))
 }
 
-fn has_ends_of(glob: &Glob, segment: &[u8]) -> bool {
-    segment.starts_with(&glob.prefix()) && segment.ends_with(&glob.suffix())
+fn has_literals_of(glob: &Glob, segment: &[u8]) -> bool {
+    let runs = glob.literal_runs();
+    let [first, inner @ .., last] = &runs[..] else { return false };
+    let middle = segment.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+    let rest = middle.and_then(|middle| {
+        inner.iter().try_fold(middle, |rest, run| {
+            Some(&rest[memchr::memmem::find(rest, run)? + run.len()..])
+        })
+    });
+    rest.is_some()
 }
 
 proptest! {
@@ -111,7 +119,7 @@ proptest! {
             let expected = model::glob_matches(&pieces, &segment);
             prop_assert_eq!(step.accepts(&segment), expected, "{}", segment.escape_ascii());
             if let Step::Glob(glob) = step && expected {
-                prop_assert!(has_ends_of(glob, &segment), "{}", segment.escape_ascii());
+                prop_assert!(has_literals_of(glob, &segment), "{}", segment.escape_ascii());
             }
         }
     }

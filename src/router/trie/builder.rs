@@ -7,22 +7,23 @@ use std::sync::Arc;
 use super::Trie;
 use super::arena::{Arena, Cell, Garbage, Words};
 use super::footprint::{Footprint, bytes_beside};
-use super::node::{ANCHOR_BYTES_MAX, Field, Node};
+use super::globs::{Literals, end_summary, infix_summary};
+use super::node::{Field, Node};
 use super::table::Table;
 use super::text::Seed;
 use crate::label::{Glob, Step};
 
-/// Globs that share an anchor are tried one by one, so there is a limit to them.
+/// Globs that differ only in their wildcards are tried one by one, so there is a limit to them.
 const GLOBS_PER_ANCHOR: usize = 256;
 
 /// Why a pattern was not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum MatcherFull {
-    /// Too many globs at one position have the same literal prefix or suffix.
+    /// Too many globs at one position differ only in their wildcards.
     #[error(
-        "too many globs at this position already share this one's literal prefix or suffix; \
-         begin or end it with more literal text, or raise max_globs"
+        "too many globs at this position differ from this one only in their wildcards; \
+         give it more literal text, or raise max_globs"
     )]
     Globs,
     /// The patterns have taken their share of the memory, or the trie has reached 3.75 GiB.
@@ -51,8 +52,8 @@ struct Path {
 enum Kind {
     /// The key is a run of segments, which the trie may hold in several nodes.
     Literals,
-    /// The parent also records the key's length, in this field.
-    Anchor(Field),
+    /// The parent also sets these bits, in this field.
+    Anchor(Field, u32),
     Glob,
     /// The field has one child at most, without a key.
     Sole,
@@ -263,11 +264,9 @@ impl Builder {
     }
 
     fn adopt(&mut self, children: Table, hop: &Hop, key: &[u8]) -> (Cell, Table) {
-        if let Kind::Anchor(lengths) = hop.kind
-            && !key.is_empty()
-        {
-            let mask = self.node(hop.parent).get(lengths) | 1 << (key.len() - 1);
-            Node::set(&mut self.arena, hop.parent, lengths, mask);
+        if let Kind::Anchor(summary, bits) = hop.kind {
+            let bits = self.node(hop.parent).get(summary) | bits;
+            Node::set(&mut self.arena, hop.parent, summary, bits);
         }
         let child = Node::create(&mut self.arena, key);
         let hash_of = |words: &Words, sibling| {
@@ -289,10 +288,10 @@ impl Builder {
             let children = self.node(hop.parent).table(hop.field);
             let children = children.remove(&mut self.arena, hop.hash, cell);
             Node::set(&mut self.arena, hop.parent, hop.field, children.0);
-            if let Kind::Anchor(lengths) = hop.kind
+            if let Kind::Anchor(summary, _) = hop.kind
                 && children.is_empty()
             {
-                Node::set(&mut self.arena, hop.parent, lengths, 0);
+                Node::set(&mut self.arena, hop.parent, summary, 0);
             }
             cell = hop.parent;
         }
@@ -324,7 +323,7 @@ impl Path {
                 }
                 (Step::Glob(glob), _) => {
                     self.push(Field::JUNCTION, Kind::Sole, b"");
-                    self.push_anchor(glob);
+                    self.push_anchors(glob);
                     self.push(Field::GLOBS, Kind::Glob, glob.as_bytes());
                     self.push(Field::ANY, Kind::Sole, b"");
                 }
@@ -334,15 +333,21 @@ impl Path {
         Field::HERE
     }
 
-    /// Files a glob under its literal prefix or suffix, whichever is longer.
-    fn push_anchor(&mut self, glob: &Glob) {
-        let (prefix, suffix) = (glob.prefix(), glob.suffix());
-        if prefix.len() >= suffix.len() {
-            let key = &prefix[..prefix.len().min(ANCHOR_BYTES_MAX)];
-            self.push(Field::PREFIXES, Kind::Anchor(Field::PREFIX_LENGTHS), key);
+    fn push_anchors(&mut self, glob: &Glob) {
+        let Literals { prefix, suffix, infixes } = Literals::of(glob);
+        if prefix.is_empty() {
+            self.push(Field::NO_PREFIX, Kind::Sole, b"");
         } else {
-            let key = &suffix[suffix.len().saturating_sub(ANCHOR_BYTES_MAX)..];
-            self.push(Field::SUFFIXES, Kind::Anchor(Field::SUFFIX_LENGTHS), key);
+            let kind = Kind::Anchor(Field::PREFIX_SUMMARY, end_summary(&prefix));
+            self.push(Field::PREFIXES, kind, &prefix);
+        }
+        if !suffix.is_empty() {
+            let kind = Kind::Anchor(Field::SUFFIX_SUMMARY, end_summary(&suffix));
+            self.push(Field::SUFFIXES, kind, &suffix);
+        }
+        for infix in &infixes {
+            let kind = Kind::Anchor(Field::INFIX_SUMMARY, infix_summary(infix));
+            self.push(Field::INFIXES, kind, infix);
         }
     }
 
@@ -364,7 +369,7 @@ fn split(arena: &mut Arena, node: Node, upper_key: &[u8], lower_key: &[u8]) -> C
 fn hash_key(seed: &Seed, kind: Kind, key: &[u8]) -> u32 {
     match kind {
         Kind::Literals => seed.first_segment(key),
-        Kind::Anchor(_) | Kind::Glob => seed.whole(key),
+        Kind::Anchor(..) | Kind::Glob => seed.whole(key),
         Kind::Sole => 0,
     }
 }

@@ -6,6 +6,7 @@
 mod arena;
 mod builder;
 mod footprint;
+mod globs;
 mod node;
 mod queue;
 mod table;

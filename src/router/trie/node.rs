@@ -6,9 +6,6 @@ use super::text::{CHUNK_BYTES, Text, first_bytes};
 
 const HEAD_WORDS: u32 = 3;
 
-/// The longest prefix or suffix by which globs are indexed.
-pub(super) const ANCHOR_BYTES_MAX: usize = 32;
-
 /// One of a node's five 32-bit fields. What they mean depends on how the node was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Field(u32);
@@ -33,16 +30,23 @@ impl Field {
     pub(super) const SKIP: Self = Self(1);
     /// Anchors, whose keys are the literal beginnings of globs.
     pub(super) const PREFIXES: Self = Self(2);
-    /// Bit `n - 1` says that a prefix may have `n` bytes.
-    pub(super) const PREFIX_LENGTHS: Self = Self(3);
-    /// Anchors, whose keys are the literal endings of globs.
-    pub(super) const SUFFIXES: Self = Self(4);
-    pub(super) const SUFFIX_LENGTHS: Self = Self(5);
+    /// Bits that spare a search the look-ups that no key can answer. They outlast their keys, until
+    /// the table is empty.
+    pub(super) const PREFIX_SUMMARY: Self = Self(3);
+    /// The anchor of the globs that begin with a wildcard.
+    pub(super) const NO_PREFIX: Self = Self(4);
 }
 
-/// The field of an anchor: nodes whose keys are globs, and whose `ANY` follows a match.
+/// The fields of an anchor.
 impl Field {
-    pub(super) const GLOBS: Self = Self(2);
+    /// Nodes whose keys are globs with no further literals, and whose `ANY` follows a match.
+    pub(super) const GLOBS: Self = Self(1);
+    /// Anchors, whose keys are the literal endings of globs.
+    pub(super) const SUFFIXES: Self = Self(2);
+    pub(super) const SUFFIX_SUMMARY: Self = Self(3);
+    /// Anchors, whose keys are the next literal text inside globs.
+    pub(super) const INFIXES: Self = Self(4);
+    pub(super) const INFIX_SUMMARY: Self = Self(5);
 }
 
 /// A copy of a node's first three words.

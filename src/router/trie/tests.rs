@@ -7,7 +7,8 @@ use crate::label::Pattern;
 
 const SEGMENTS: [&str; 7] =
     ["a", "b", "ab", "ba", "eight888", "sixteen-of-bytes", "sixteen-of-bytes-and-more"];
-const WILDCARDS: [&str; 9] = ["*", "*", "**", "**", "a*", "*a", "?", "[ab]?", "*ght*"];
+const WILDCARDS: [&str; 11] =
+    ["*", "*", "**", "**", "a*", "*a", "?", "[ab]?", "*ght*", "s*-of-*s", "*e*e*"];
 
 type Model = Vec<(Pattern, u32)>;
 
@@ -235,19 +236,97 @@ fn several_double_stars_are_not_exponential() {
 }
 
 #[test]
-fn globs_are_limited_only_where_they_share_an_anchor() {
+fn globs_are_limited_only_where_they_differ_in_wildcards_alone() {
     let mut builder = Builder::new();
     let mut insert = |text: String, value| {
         builder.insert(text.parse::<Pattern>().unwrap().alternatives(), value)
     };
     for value in 0..256 {
-        insert(format!("x.*-{value}-*"), value).unwrap();
+        insert(format!("x.*-[a{value}]-*"), value).unwrap();
     }
-    assert_eq!(insert("x.*-256-*".into(), 256), Err(MatcherFull::Globs));
-    assert_eq!(insert("x.*-255-*.more".into(), 257), Ok(()));
+    assert_eq!(insert("x.*-[b]-*".into(), 256), Err(MatcherFull::Globs));
+    assert_eq!(insert("x.*-[a255]-*.more".into(), 257), Ok(()));
     for value in 1000..3000 {
-        insert(format!("x.{value}-*"), value).unwrap();
-        insert(format!("x.*-{value}"), value).unwrap();
+        for glob in [format!("{value}-*"), format!("*-{value}"), format!("*-{value}-*")] {
+            insert(format!("x.{glob}"), value).unwrap();
+        }
     }
-    assert_eq!(matches(&builder.trie(), &["x.1234-7-2999".into()]), [[7, 1234, 2999].into()]);
+    let found = matches(&builder.trie(), &["x.1234-1007-2999".into()]);
+    assert_eq!(found, [[1007, 1234, 2999].into()]);
+}
+
+#[test]
+fn globs_that_lack_a_labels_text_cost_it_no_work() {
+    let long = "s".repeat(40);
+    let shapes = ["*Q#*", "s0*Q#*", "s0*#x", "*00*Q#*1", "?#?Q*", &format!("{long}Q#*")];
+    let labels = ["md.s0001231.trade".to_owned(), format!("md.{long}Q.trade")];
+    for shape in shapes {
+        let work = [250, 2500].map(|count| {
+            let (mut builder, mut walk) = (Builder::new(), Walk::default());
+            for value in 0..count {
+                let text = format!("md.{}.trade", shape.replace('#', &format!("{value}y")));
+                builder.insert(text.parse::<Pattern>().unwrap().alternatives(), value).unwrap();
+            }
+            walk.run(&builder.trie(), &labels, |label| label.as_bytes());
+            assert!(!walk.matched(0) && !walk.matched(1));
+            walk.glob_work()
+        });
+        assert!(work[0] == work[1] && work[0] <= 4, "{shape}: {work:?}");
+    }
+}
+
+#[test]
+fn a_glob_of_many_infixes_is_not_exponential() {
+    let (mut builder, mut walk) = (Builder::new(), Walk::default());
+    let pattern: Pattern = format!("{}*", "*a".repeat(30)).parse().unwrap();
+    builder.insert(pattern.alternatives(), 1).unwrap();
+    walk.run(&builder.trie(), &["a".repeat(1000)], |label| label.as_bytes());
+    assert_eq!((walk.sole_value(0), walk.glob_work()), (Some(1), 18));
+}
+
+#[test]
+fn every_version_finds_exactly_the_globs_that_match_and_each_once() {
+    const LONG: &str = "abababababababababababababababababababab";
+    const TEXTS: [&str; 8] = ["a", "a", "b", "b", "ab", "c", "aabbaabba", LONG];
+    let glob = |random: &mut fastrand::Rng| {
+        let piece = |random: &mut fastrand::Rng| match random.bool() {
+            true => random.choice(["*", "*", "*", "?", "[ab]", "[!a]", r"\a"]).unwrap(),
+            false => random.choice(TEXTS).unwrap(),
+        };
+        let mut pieces: Vec<_> = (0..random.usize(1..9)).map(|_| piece(random)).collect();
+        pieces.dedup_by(|a, b| *a == "*" && *b == "*");
+        pieces.concat().parse::<Pattern>().unwrap()
+    };
+    let (mut walk, mut found, mut hits) = (Walk::default(), Vec::new(), 0);
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut builder, mut model) = (Builder::new(), Model::new());
+        let (empty_bytes, mut versions) = (builder.bytes(), Vec::new());
+        for round in 0..4 {
+            for value in round * 200..(round + 1) * 200 {
+                model.push((glob(&mut random), value));
+                builder.insert(model[model.len() - 1].0.alternatives(), value).unwrap();
+                if random.bool() {
+                    let (pattern, value) = model.swap_remove(random.usize(..model.len()));
+                    builder.remove(pattern.alternatives(), value);
+                }
+            }
+            builder.seal();
+            versions.push((builder.trie(), model.clone()));
+        }
+        for (trie, model) in versions.iter().cycle().take(200) {
+            let pieces = random.usize(1..7);
+            let label: String = (0..pieces).map(|_| random.choice(TEXTS).unwrap()).collect();
+            walk.run(trie, &[&label], |label| label.as_bytes());
+            walk.collect(trie, 0, &mut found);
+            let matching = model.iter().filter(|entry| entry.0.matches(&label));
+            let expected: BTreeSet<_> = matching.map(|entry| entry.1).collect();
+            found.sort_unstable();
+            assert!(found.iter().eq(&expected), "label {label}, seed {seed}");
+            hits += found.len();
+        }
+        model.iter().for_each(|(pattern, value)| builder.remove(pattern.alternatives(), *value));
+        assert_eq!(builder.bytes(), empty_bytes, "seed {seed} leaks");
+    }
+    assert!(hits > 10_000, "{hits} matches");
 }

@@ -6,15 +6,15 @@
 
 use std::collections::HashMap;
 use std::iter::successors;
-use std::ops::Range;
 
 use super::Trie;
 use super::arena::{Cell, Words};
+use super::globs::{GlobSearch, Input};
 use super::node::{Field, Node};
 use super::queue::Queue;
 use super::table::{Bucket, Table};
-use super::text::{Labels, Seed, Text};
-use crate::label::{LABEL_BYTES_CEILING, glob_matches};
+use super::text::Labels;
+use crate::label::LABEL_BYTES_CEILING;
 use crate::sys::memory::prefetch;
 
 /// The most labels in one walk.
@@ -58,14 +58,6 @@ struct Hit {
 
 const NO_HIT: u32 = u32::MAX;
 
-/// What a walk reads.
-#[derive(Clone, Copy)]
-struct Input<'a> {
-    words: &'a Words,
-    text: Text<'a>,
-    seed: &'a Seed,
-}
-
 /// The working memory of walks, and the result of the last one. It grows only when a batch
 /// meets more of the trie than any before it, or has longer labels than a feed can.
 pub(crate) struct Walk {
@@ -83,8 +75,7 @@ struct State {
     /// For each label and node after `**`: the earliest offset from which it has been entered.
     /// Entering each offset once is what keeps several `**` from being exponential.
     skipped_from: HashMap<(u32, Cell), u32, ahash::RandomState>,
-    globs: Vec<u32>,
-    glob_text: Vec<u8>,
+    globs: GlobSearch,
 }
 
 impl Default for Walk {
@@ -96,8 +87,7 @@ impl Default for Walk {
             last_hits: [NO_HIT; LABELS_MAX],
             ends: [0; LABELS_MAX],
             skipped_from: HashMap::with_capacity_and_hasher(LABELS_MAX * 4, Default::default()),
-            globs: Vec::with_capacity(1024),
-            glob_text: Vec::with_capacity(1024),
+            globs: GlobSearch::new(),
         };
         Self { labels: Labels::with_capacity(BATCH_BYTES), state }
     }
@@ -119,6 +109,12 @@ impl Walk {
     /// Whether it has held more text than any feed can give it. Its queues grow with the text.
     pub(crate) fn is_oversized(&self) -> bool {
         self.labels.capacity() > BATCH_BYTES
+    }
+
+    /// The anchors that all its runs have entered, and the globs that they have tried.
+    #[cfg(test)]
+    pub(super) fn glob_work(&self) -> usize {
+        self.state.globs.work
     }
 
     /// Starts loading what collecting the labels' values will read. A value that stands alone
@@ -310,61 +306,10 @@ impl State {
                 at = text.next_segment(at);
             }
         }
-        let (start, end) = (cursor.at, text.next_segment(cursor.at) - 1);
-        // The empty prefix has no bit of its own in the node.
-        let prefix_lengths = u64::from(junction.get(Field::PREFIX_LENGTHS)) << 1 | 1;
-        for length in lengths(prefix_lengths, end - start) {
-            self.try_globs(
-                input,
-                junction.table(Field::PREFIXES),
-                start..start + length,
-                cursor,
-                end,
-            );
-        }
-        for length in lengths(u64::from(junction.get(Field::SUFFIX_LENGTHS)) << 1, end - start) {
-            self.try_globs(input, junction.table(Field::SUFFIXES), end - length..end, cursor, end);
+        let next = text.next_segment(cursor.at);
+        self.globs.run(input, junction, cursor.at, next - 1);
+        for index in 0..self.globs.found.len() {
+            self.enqueue(words, true, self.globs.found[index], cursor.moved_to(next));
         }
     }
-
-    /// Tries the globs that are filed under a part of the segment from `cursor` to `end`.
-    fn try_globs(
-        &mut self,
-        input: &Input<'_>,
-        anchors: Table,
-        part: Range<u32>,
-        cursor: Cursor,
-        end: u32,
-    ) {
-        if anchors.is_empty() {
-            return;
-        }
-        let Input { words, text, seed } = *input;
-        let key = &text.0[part.start as usize..part.end as usize];
-        self.globs.clear();
-        anchors.candidates(words, seed.whole(key), |anchor| {
-            let anchor = Node::read(words, anchor);
-            if anchor.key_len() == key.len() && anchor.key_is_at(words, text, part.start) {
-                anchor.table(Field::GLOBS).collect(words, &mut self.globs);
-            }
-        });
-        for index in 0..self.globs.len() {
-            let glob = Node::read(words, self.globs[index]);
-            glob.copy_key(words, &mut self.glob_text);
-            if glob_matches(&self.glob_text, &text.0[cursor.at as usize..end as usize])
-                && let Some(child) = glob.table(Field::ANY).only()
-            {
-                self.enqueue(words, true, child, cursor.moved_to(end + 1));
-            }
-        }
-    }
-}
-
-/// The set bits of `mask`, up to the segment's length.
-fn lengths(mut mask: u64, segment_len: u32) -> impl Iterator<Item = u32> {
-    std::iter::from_fn(move || {
-        let length = mask.trailing_zeros();
-        mask &= mask.checked_sub(1)?;
-        (length <= segment_len).then_some(length)
-    })
 }
