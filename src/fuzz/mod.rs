@@ -15,7 +15,7 @@ mod node;
 pub mod pattern;
 pub mod peer;
 #[cfg(feature = "streams")]
-mod service;
+pub(crate) mod service;
 #[cfg(feature = "streams")]
 pub mod store;
 pub mod url;

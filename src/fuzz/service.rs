@@ -23,8 +23,8 @@ const INBOX: &[u8] = b"_INBOX.reply";
 /// A script is too short to keep streams busy for longer.
 const TURNS_MAX: usize = 200;
 
-pub(super) struct Service {
-    streams: Streams,
+pub(crate) struct Service {
+    pub(crate) streams: Streams,
     clients: Clients,
     start: Instant,
     pub(super) elapsed: Duration,
@@ -40,7 +40,7 @@ struct Clients {
 
 impl Service {
     /// The error is why the server would not start.
-    pub(super) fn start(disk: &EditableDisk, elapsed: Duration) -> Result<Self, String> {
+    pub(crate) fn start(disk: &EditableDisk, elapsed: Duration) -> Result<Self, String> {
         let settings = ServiceLimits {
             max_streams: 3,
             max_consumers: 6,
@@ -57,13 +57,13 @@ impl Service {
         Ok(Self { streams, clients, start, elapsed })
     }
 
-    pub(super) fn stop(mut self) {
+    pub(crate) fn stop(mut self) {
         self.streams.stop(now(self.start, self.elapsed), &mut self.clients);
         self.streams.close();
     }
 
     /// Returns the answers that are JSON.
-    pub(super) fn run(&mut self, line: &[u8]) -> Vec<Value> {
+    pub(crate) fn run(&mut self, line: &[u8]) -> Vec<Value> {
         let hurried = line.strip_prefix(b"~");
         let (label, body) = cut(hurried.unwrap_or(line), b' ');
         let now = now(self.start, self.elapsed);
@@ -86,7 +86,7 @@ impl Service {
     }
 
     /// Makes a request that has exactly one answer.
-    pub(super) fn ask(&mut self, request: &str) -> Value {
+    pub(crate) fn ask(&mut self, request: &str) -> Value {
         self.run(b"wait 0");
         let answers = self.run(format!("$JS.API.{request}").as_bytes());
         let [answer] = answers.try_into().unwrap();
@@ -177,5 +177,9 @@ impl Host for Clients {
     fn watch(&mut self, subject: &str, _: Option<&str>) -> Result<InterestCheck, String> {
         let is_bound = !subject.starts_with("unbound");
         Ok(Box::new(move || is_bound))
+    }
+
+    fn take_interest_news(&mut self) -> bool {
+        false
     }
 }

@@ -151,6 +151,15 @@ impl<T> Matcher<T> {
         }
         SCRATCH.set((!walk.is_oversized()).then_some(scratch));
     }
+
+    /// Visits the value of each entry that matches, or every value if the text is too long to tell.
+    #[cfg(feature = "streams")]
+    pub(crate) fn for_each_candidate(&self, label: &[u8], mut visit: impl FnMut(&T)) {
+        match label.len() <= TEXT_BYTES_MAX {
+            true => self.for_each_match(&[label], |_, value| visit(value)),
+            false => self.values.iter().flatten().for_each(visit),
+        }
+    }
 }
 
 /// The text, or none of it if it is too long.

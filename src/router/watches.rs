@@ -10,13 +10,15 @@ pub(crate) struct Watch {
     subject: Box<[u8]>,
     pub(super) queue_group: Option<Box<[u8]>>,
     has_interest: AtomicBool,
+    /// Set when that changes. Many watches share it, so that their owner need not poll each.
+    news: Arc<AtomicBool>,
 }
 
 impl Watch {
     #[cfg(feature = "streams")]
-    pub(crate) fn new(subject: &[u8], queue_group: Option<&[u8]>) -> Self {
+    pub(crate) fn new(subject: &[u8], queue_group: Option<&[u8]>, news: Arc<AtomicBool>) -> Self {
         let (subject, queue_group) = (subject.into(), queue_group.map(Into::into));
-        Self { subject, queue_group, has_interest: AtomicBool::new(false) }
+        Self { subject, queue_group, has_interest: AtomicBool::new(false), news }
     }
 
     #[cfg(feature = "streams")]
@@ -27,7 +29,12 @@ impl Watch {
     /// Returns whether that is news.
     pub(super) fn set_interest(&self, has_interest: bool) -> bool {
         // Pairs with `has_interest`, whose caller goes on to load the trie that has the subscription.
-        self.has_interest.swap(has_interest, Ordering::Release) != has_interest
+        let is_news = self.has_interest.swap(has_interest, Ordering::Release) != has_interest;
+        if is_news {
+            // Pairs with the owner's Acquire: once it has taken the news, it sees the change.
+            self.news.store(true, Ordering::Release);
+        }
+        is_news
     }
 }
 

@@ -40,4 +40,7 @@ pub(crate) trait Host {
     fn stop_recording(&mut self, stream: &str);
 
     fn watch(&mut self, subject: &str, queue_group: Option<&str>) -> Result<InterestCheck, String>;
+
+    /// Whether any [`InterestCheck`] may have changed its answer since the last call.
+    fn take_interest_news(&mut self) -> bool;
 }

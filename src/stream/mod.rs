@@ -19,6 +19,8 @@ mod settings;
 pub(crate) mod stats;
 pub(crate) mod store;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub(crate) use api::{SUBJECTS, stream_asked_of};

@@ -140,7 +140,7 @@ impl Stream {
         let seq = appended.map_err(|it| self.refusal(&it))?;
         (*room, self.is_refusing) = (left, false);
         id.clone_into(&mut self.last_id);
-        self.consumers.values_mut().for_each(|consumer| consumer.on_append(seq, label));
+        self.consumers.on_append(seq, label);
         if let Some(filter) = rollup {
             self.log.purge(&filter, Purge::Below(seq))?;
         }

@@ -1,7 +1,7 @@
 //! One stream: its log, its consumers, and the answers that it owes.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Host;
 use super::api::InfoScan;
 use super::config::Config;
-use super::consumer::{Consumer, DELETED, Turn};
+use super::consumer::{Consumer, Consumers, DELETED, Turn};
 use super::error::{Error, Result};
 use super::json::{encode, excerpt};
 use super::pending_replies::{PendingReplies, Reply};
@@ -46,7 +46,7 @@ pub(super) struct Stream {
     pub(super) config: Config,
     created: u64,
     pub(super) log: store::Stream,
-    pub(super) consumers: BTreeMap<String, Consumer>,
+    pub(super) consumers: Consumers,
     pub(super) pending_replies: PendingReplies,
     /// Replies that wait for an erasure. They are kept apart so that they delay no publish.
     pub(super) erasing: PendingReplies,
@@ -122,7 +122,7 @@ impl Stream {
             config: metadata.config.into_owned(),
             created: metadata.created,
             log,
-            consumers: BTreeMap::new(),
+            consumers: Consumers::default(),
             pending_replies: PendingReplies::default(),
             info_scans: VecDeque::new(),
             erasing: PendingReplies::default(),
@@ -164,12 +164,8 @@ impl Stream {
     /// Tells the consumers which messages were removed. Call it after whatever may remove one.
     pub(super) fn notify_removals(&mut self) {
         let Self { log, consumers, .. } = self;
-        let is_listed = log.take_removals(|seq, subject| {
-            consumers.values_mut().for_each(|consumer| consumer.on_removal(seq, subject));
-        });
-        if !is_listed {
-            let first_seq = log.totals().first_seq;
-            consumers.values_mut().for_each(|consumer| consumer.on_many_removals(first_seq));
+        if !log.take_removals(|seq, subject| consumers.on_removal(seq, subject)) {
+            consumers.on_many_removals(log.totals().first_seq);
         }
         self.has_new_stats = true;
     }
@@ -213,20 +209,11 @@ impl Stream {
     }
 
     fn run_consumers(&mut self, turn: &mut Turn<'_>) -> Time {
-        let Self { log, consumers, is_failing, has_new_stats, .. } = self;
-        let (mut next, safe_seq) = (Time::NEVER, log.safe_seq());
-        turn.is_failing = *is_failing;
-        consumers.retain(|_, consumer| {
-            let was_stuck = consumer.is_stuck();
-            if consumer.has_work(turn.now.time, safe_seq) && !consumer.run_once(log, turn) {
-                consumer.delete(log, turn.host);
-                *has_new_stats = true;
-                return false;
-            }
-            *has_new_stats |= consumer.is_stuck() != was_stuck;
-            next = next.min(consumer.due());
-            true
-        });
+        let stats = |consumers: &Consumers| (consumers.len(), consumers.is_any_stuck());
+        let before = stats(&self.consumers);
+        turn.is_failing = self.is_failing;
+        let next = self.consumers.run_once(&mut self.log, turn);
+        self.has_new_stats |= stats(&self.consumers) != before;
         next
     }
 
@@ -342,10 +329,7 @@ impl Stream {
     }
 
     fn has_fault(&self) -> bool {
-        self.is_failing
-            || self.is_refusing
-            || self.cannot_erase
-            || self.consumers.values().any(|consumer| consumer.is_stuck())
+        self.is_failing || self.is_refusing || self.cannot_erase || self.consumers.is_any_stuck()
     }
 }
 

@@ -146,6 +146,7 @@ impl Streams {
     pub(crate) fn run_once(&mut self, now: Now, host: &mut dyn Host) -> Time {
         let mut turn = Turn {
             now,
+            has_interest_news: host.take_interest_news(),
             host,
             share_bytes: (TURN_BYTES / self.busy_consumers.max(1)).min(SHARE_BYTES_MAX),
             max_answer_bytes: self.settings.max_answer_bytes,

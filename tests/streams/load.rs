@@ -54,8 +54,9 @@ fn a_recorder_that_overflows_counts_what_it_missed_and_refuses_publishes() {
     let mut site = Site::start(&["--client-buffer=256KiB"]);
     let mut js = site.client();
     js.add_stream(json!({}));
-    // Each filter is tried on each message, so the recorder cannot keep up.
-    let filters: Vec<_> = (0..200).map(|index| format!("*.*.{index}")).collect();
+    // Each message is tried on each filter, up to the last, so the recorder cannot keep up.
+    let others = (0..200).map(|index| format!("*.*.{index}"));
+    let filters: Vec<_> = others.chain(["s.a.b".into()]).collect();
     js.add_consumer(json!({"filter_subjects": filters}));
     let mut publisher = js.neighbour();
     let burst = format!("PUB s.a.b answer 1000\r\n{}\r\n", "x".repeat(1000)).repeat(BURST);

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Acquire;
 
 use arrayvec::ArrayVec;
 
@@ -42,13 +44,24 @@ pub(super) struct EngineHost {
     /// Set once `room` has met, in this turn, an inbox whose subscribers all have subscribe rules.
     /// Until then, no delivery need be checked.
     pub(super) has_met_rules: bool,
+    /// Shared by all watches.
+    interest_news: Arc<AtomicBool>,
 }
 
 impl EngineHost {
     pub(super) fn new(context: Arc<Context>, router: Router) -> Self {
         let (recorders, orphans) = (Recorders::default(), VecDeque::new());
-        let (outgoing, lengths) = (Vec::new(), Vec::new());
-        Self { context, router, recorders, orphans, outgoing, lengths, has_met_rules: false }
+        let (outgoing, lengths, interest_news) = (Vec::new(), Vec::new(), Arc::default());
+        Self {
+            context,
+            router,
+            recorders,
+            orphans,
+            outgoing,
+            lengths,
+            has_met_rules: false,
+            interest_news,
+        }
     }
 
     /// The streams that may have messages or requests waiting.
@@ -223,9 +236,13 @@ impl Host for EngineHost {
     }
 
     fn watch(&mut self, subject: &str, queue_group: Option<&str>) -> Result<InterestCheck, String> {
-        let watch =
-            InterestWatch::new(&self.context, subject.as_bytes(), queue_group.map(str::as_bytes));
+        let (subject, queue_group) = (subject.as_bytes(), queue_group.map(str::as_bytes));
+        let watch = InterestWatch::new(&self.context, subject, queue_group, &self.interest_news);
         let watch = watch.map_err(|error| error.to_string())?;
         Ok(Box::new(move || watch.has_interest()))
+    }
+
+    fn take_interest_news(&mut self) -> bool {
+        self.interest_news.swap(false, Acquire)
     }
 }

@@ -1,6 +1,7 @@
 //! The store's inputs from the router: each stream's messages, and interest in push consumers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::Context;
 use crate::client::inbox::Batch;
@@ -66,8 +67,9 @@ impl InterestWatch {
         context: &Context,
         subject: &[u8],
         queue_group: Option<&[u8]>,
+        news: &Arc<AtomicBool>,
     ) -> Result<Self, Error> {
-        let watch = Arc::new(Watch::new(subject, queue_group));
+        let watch = Arc::new(Watch::new(subject, queue_group, Arc::clone(news)));
         context.clients.ask(|done| LocalCommand::Watch { watch: Arc::clone(&watch), done })?;
         Ok(Self { clients: Arc::clone(&context.clients), watch })
     }

@@ -119,15 +119,17 @@ fn install(
     let limit = usize::try_from(stream.config.max_consumers);
     let is_full = is_server_full || limit.is_ok_and(|it| stream.consumers.len() * share >= it);
     let Stream { log, consumers, has_new_stats, .. } = stream;
-    let consumer = match consumers.get_mut(&config.name) {
-        Some(consumer) if consumer.config == config => consumer,
+    let name = config.name.clone();
+    match consumers.get(&name) {
+        Some(consumer) if consumer.config == config => {}
         Some(_) if action == Action::Create => {
             return Err(Error::fixed(400, 10148, "consumer already exists"));
         }
-        Some(consumer) => {
-            consumer.update(config, owner, log, request.now, request.host)?;
-            audit!(request, consumer = consumer.config.name, "updated a consumer");
-            consumer
+        Some(_) => {
+            let update =
+                |it: &mut Consumer| it.update(config, owner, log, request.now, request.host);
+            consumers.update(&name, update).transpose()?;
+            audit!(request, consumer = name, "updated a consumer");
         }
         None if action == Action::Update => {
             return Err(Error::fixed(400, 10149, "consumer does not exist"));
@@ -142,9 +144,10 @@ fn install(
                 audit!(request, consumer = consumer.config.name, "created a consumer");
             }
             *has_new_stats = true;
-            consumers.entry(consumer.config.name.clone()).or_insert(consumer)
+            consumers.insert(name.clone(), consumer);
         }
-    };
+    }
+    let consumer = consumers.get_mut(&name).ok_or(Error::NO_CONSUMER)?;
     let info = consumer.info(log, request.now, request.host)?;
     Ok(if consumer.config.mem_storage { Answer::Now(info) } else { Answer::OnceSafe(info) })
 }
@@ -178,15 +181,16 @@ pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
 
 pub(super) fn names(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
     let listing: Listing = request.read_body()?;
-    let names = all.stream(request.stream)?.consumers.keys();
+    let names = all.stream(request.stream)?.consumers.names();
     listing.page("consumers", NAMES_PER_PAGE, names, |name| Ok(json!(name))).map(Answer::Now)
 }
 
 pub(super) fn list(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
     let listing: Listing = request.read_body()?;
     let Stream { log, consumers, .. } = all.stream(request.stream)?;
-    let usable: Vec<_> =
+    let mut usable: Vec<_> =
         consumers.values_mut().filter(|it| check_may_use(it, request).is_ok()).collect();
+    usable.sort_unstable_by(|a, b| a.config.name.cmp(&b.config.name));
     let describe = |consumer: &mut Consumer| consumer.info(log, request.now, request.host);
     listing.page("consumers", INFOS_PER_PAGE, usable.into_iter(), describe).map(Answer::Now)
 }

@@ -69,8 +69,8 @@ pub(super) fn update(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     all.stream(name)?.config.check_update(&config)?;
     check_fit(all, &config)?;
     let stream = all.stream(name)?;
-    let mut configs = stream.consumers.values().map(|consumer| &consumer.config);
-    if let Some(looping) = configs.find(|it| it.delivers_to_any(&config.subjects)) {
+    let configs = || stream.consumers.values().map(|consumer| &consumer.config);
+    if let Some(looping) = configs().find(|it| it.delivers_to_any(&config.subjects)) {
         return Err(Error::bad_stream(format!(
             "consumer {:?} delivers to one of these subjects, which would form a cycle",
             looping.name

@@ -3,11 +3,13 @@
 mod ack;
 mod config;
 mod deliver;
+mod filter_index;
 mod pending_acks;
 mod pull;
 mod push;
 mod rules;
 mod saved;
+mod set;
 mod turn;
 mod undelivered;
 
@@ -22,6 +24,7 @@ use self::deliver::{Envelope, Pause};
 use self::pending_acks::PendingAcks;
 use self::pull::{Pull, Pulls};
 use self::push::Push;
+pub(super) use self::set::Consumers;
 pub(super) use self::turn::Turn;
 use self::undelivered::Undelivered;
 use super::error::{Error, Result};
@@ -182,13 +185,13 @@ impl Consumer {
         if is_taken_over { self.bind(host).map_err(Error::bad_consumer) } else { Ok(()) }
     }
 
-    pub(super) fn on_append(&mut self, seq: u64, subject: &[u8]) {
+    fn on_append(&mut self, seq: u64, subject: &[u8]) {
         if self.undelivered.on_append(seq, subject) && self.pause == Pause::Drained {
             self.due = AT_ONCE;
         }
     }
 
-    pub(super) fn on_removal(&mut self, seq: u64, subject: &[u8]) {
+    fn on_removal(&mut self, seq: u64, subject: &[u8]) {
         self.undelivered.on_removal(seq, subject);
         if self.pending_acks.settle(seq) {
             self.note_progress(AT_ONCE);
@@ -202,7 +205,10 @@ impl Consumer {
     }
 
     /// A removed message from `first_seq` on is noticed only when it is due for redelivery.
-    pub(super) fn on_many_removals(&mut self, first_seq: u64) {
+    fn on_many_removals(&mut self, first_seq: u64) {
+        if self.undelivered.is_known_empty() && self.pending_acks.len() == 0 {
+            return;
+        }
         self.undelivered.invalidate();
         if self.pending_acks.settle_below(first_seq) {
             self.note_progress(AT_ONCE);

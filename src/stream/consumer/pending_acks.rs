@@ -59,6 +59,11 @@ impl PendingAcks {
         self.entries.front().map(Entry::saved)
     }
 
+    /// In order.
+    pub(super) fn seqs(&self) -> impl Iterator<Item = u64> {
+        self.entries.iter().filter(|entry| entry.is_open()).map(|entry| entry.seq)
+    }
+
     /// Zero if the message is not awaited.
     pub(super) fn deliveries(&self, seq: u64) -> u64 {
         self.find(seq).map_or(0, |index| self.entries[index].deliveries)

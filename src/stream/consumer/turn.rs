@@ -28,30 +28,33 @@ pub(in crate::stream) struct Turn<'a> {
     pub(in crate::stream) busy_consumers: usize,
     /// The stream being served cannot write to its disk.
     pub(in crate::stream) is_failing: bool,
+    /// Some push consumer may have gained or lost its subscribers.
+    pub(in crate::stream) has_interest_news: bool,
 }
 
 impl Consumer {
-    pub(in crate::stream) fn due(&self) -> Time {
+    pub(super) fn due(&self) -> Time {
         self.due
     }
 
     /// Whether it has stopped at damage.
-    pub(in crate::stream) fn is_stuck(&self) -> bool {
+    pub(super) fn is_stuck(&self) -> bool {
         self.pause == Pause::Unreadable
     }
 
-    pub(in crate::stream) fn has_work(&self, now: Time, safe_seq: u64) -> bool {
+    /// The sequence that must reach the disk before it can go on.
+    pub(super) fn awaited_seq(&self) -> Option<u64> {
+        (self.pause == Pause::Syncing).then(|| self.undelivered.next_seq())
+    }
+
+    pub(super) fn has_work(&self, now: Time, safe_seq: u64) -> bool {
         self.due <= now
-            || self.pause == Pause::Syncing && self.undelivered.next_seq() <= safe_seq
+            || self.awaited_seq().is_some_and(|seq| seq <= safe_seq)
             || matches!(&self.mode, Mode::Push(push) if push.has_interest_changed())
     }
 
     /// Returns false if it has gone unused for so long that it must be deleted.
-    pub(in crate::stream) fn run_once(
-        &mut self,
-        log: &mut store::Stream,
-        turn: &mut Turn<'_>,
-    ) -> bool {
+    pub(super) fn run_once(&mut self, log: &mut store::Stream, turn: &mut Turn<'_>) -> bool {
         let now = turn.now.time;
         let idle_limit = duration(self.config.inactive_threshold).map(|it| it.max(IDLE_LIMIT_MIN));
         if let Mode::Pull(pulls) = &mut self.mode

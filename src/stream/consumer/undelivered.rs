@@ -65,24 +65,27 @@ impl Undelivered {
         self.count.unwrap_or(0) + self.last_seqs.len() as u64
     }
 
+    pub(super) fn is_known_empty(&self) -> bool {
+        self.count == Some(0) && self.last_seqs.is_empty()
+    }
+
     /// A lower bound on the next message's sequence.
     pub(super) fn next_seq(&self) -> u64 {
         self.last_seqs.first().copied().unwrap_or(self.cursor.next_seq())
     }
 
-    /// Returns whether the message is, or may be, one to deliver.
+    /// Returns whether the message is, or may be, one to deliver. It need not hear of the others.
     pub(super) fn on_append(&mut self, seq: u64, subject: &[u8]) -> bool {
         let Some(count) = &mut self.count else { return true };
-        if seq < self.cursor.next_seq() {
+        if seq < self.cursor.next_seq() || !self.filter.matches(subject) {
             return false;
         }
-        let is_match = self.filter.matches(subject);
-        *count += u64::from(is_match);
-        if *count == 0 {
+        if *count == 0 && seq > self.cursor.next_seq() {
             // A consumer that keeps up thus never reads what it does not want.
-            self.cursor = Cursor::at(seq + 1);
+            self.cursor = Cursor::at(seq);
         }
-        is_match
+        *count += 1;
+        true
     }
 
     pub(super) fn on_removal(&mut self, seq: u64, subject: &[u8]) {
