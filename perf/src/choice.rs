@@ -60,7 +60,7 @@ pub fn expand(named: &[Choice]) -> Vec<Choice> {
         | Choice::Scenario(Scenario::Iex | Scenario::Subscribe | Scenario::Storm) => {
             has(choice) || has(Choice::AllScale)
         }
-        Choice::Scenario(Scenario::Leaf) => has(choice),
+        Choice::Scenario(Scenario::Crowd | Scenario::Careless | Scenario::Leaf) => has(choice),
         Choice::Scenario(_) => has(choice) || has(Choice::AllStreams),
         Choice::AllLive | Choice::AllScale | Choice::AllStreams => false,
     };

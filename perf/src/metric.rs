@@ -55,7 +55,7 @@ impl Unit {
             Self::PerSecond => format_rate(value),
             Self::Nanoseconds => format_nanoseconds(value),
             Self::Bytes => format_bytes(value),
-            Self::Share => format!("{:.0}%", value * 100.0),
+            Self::Share => format!("{:.1}%", value * 100.0),
             Self::Count => format_count(value.round() as u64),
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, value_parser};
 
 use crate::choice::Choice;
+use crate::scenario::Neighbours;
 use crate::side::Side;
 use crate::testbed::Placement;
 
@@ -65,6 +66,9 @@ pub struct Settings {
     /// is then on if all the labels fit in it
     #[arg(long)]
     pub no_trials: bool,
+    /// Run only these cases of crowd or careless, such as drop-1000, with any size
+    #[arg(long = "case", value_name = "CASE", value_delimiter = ',', requires = "workloads")]
+    pub cases: Vec<Neighbours>,
     /// Where iex-tops.pcap.gz is [default: ../shared/captures, from the package's root]
     #[arg(long, value_name = "DIR")]
     pub captures: Option<PathBuf>,

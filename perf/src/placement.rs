@@ -31,6 +31,15 @@ pub fn place_this_thread(core: usize, takes_turns: bool) -> io::Result<()> {
     placer(&[core], takes_turns)()
 }
 
+/// Has the calling thread run only while no other on its core wants to.
+pub fn idle_this_thread() -> io::Result<()> {
+    // SAFETY: it holds only integers, for which zero is valid.
+    let parameters: libc::sched_param = unsafe { mem::zeroed() };
+    // SAFETY: the call reads one `sched_param`, and this one outlives it.
+    let failed = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &parameters) } < 0;
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 fn placer(allowed: &[usize], takes_turns: bool) -> impl Fn() -> io::Result<()> + use<> {
     // SAFETY: both are plain integers, for which zero is valid.
     let (mut cores, mut policy): (libc::cpu_set_t, libc::sched_attr) = unsafe { mem::zeroed() };

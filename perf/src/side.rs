@@ -23,7 +23,8 @@ pub enum Side {
     Labelcast,
     /// labelcast, fed by PUB as nats-server is
     LabelcastPub,
-    /// labelcast, fed MoldUDP64, with a receiver thread and a worker thread; only in `threads`
+    /// labelcast, fed MoldUDP64, with a receiver thread and a worker thread; only in `threads`,
+    /// `crowd` and `careless`
     Dedicated,
     /// nats-server, with the settings that suit each workload best
     Nats,
@@ -72,6 +73,10 @@ pub struct Launch<'a> {
     /// The receiver's core and the worker's, or one for both.
     pub cores: Vec<usize>,
     pub certificate: Option<&'a Certificate>,
+    /// Where streams are kept, if there are to be any.
+    pub store: Option<&'a Path>,
+    /// For labelcast, in place of its default.
+    pub max_globs: Option<u32>,
     pub scratch_dir: &'a Path,
 }
 
@@ -113,6 +118,10 @@ impl Programs {
                 command.args([format!("--listen={listen}"), format!("--monitor={monitor}")]);
                 command.arg(if job.spins { "--idle=spin" } else { "--idle=park" });
                 command.args(launch.feed_url.iter().map(|url| format!("--feed={url}")));
+                command.args(launch.max_globs.map(|count| format!("--max-globs={count}")));
+                if let Some(directory) = launch.store {
+                    command.arg("--store").arg(directory);
+                }
                 if launch.side == Side::Dedicated {
                     command.args(["--receivers=1", "--workers=1"]);
                 }
@@ -123,6 +132,7 @@ impl Programs {
             Side::Nats => {
                 let mut text = format!("listen: \"{listen}\"\n");
                 text.extend(launch.nats_settings.iter().map(|name| format!("{name}: true\n")));
+                text.extend(launch.store.map(|it| format!("jetstream {{ store_dir: {it:?} }}\n")));
                 if let Some(Certificate { chain, key }) = certificate {
                     text += &format!("tls {{ cert_file: {chain:?}, key_file: {key:?} }}\n");
                 }

@@ -136,6 +136,8 @@ impl Testbed {
             feed_url: side.has_feed().then(|| feed_url(feed)),
             cores: receiver_core.flatten().into_iter().chain([self.server_core]).collect(),
             certificate: job.uses_tls.then_some(&self.certificate),
+            store: None,
+            max_globs: None,
             scratch_dir: self.scratch_dir.path(),
         })
     }

@@ -1,6 +1,8 @@
 //! Workloads that `labelcast bench` cannot run. Their load comes from threads of this process.
 
 mod capture;
+mod crowd;
+mod handshake;
 mod iex;
 mod leaf;
 mod load;
@@ -16,6 +18,7 @@ mod subscribe;
 use anyhow::Result;
 use clap::ValueEnum;
 
+pub use self::crowd::Neighbours;
 use self::store::Durability;
 use crate::choice::name_of;
 use crate::record::{Case, Record};
@@ -31,6 +34,10 @@ pub enum Scenario {
     Subscribe,
     /// 1,000 clients reconnect with 1,000 subscriptions each, while calm runs
     Storm,
+    /// A healthy client on a feed, beside up to 10,000 stalled ones under each policy
+    Crowd,
+    /// The same, beside copies of a SUB, a queue group, globs, a slow reader or idle consumers
+    Careless,
     /// Pipelined publishes to a stream, each synced to disk before its acknowledgement
     StoreSync,
     /// The same, acknowledged at once and synced every second
@@ -47,6 +54,9 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn run(self, testbed: &Testbed, sides: &[Side], runs: u32) -> Result<Vec<Record>> {
+        if matches!(self, Self::Crowd | Self::Careless) {
+            return Ok(crowd::compare(testbed, self, sides, runs));
+        }
         let can_run = |side: &Side| match side {
             Side::Labelcast => true,
             // Both ask whether a feed loses anything, and nats-server has none.
@@ -60,6 +70,7 @@ impl Scenario {
             Self::Iex => iex::compare(testbed, &mut tally)?,
             Self::Subscribe => subscribe::compare(testbed, &mut tally),
             Self::Storm => storm::compare(testbed, &mut tally),
+            Self::Crowd | Self::Careless => unreachable!("they have a tally for each case"),
             Self::StoreSync => publish::compare(testbed, Durability::Always, &mut tally),
             Self::StoreInterval => publish::compare(testbed, Durability::Interval, &mut tally),
             Self::Replay => replay::compare(testbed, &mut tally),

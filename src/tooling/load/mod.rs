@@ -9,6 +9,7 @@ pub mod generator;
 pub mod labels;
 pub mod mold;
 pub mod overrides;
+pub mod policy;
 pub mod poller;
 pub mod pool;
 pub mod report;

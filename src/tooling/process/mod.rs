@@ -32,8 +32,17 @@ impl Process {
 
     /// The most memory that it has had resident since it started.
     pub fn peak_rss_bytes(&self) -> io::Result<u64> {
+        self.status_bytes("VmHWM:")
+    }
+
+    /// The memory that it has resident now.
+    pub fn rss_bytes(&self) -> io::Result<u64> {
+        self.status_bytes("VmRSS:")
+    }
+
+    fn status_bytes(&self, key: &str) -> io::Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
-        let field = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let field = status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
         let kibibytes = field.and_then(|field| field.trim().parse::<u64>().ok());
         kibibytes.map(|size| size << 10).ok_or_else(|| io::Error::other("it has no memory mapped"))
     }
