@@ -1,8 +1,9 @@
-//! What each client is, and what it does in each round.
+//! What each regular client is, and what it does in each round.
 
 use fastrand::Rng;
+use labelcast::tooling::load::policy::Policy;
 
-use super::client::{Policy, Role, SoakClient};
+use super::client::{Habit, Role, SoakClient};
 use super::timeline;
 
 /// Each is one in this many, for a client in a round.
@@ -16,7 +17,11 @@ const STALL_ROUNDS_MAX: u64 = 60;
 pub enum Action {
     Nothing,
     Change,
-    Stall { rounds: u64 },
+    Stall {
+        rounds: u64,
+    },
+    /// It reads once, and stays stalled.
+    ReadOnce,
     Wake,
     Leave,
 }
@@ -28,7 +33,7 @@ pub fn role(slot: usize, slots: usize) -> Role {
     let is_on_leaf = !is_greedy && slot.is_multiple_of(9);
     let policy = policies[slot % policies.len()];
     let skips_quotes = policy == Policy::Conflate && (slot / policies.len()).is_multiple_of(2);
-    Role { policy, is_greedy, skips_quotes, is_on_leaf }
+    Role { policy, habit: Habit::Regular, is_greedy, skips_quotes, is_on_leaf }
 }
 
 /// Whether its changes may race messages. The others' are in force before the next is sent: a
@@ -57,7 +62,8 @@ pub fn next_action(slot: usize, client: &SoakClient, round: u64, rng: &mut Rng) 
         Action::Nothing
     } else if one_in(if is_greedy { GREEDY_STALL_ODDS } else { STALL_ODDS }) {
         Action::Stall { rounds: rng.u64(1..=STALL_ROUNDS_MAX) }
-    } else if one_in(CHANGE_ODDS) {
+    } else if one_in(CHANGE_ODDS) && !client.model.is_behind {
+        // One that is still behind would end a subscription whose losses are not yet known.
         Action::Change
     } else {
         Action::Nothing

@@ -4,36 +4,49 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use labelcast::tooling::load::policy::Policy;
 use labelcast::tooling::load::poller::exchange;
 use mio::event::Event;
 use socket2::SockRef;
 
 use super::labels::Filter;
 use super::model::ClientModel;
-use super::traffic::Traffic;
+use super::traffic::{Burst, Traffic};
 use super::wait;
-use crate::client::{Client, Endpoint, Error, LOSS_LABEL, Wait};
+use crate::client::{Client, Endpoint, Error, Message, Wait};
 
 const LOSS_SID: u64 = 0;
 const QUEUE_SID: u64 = 1;
 /// The subject of the response queue. Answers are never routed, so all clients can share it.
 const QUEUE: &[u8] = b"_INBOX.soak";
+/// The members of the queue group have the sids from here up. The model takes them for one.
+const GROUP_SID: u64 = 1 << 32;
 const SUBSCRIPTIONS_MAX: usize = 5;
 const TAGGED_PATTERNS_MAX: usize = 4;
 /// Left to itself, the kernel may grow a socket's buffer until it hides a whole stall.
 const SOCKET_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Policy {
-    Drop,
-    Conflate,
-    Disconnect,
+pub enum Habit {
+    /// It changes, stalls and leaves at random.
+    Regular,
+    /// It stalls with the crowd, and reads again later.
+    Crowd,
+    /// It reads a small part of each round.
+    SlowReader,
+    /// It has this many subscriptions to everything, which is more than it can keep up with.
+    Copies(usize),
+    /// It holds all the members of a queue group.
+    Group(usize),
+    /// It has this many globs that match nothing.
+    Globs(usize),
 }
 
 /// What kind of client a slot is for. Each client that takes the slot is of that kind.
 #[derive(Clone, Copy, Debug)]
 pub struct Role {
     pub policy: Policy,
+    pub habit: Habit,
     /// It subscribes to everything, so that a stall can fill its buffer.
     pub is_greedy: bool,
     /// It is greedy for trades alone, of which conflation has room for every label.
@@ -64,16 +77,20 @@ pub enum ConnectionState {
     Closed,
 }
 
+/// The choice of policy is only queued.
+pub fn connect_with_policy(server: &Endpoint, name: &str, policy: Policy) -> Result<Client> {
+    let mut connection = wait::connect(server, name)?;
+    SockRef::from(&connection).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    if let Some(subject) = policy.subject() {
+        connection.subscribe(subject.as_bytes(), LOSS_SID)?;
+    }
+    Ok(connection)
+}
+
 impl SoakClient {
     /// Returns once its policy is in force. It has no pattern yet.
     pub fn connect(name: String, role: Role, server: &Endpoint) -> Result<Self> {
-        let mut connection = wait::connect(server, &name)?;
-        SockRef::from(&connection).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        match role.policy {
-            Policy::Drop => connection.subscribe(LOSS_LABEL.as_bytes(), LOSS_SID)?,
-            Policy::Conflate => connection.subscribe(b"$LC.loss.conflate", LOSS_SID)?,
-            Policy::Disconnect => {}
-        }
+        let mut connection = connect_with_policy(server, &name, role.policy)?;
         connection.subscribe(QUEUE, QUEUE_SID)?;
         wait::flush(&mut connection)?;
         connection.set_wait(Wait::Never)?;
@@ -93,6 +110,18 @@ impl SoakClient {
 
     /// Queues some changes to its subscriptions and a PING. Returns how many changes.
     pub fn change(&mut self, rng: &mut Rng) -> Result<u64> {
+        let changes = match self.role.habit {
+            Habit::Regular | Habit::Crowd | Habit::SlowReader => self.change_at_random(rng)?,
+            Habit::Copies(count) => self.subscribe_to_each(count, |_| Filter::everything())?,
+            Habit::Globs(count) => self.subscribe_to_each(count, Filter::unanchored)?,
+            Habit::Group(members) => self.join_group(members as u64)?,
+        };
+        self.connection.ping();
+        self.is_changing = true;
+        Ok(changes)
+    }
+
+    fn change_at_random(&mut self, rng: &mut Rng) -> Result<u64> {
         let Role { is_greedy, skips_quotes, is_on_leaf, .. } = self.role;
         let mut changes = 0;
         if !self.sids.is_empty() && rng.bool() {
@@ -116,9 +145,12 @@ impl SoakClient {
             self.set((0..count).map(|_| Filter::narrow(is_on_leaf, rng)).collect())?;
             changes += 1;
         }
-        self.connection.ping();
-        self.is_changing = true;
         Ok(changes)
+    }
+
+    pub fn expect(&mut self, burst: &Burst) {
+        self.model.is_behind |= matches!(self.role.habit, Habit::Copies(_));
+        self.model.expect(burst);
     }
 
     /// Only a greedy client can fill its buffer. The others must lose nothing, stalled or not.
@@ -136,6 +168,20 @@ impl SoakClient {
         Ok(())
     }
 
+    fn subscribe_to_each(&mut self, count: usize, filter: fn(usize) -> Filter) -> Result<u64> {
+        (0..count).try_for_each(|number| self.subscribe(filter(number)))?;
+        Ok(count as u64)
+    }
+
+    fn join_group(&mut self, members: u64) -> Result<u64> {
+        let filter = Filter::everything();
+        for sid in GROUP_SID..GROUP_SID + members {
+            self.connection.subscribe_in_group(filter.text.as_bytes(), b"workers", sid)?;
+        }
+        self.model.begin_change(GROUP_SID, vec![filter]);
+        Ok(members)
+    }
+
     /// Replaces its tagged patterns. The newest stays for one more list, since `set` must neither
     /// miss nor repeat what both lists match.
     fn set(&mut self, mut filters: Vec<Filter>) -> Result<()> {
@@ -151,14 +197,7 @@ impl SoakClient {
     pub fn read(&mut self, event: &Event, traffic: &Traffic) -> Result<ConnectionState> {
         let may_be_closed = self.role.policy == Policy::Disconnect && self.model.is_behind;
         let outcome = exchange(&mut self.connection, event, |message, _| {
-            ensure!(message.headers.is_empty(), "it was told {}", message.headers.escape_ascii());
-            if message.sid == LOSS_SID {
-                self.model.accept_notice(message.payload)?;
-            } else if message.label != QUEUE {
-                let sent = traffic.recognise(message.label, message.payload)?;
-                self.model.deliver(message.sid, sent)?;
-            }
-            Ok(())
+            check(message, &mut self.model, traffic)
         });
         match outcome.as_ref().map_err(anyhow::Error::downcast_ref) {
             Err(Some(Error::Closed | Error::Io(_))) if may_be_closed => {
@@ -172,14 +211,38 @@ impl SoakClient {
         }
         Ok(ConnectionState::Open)
     }
+
+    /// Reads and checks what one read brings.
+    pub fn read_once(&mut self, traffic: &Traffic) -> Result<()> {
+        self.connection.receive()?;
+        while let Some(message) = self.connection.next_message()? {
+            check(&message, &mut self.model, traffic)?;
+        }
+        Ok(())
+    }
+}
+
+fn check(message: &Message<'_>, model: &mut ClientModel, traffic: &Traffic) -> Result<()> {
+    ensure!(message.headers.is_empty(), "it was told {}", message.headers.escape_ascii());
+    if message.sid == LOSS_SID {
+        model.accept_notice(message.payload)?;
+    } else if message.label != QUEUE {
+        let sent = traffic.recognise(message.label, message.payload)?;
+        model.deliver(message.sid.min(GROUP_SID), sent)?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for SoakClient {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Role { policy, is_greedy, is_on_leaf, .. } = self.role;
+        let Role { policy, habit, is_greedy, is_on_leaf, .. } = self.role;
         let server = if is_on_leaf { "leaf" } else { "hub" };
         let patterns = if is_greedy { "many labels" } else { "a few labels" };
         let pace = if self.model.is_behind { ", after a stall" } else { "" };
-        write!(formatter, "client {} ({server}, {patterns}, {policy:?}{pace})", self.name)
+        write!(
+            formatter,
+            "client {} ({server}, {habit:?}, {patterns}, {policy:?}{pace})",
+            self.name
+        )
     }
 }

@@ -6,7 +6,8 @@ use labelcast::tooling::load::poller::Poller;
 use mio::Interest;
 
 use super::behaviour::{self, Action};
-use super::client::{ConnectionState, SoakClient};
+use super::client::{ConnectionState, Habit, Role, SoakClient};
+use super::crowd::{self, NonReaders};
 use super::model::DeliveryCounts;
 use super::topology::Topology;
 use super::traffic::{Burst, Traffic};
@@ -19,6 +20,9 @@ pub struct ClientEvents {
     pub changes: u64,
     pub stalls: u64,
     pub closed_as_slow: u64,
+    /// Those of the crowd that read again, and were then owed nothing.
+    pub rejoined: u64,
+    pub careless: u64,
     /// Deliveries owed to clients that were closed, left while stalled, or were on a killed leaf.
     pub cut_off: u64,
 }
@@ -32,7 +36,10 @@ enum Deferred {
 pub struct SoakClients {
     rng: Rng,
     poller: Poller,
+    /// One for each slot.
+    roles: Vec<Role>,
     slots: Vec<Option<SoakClient>>,
+    pub non_readers: NonReaders,
     deferred: Vec<Deferred>,
     /// The sum for the clients that have gone.
     departed: DeliveryCounts,
@@ -41,11 +48,15 @@ pub struct SoakClients {
 
 impl SoakClients {
     pub fn new(clients: usize, seed: u64) -> Result<Self> {
+        let regular = (0..clients).map(|slot| behaviour::role(slot, clients));
+        let roles: Vec<_> = regular.chain(crowd::roles(clients)).collect();
         Ok(Self {
             rng: Rng::with_seed(seed),
             // An event for writing would send a deferred change early.
-            poller: Poller::new(clients, Interest::READABLE)?,
-            slots: (0..clients).map(|_| None).collect(),
+            poller: Poller::new(roles.len(), Interest::READABLE)?,
+            slots: roles.iter().map(|_| None).collect(),
+            roles,
+            non_readers: NonReaders::new(clients),
             deferred: Vec::new(),
             departed: DeliveryCounts::default(),
             events: ClientEvents::default(),
@@ -58,15 +69,24 @@ impl SoakClients {
             // Whatever happens in one slot, the others draw the same numbers.
             let mut rng = Rng::with_seed(self.rng.u64(..));
             let Some(client) = &mut self.slots[slot] else {
-                self.fill(slot, topology, &mut rng)?;
+                if crowd::joins(self.roles[slot].habit, round) {
+                    self.fill(slot, topology, &mut rng)?;
+                }
                 continue;
             };
-            match behaviour::next_action(slot, client, round, &mut rng) {
+            let action = match client.role.habit {
+                Habit::Regular => behaviour::next_action(slot, client, round, &mut rng),
+                _ => crowd::next_action(client, round, &mut rng),
+            };
+            match action {
                 Action::Nothing => {}
                 Action::Change => self.change(slot, &mut rng)?,
                 Action::Stall { rounds } => {
                     client.stall(round + rounds);
                     self.events.stalls += 1;
+                }
+                Action::ReadOnce => {
+                    client.read_once(traffic).with_context(|| client.to_string())?
                 }
                 Action::Wake => self.wake(slot)?,
                 Action::Leave => {
@@ -75,13 +95,17 @@ impl SoakClients {
                 }
             }
         }
+        self.non_readers
+            .act(round, &topology.hub_endpoint())
+            .context("a client that never reads cannot join")?;
         self.await_changes(traffic, |client| !behaviour::races(client.role))
     }
 
     fn fill(&mut self, slot: usize, topology: &Topology, rng: &mut Rng) -> Result<()> {
-        let role = behaviour::role(slot, self.slots.len());
+        let role = self.roles[slot];
         let Some(server) = topology.endpoint(role.is_on_leaf, rng.bool()) else { return Ok(()) };
         self.events.connections += 1;
+        self.events.careless += u64::from(!matches!(role.habit, Habit::Regular | Habit::Crowd));
         let name = format!("soak-{}", self.events.connections);
         let client = SoakClient::connect(name, role, &server).context("a client cannot join")?;
         self.poller.register(&client.connection, slot)?;
@@ -130,6 +154,7 @@ impl SoakClients {
 
     /// Has every client catch up and leave.
     pub fn disconnect_all(&mut self, traffic: &Traffic) -> Result<()> {
+        self.non_readers.leave();
         (0..self.slots.len()).try_for_each(|slot| self.wake(slot))?;
         self.settle(traffic)?;
         // A message or a notice too many would come before the answer.
@@ -143,7 +168,7 @@ impl SoakClients {
     }
 
     pub fn expect(&mut self, burst: &Burst) {
-        self.slots.iter_mut().flatten().for_each(|client| client.model.expect(burst));
+        self.slots.iter_mut().flatten().for_each(|client| client.expect(burst));
     }
 
     /// Carries out one of `shares` equal parts of what was deferred.
@@ -169,9 +194,14 @@ impl SoakClients {
     /// Waits until each client that reads has had, or been told it lost, all that it matched.
     /// It sends no PING meanwhile, which would cover for a wake-up that the server had lost.
     pub fn settle(&mut self, traffic: &Traffic) -> Result<()> {
-        let is_done = |it: &SoakClient| it.stalled_until.is_some() || it.model.is_settled();
+        let is_done = |it: &SoakClient| {
+            it.stalled_until.is_some() || it.model.is_settled() || it.model.is_undecided()
+        };
         self.serve_until(traffic, is_done, |client| client.model.shortfall())?;
-        for client in self.slots.iter_mut().flatten().filter(|it| it.stalled_until.is_none()) {
+        let readers = self.slots.iter_mut().flatten().filter(|it| it.stalled_until.is_none());
+        for client in readers.filter(|it| it.model.is_settled()) {
+            self.events.rejoined +=
+                u64::from(client.role.habit == Habit::Crowd && client.model.is_behind);
             client.model.reconcile().with_context(|| client.to_string())?;
         }
         Ok(())
@@ -214,7 +244,8 @@ impl SoakClients {
     }
 
     pub fn on_hub(&self) -> u64 {
-        self.slots.iter().flatten().filter(|client| !client.role.is_on_leaf).count() as u64
+        let readers = self.slots.iter().flatten().filter(|client| !client.role.is_on_leaf);
+        readers.count() as u64 + self.non_readers.present()
     }
 
     /// The sum for every client that there has been.

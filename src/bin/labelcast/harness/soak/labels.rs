@@ -106,6 +106,11 @@ impl Filter {
         Self { text: "md.*.v0.>".to_owned(), is_plain: true, mask: VENUE, value: 0 }
     }
 
+    /// A glob with no literal at either end, which no label matches.
+    pub fn unanchored(number: usize) -> Self {
+        Self { text: format!("md.*.*.*Q{number}*.trade"), is_plain: false, mask: 0, value: 1 }
+    }
+
     /// One that few labels match. On a leaf it has no inner `**`, which would bring every label
     /// over the link and so hide a fault in the interest of the others.
     pub fn narrow(is_on_leaf: bool, rng: &mut Rng) -> Self {
@@ -148,8 +153,8 @@ mod tests {
         let labels: Vec<_> = Label::all().map(|label| (label, label.to_string())).collect();
         let mut rng = Rng::with_seed(1);
         let narrow = (0..30).map(|_| Filter::narrow(false, &mut rng));
-        for filter in narrow.chain([Filter::everything(), Filter::trades(), Filter::first_venue()])
-        {
+        let wide = [Filter::everything(), Filter::trades(), Filter::first_venue()];
+        for filter in narrow.chain(wide).chain([Filter::unanchored(7)]) {
             let pattern = Pattern::parse(&filter.text).unwrap();
             for (label, text) in &labels {
                 assert_eq!(filter.matches(*label), pattern.matches(text), "{pattern} on {text}");

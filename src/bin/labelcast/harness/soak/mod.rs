@@ -4,6 +4,7 @@ mod barrier;
 mod behaviour;
 mod client;
 mod clients;
+mod crowd;
 mod footprint;
 mod labels;
 mod model;
@@ -38,15 +39,15 @@ const SPARE_DESCRIPTORS: u64 = 100;
 /// Run servers under a long and unkind load, and check every message against a model
 ///
 /// A hub and a leaf get feeds with loss, clients that come, go, stall and change their
-/// subscriptions, a stream, kills and reloads. The soak fails unless each client gets, or is told
-/// that it lost, exactly what it matched, and the hub's memory and descriptors stay flat. It needs
-/// no set-up or privilege, and sends nothing beyond this host.
+/// subscriptions, a stalled crowd, careless clients, a stream, kills and reloads. The soak fails
+/// unless each client gets, or is told that it lost, exactly what it matched, and the hub's memory
+/// and descriptors stay flat. It needs no set-up or privilege, and sends nothing beyond this host.
 #[derive(clap::Args)]
 pub struct Args {
     /// How long to run; it always takes the 10s or more in which each kind of event happens once
     #[arg(long, default_value = "20m", value_parser = parse_duration)]
     duration: Duration,
-    /// How many clients there are at a time
+    /// How many regular clients there are at a time; the crowd has as many again, up to 1000
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     clients: u16,
     /// Decides the messages, the losses and what the clients do [default: random]
@@ -59,7 +60,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let needed = u64::from(args.clients) + SPARE_DESCRIPTORS;
+    let needed =
+        u64::from(args.clients) + crowd::size(args.clients.into()) as u64 + SPARE_DESCRIPTORS;
     let allowed = rlimit::increase_nofile_limit(u64::MAX)?;
     ensure!(
         allowed >= needed,

@@ -46,8 +46,16 @@ pub fn show_progress(soak: &Soak, elapsed: Duration) {
 
 pub fn summarize(soak: &Soak) {
     let Soak { topology, round, clients, stream, footprint, .. } = soak;
-    let DeliveryCounts { matched, raced, delivered, slow, conflated, pure_conflations, .. } =
-        clients.counts();
+    let DeliveryCounts {
+        matched,
+        raced,
+        delivered,
+        slow,
+        conflated,
+        uncounted,
+        pure_conflations,
+        ..
+    } = clients.counts();
     let [warm, peak, allowed] =
         [footprint.warm_bytes, footprint.peak_bytes, footprint.allowed_bytes()]
             .map(|bytes| format_bytes(bytes as f64));
@@ -75,12 +83,19 @@ pub fn summarize(soak: &Soak) {
                 events.connections, events.changes, events.stalls, events.closed_as_slow
             ),
         ),
+        (
+            "crowd",
+            format!(
+                "{} never read, {} rejoined after a stall, {} careless readers",
+                clients.non_readers.connections, events.rejoined, events.careless
+            ),
+        ),
         ("matched", format!("{matched} deliveries, {raced} in a race with a change")),
         (
             "of those",
             format!(
                 "{delivered} delivered, {slow} reported slow, {conflated} reported conflated, \
-                 {} cut off with their connections",
+                 {uncounted} beyond a lower bound, {} cut off with their connections",
                 events.cut_off
             ),
         ),

@@ -35,7 +35,7 @@ impl<'a> Soak<'a> {
         let mut seeds = Rng::with_seed(seed);
         let senders = Senders::open(topology)?;
         let hub_barrier = Barrier::connect(&topology.hub_endpoint())?;
-        let stream = StreamCheck::begin(topology.hub_endpoint()).context("the stream")?;
+        let stream = StreamCheck::begin(topology.hub_endpoint(), clients).context("the stream")?;
         let idle = wait::retry(|| Reading::take(topology))?;
         Ok(Self {
             round: 0,

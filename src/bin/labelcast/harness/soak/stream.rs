@@ -1,11 +1,12 @@
 //! A stream of part of the traffic, and a durable consumer that must get all of it in order.
+//! Other consumers are idle, and must know how much awaits them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use anyhow::{Context, Result, ensure};
 use labelcast::remote::{Delivery, Durable, Start, StreamConfig, StreamState, Streams};
 
-use super::labels::Filter;
+use super::labels::{Filter, Label};
 use super::traffic::{Burst, Sent, Traffic};
 use super::wait::{self, TICK};
 use crate::client::Endpoint;
@@ -22,6 +23,8 @@ pub struct StreamCheck {
     streams: Streams,
     filter: Filter,
     consumer: Option<Durable>,
+    /// The one label of each idle consumer, by its name.
+    idle: HashMap<String, Label>,
     /// For each source, what the consumer has yet to get. Their order in the stream is the server's.
     owed: [VecDeque<Sent>; 3],
     /// The last that the consumer got, as many as the stream keeps.
@@ -32,14 +35,22 @@ pub struct StreamCheck {
 }
 
 impl StreamCheck {
-    pub fn begin(server: Endpoint) -> Result<Self> {
+    pub fn begin(server: Endpoint, idle_consumers: usize) -> Result<Self> {
         let filter = Filter::first_venue();
         let mut config = StreamConfig::new(STREAM, [&filter.text]);
         config.max_messages = Some(MESSAGES_MAX);
         let mut streams = connect(&server)?;
         streams.create(&config)?;
         streams.create_durable(STREAM, CONSUMER, &filter.text, Start::First)?;
+        let labels = Label::all().filter(|it| filter.matches(*it) && it.clustered() == *it);
+        let labels = labels.collect::<Vec<_>>().into_iter().cycle();
+        let idle: HashMap<_, _> =
+            (0..idle_consumers).map(|number| format!("idle-{number}")).zip(labels).collect();
+        for (name, label) in &idle {
+            streams.create_durable(STREAM, name, &label.to_string(), Start::First)?;
+        }
         Ok(Self {
+            idle,
             streams,
             consumer: None,
             server,
@@ -75,10 +86,14 @@ impl StreamCheck {
             "it should hold the last {kept} of {last} messages, but holds {messages}, from \
              {first_sequence} to {last_sequence}"
         );
+        let mut kept_on = HashMap::<Label, u64>::new();
+        self.newest.iter().for_each(|sent| *kept_on.entry(sent.label).or_default() += 1);
         wait::retry(|| {
-            let consumers = self.streams.consumers(STREAM)?;
-            let left: u64 = consumers.iter().map(|it| it.pending + it.unacknowledged).sum();
-            ensure!(left == 0, "it has {left} messages for a consumer that acknowledged them all");
+            for consumer in self.streams.consumers(STREAM)? {
+                let (name, left) = (consumer.name, consumer.pending + consumer.unacknowledged);
+                let due = *self.idle.get(&name).and_then(|label| kept_on.get(label)).unwrap_or(&0);
+                ensure!(left == due, "it has {left} messages for consumer {name}, not {due}");
+            }
             Ok(())
         })
     }

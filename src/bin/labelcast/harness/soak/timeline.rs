@@ -8,14 +8,22 @@ pub const WARM_UP_ROUNDS_MIN: u64 = FREEZE.end + 5;
 
 /// The greedy clients all stall, in every third cycle.
 const FREEZE: Range<u64> = 2..60;
+/// In the same cycles, the crowd is there, and for a part of that time the careless clients.
+pub const CROWD: Range<u64> = FREEZE.start..FREEZE.end + 2;
+pub const CARELESS: Range<u64> = 45..55;
 const LEAF_DOWN: Range<u64> = 30..40;
 const CONSUMER_AWAY: Range<u64> = 70..85;
 /// It shares no factor with the cycle, so that reloads come to meet every other event.
 const RELOAD_ROUNDS: u64 = 23;
 
+/// The round's place in three cycles.
+pub fn phase(round: u64) -> u64 {
+    round % (3 * CYCLE_ROUNDS)
+}
+
 /// For how many more rounds the greedy clients are to stall, if they are.
 pub fn freeze(round: u64) -> Option<u64> {
-    let phase = round % (3 * CYCLE_ROUNDS);
+    let phase = phase(round);
     FREEZE.contains(&phase).then(|| FREEZE.end - phase)
 }
 

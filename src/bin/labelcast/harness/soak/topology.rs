@@ -12,6 +12,7 @@ use labelcast::tooling::monitor::MonitorUrl;
 use labelcast::tooling::process::Signal;
 use tempfile::TempDir;
 
+use super::crowd;
 use super::labels::Source;
 use super::server::Server;
 use super::wait;
@@ -20,6 +21,10 @@ use crate::harness::network::Network;
 
 /// Far more than a round sends, so that a client that keeps up has no excuse to lose anything.
 const CLIENT_BUFFER_BYTES: u64 = 3 << 20;
+
+/// What the pool has for each of the crowd. It is too little for a stall, but so much more than a
+/// round that a client that keeps up is never the one furthest behind when the pool runs short.
+const CROWD_BUFFER_BYTES: u64 = 512 << 10;
 
 /// The host may be busy, so no thread is pinned, and no client is closed for taking its time.
 const COMMON_SETTINGS: &str = r#"
@@ -67,6 +72,7 @@ impl Topology {
         let directory = create_directory()?;
         let [a, b, single, spare] = network.feed_addresses()?;
         let iface = network.feed_option().map_or(String::new(), |option| format!("&{option}"));
+        let crowd = crowd::size(clients);
         let settings = Settings {
             feeds: [
                 format!("mold://{a}?name=dual&b={b}&gap_wait=20ms{iface}"),
@@ -74,10 +80,12 @@ impl Topology {
                 format!("mold://{single}?name=single&gap_wait=20ms{iface}"),
                 format!("udp://{spare}?name=spare{iface}"),
             ],
-            clients,
+            clients: clients + crowd,
             password: (0..24).map(|_| fastrand::alphanumeric()).collect(),
             // Small enough for stalls to fill. Its last quarter still holds a round for every client.
-            total_buffer_bytes: (16 << 20) + clients as u64 * (40 << 10),
+            total_buffer_bytes: (16 << 20)
+                + clients as u64 * (40 << 10)
+                + crowd as u64 * CROWD_BUFFER_BYTES,
         };
         fs::write(directory.path().join("hub.toml"), settings.for_hub(false))?;
         let mut hub = Server::start("hub", directory.path())?;

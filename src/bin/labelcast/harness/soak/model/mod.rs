@@ -21,6 +21,8 @@ pub struct DeliveryCounts {
     pub delivered: u64,
     pub slow: u64,
     pub conflated: u64,
+    /// Losses beyond the lower bounds in notices that were not exact.
+    pub uncounted: u64,
     /// Catch-ups that conflated and dropped nothing, and so had to end on each label's newest.
     pub pure_conflations: u64,
     pub gaps_made: u64,
@@ -29,7 +31,7 @@ pub struct DeliveryCounts {
 
 impl DeliveryCounts {
     pub fn reported(&self) -> u64 {
-        self.slow + self.conflated
+        self.slow + self.conflated + self.uncounted
     }
 
     /// What has neither come nor been reported.
@@ -44,6 +46,7 @@ impl DeliveryCounts {
             delivered: self.delivered + other.delivered,
             slow: self.slow + other.slow,
             conflated: self.conflated + other.conflated,
+            uncounted: self.uncounted + other.uncounted,
             pure_conflations: self.pure_conflations + other.pure_conflations,
             gaps_made: self.gaps_made + other.gaps_made,
             gaps_reported: self.gaps_reported + other.gaps_reported,
@@ -57,6 +60,7 @@ struct Notice<'a> {
     messages: u64,
     feed: Option<&'a str>,
     first: Option<u64>,
+    exact: Option<bool>,
 }
 
 #[derive(Default)]
@@ -67,6 +71,10 @@ pub struct ClientModel {
     conflates: bool,
     /// Its buffer may have filled, and it has not caught up since. No other client may lose anything.
     pub is_behind: bool,
+    /// A notice since the last reconciliation gave only a lower bound.
+    is_inexact: bool,
+    /// Whether a `slow` notice has come since the last burst was sent.
+    has_just_lost: bool,
     subscriptions: BTreeMap<u64, Subscription>,
     /// Messages that later ones have passed, and so should have been reported.
     missed: u64,
@@ -91,6 +99,7 @@ impl ClientModel {
     }
 
     pub fn expect(&mut self, burst: &Burst) {
+        self.has_just_lost = false;
         for subscription in self.subscriptions.values_mut() {
             self.counts.matched += subscription.expect(&burst.arrivals);
         }
@@ -112,7 +121,7 @@ impl ClientModel {
         self.missed += found.missed;
         if let Some(Sent { number: first, label }) = found.first_missed {
             ensure!(
-                self.missed <= self.counts.reported(),
+                self.is_inexact || self.missed <= self.counts.reported(),
                 "message {number} came with no notice of {} missing before it, starting at \
                  message {first} ({label})",
                 self.missed - self.counts.reported()
@@ -140,9 +149,14 @@ impl ClientModel {
     }
 
     /// Returns whether this client could be owed such a notice.
-    fn count_notice(&mut self, &Notice { cause, messages, feed, first }: &Notice<'_>) -> bool {
+    fn count_notice(&mut self, notice: &Notice<'_>) -> bool {
+        let &Notice { cause, messages, feed, first, exact } = notice;
         match (cause, feed.and_then(Source::named).zip(first)) {
-            ("slow", _) if self.is_behind => self.counts.slow += messages,
+            ("slow", _) if self.is_behind => {
+                self.counts.slow += messages;
+                self.is_inexact |= exact == Some(false);
+                self.has_just_lost = true;
+            }
             ("conflated", _) if self.conflates => self.counts.conflated += messages,
             ("gap", None) if self.is_behind => self.counts.gaps_reported += messages,
             ("gap", Some((source, first))) => {
@@ -159,12 +173,26 @@ impl ClientModel {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.counts.outstanding() == 0 && self.counts.gaps_reported == self.counts.gaps_made
+        let is_complete =
+            self.counts.outstanding() == 0 || self.is_inexact && self.awaited().is_none();
+        is_complete && self.counts.gaps_reported == self.counts.gaps_made
+    }
+
+    /// After a lower bound, only later messages can show whether the last ones were lost too.
+    pub fn is_undecided(&self) -> bool {
+        self.is_inexact && self.has_just_lost
+    }
+
+    fn awaited(&self) -> Option<Sent> {
+        self.subscriptions.values().find_map(Subscription::awaited)
     }
 
     /// For a client that is settled, once no more is being sent.
     pub fn reconcile(&mut self) -> Result<()> {
-        let has_dropped = self.counts.slow > self.reconciled.slow;
+        let has_dropped = self.is_inexact || self.counts.slow > self.reconciled.slow;
+        if std::mem::take(&mut self.is_inexact) {
+            self.counts.uncounted += self.counts.outstanding();
+        }
         let has_conflated = self.counts.conflated > self.reconciled.conflated;
         self.counts.pure_conflations += u64::from(has_conflated && !has_dropped);
         let has_lost_its_last = self.missed < self.counts.reported();
@@ -186,8 +214,8 @@ impl ClientModel {
     /// Why it is not settled.
     pub fn shortfall(&self) -> String {
         let DeliveryCounts { matched, delivered, gaps_made, gaps_reported, .. } = self.counts;
-        let awaited = self.subscriptions.values().find_map(Subscription::awaited);
-        let example = awaited.map(|Sent { number, label }| format!("; {number} ({label}) is owed"));
+        let example =
+            self.awaited().map(|Sent { number, label }| format!("; {number} ({label}) is owed"));
         format!(
             "of {matched} messages that matched, {delivered} came and {} were reported lost{}; \
              of {gaps_made} in gaps, {gaps_reported} were reported",

@@ -9,6 +9,7 @@ use crate::harness::soak::labels::Label;
 const SID: u64 = 1;
 const GAP: &str = r#"{"cause":"gap","feed":"dual","first":4,"messages":2}"#;
 const SLOW: &str = r#"{"cause":"slow","messages":1}"#;
+const AT_LEAST: &str = r#"{"cause":"slow","messages":1,"exact":false}"#;
 const CONFLATED: &str = r#"{"cause":"conflated","messages":1}"#;
 
 #[derive(Clone, Copy)]
@@ -86,6 +87,42 @@ fn only_a_stalled_client_may_lose_and_it_must_be_told_exactly() {
             (&[Stall, Hear(SLOW), Get(1), Get(2), Get(3), Get(6)], "0 messages never came, but 1"),
         ],
     );
+}
+
+#[test]
+fn a_notice_that_is_not_exact_is_a_lower_bound() {
+    check(
+        || subscribed(false, false),
+        &[
+            (&[Stall, Hear(AT_LEAST), Get(6)], "right"),
+            (&[Stall, Get(1), Get(2), Get(3), Hear(AT_LEAST)], "right"),
+            (&[Hear(AT_LEAST)], "should not have happened"),
+            (&[Stall, Get(3), Hear(AT_LEAST), Get(6)], "no notice of 2 missing"),
+            (&[Stall, Hear(AT_LEAST), Get(3), Get(2)], "out of order"),
+            (&[Stall, Hear(AT_LEAST), Get(3)], "; 6 (md."),
+            (&[Stall, Hear(AT_LEAST), Get(1), Get(2), Get(3), Get(6)], "0 messages never came"),
+        ],
+    );
+}
+
+#[test]
+fn later_messages_settle_a_lower_bound_and_counts_are_then_exact_again() {
+    let burst = |numbers: [u64; 3]| Burst { arrivals: numbers.map(sent).into(), ..<_>::default() };
+    let mut model = subscribed(false, false);
+    model.is_behind = true;
+    model.expect(&burst([1, 2, 3]));
+    model.accept_notice(AT_LEAST.as_bytes()).unwrap();
+    assert!(model.is_undecided() && !model.is_settled());
+
+    model.expect(&burst([4, 5, 6]));
+    assert!(!model.is_undecided() && !model.is_settled());
+    (4..=6).try_for_each(|number| model.deliver(SID, sent(number))).unwrap();
+    assert!(model.is_settled());
+    model.reconcile().unwrap();
+    assert_eq!((model.counts.slow, model.counts.uncounted), (1, 2));
+
+    model.expect(&burst([7, 8, 9]));
+    assert!(model.deliver(SID, sent(8)).unwrap_err().to_string().contains("no notice of 1"));
 }
 
 #[test]
