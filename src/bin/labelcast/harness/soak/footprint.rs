@@ -67,11 +67,11 @@ impl Footprint {
         self.warm_bytes + MEMORY_SLACK_BYTES_MIN.max(self.warm_bytes / 3)
     }
 
-    pub fn check_memory(&self) -> Result<()> {
-        let [warm, peak, allowed] = [self.warm_bytes, self.peak_bytes, self.allowed_bytes()]
-            .map(|bytes| format_bytes(bytes as f64));
+    pub fn check_memory(&self, bytes: u64) -> Result<()> {
+        let [warm, peak, allowed] =
+            [self.warm_bytes, bytes, self.allowed_bytes()].map(|bytes| format_bytes(bytes as f64));
         ensure!(
-            self.peak_bytes <= self.allowed_bytes(),
+            bytes <= self.allowed_bytes(),
             "the hub's memory grew from {warm} to {peak} after the warm-up; {allowed} is allowed"
         );
         Ok(())
@@ -115,7 +115,9 @@ mod tests {
             let (pool_bytes, memory_bytes) = bytes_at(time);
             footprint.record(Reading { pool_bytes, memory_bytes, ..<_>::default() }, time >= 200);
         }
-        footprint.check_memory().map_or_else(|error| error.to_string(), |()| "flat".to_owned())
+        footprint
+            .check_memory(footprint.peak_bytes)
+            .map_or_else(|error| error.to_string(), |()| "flat".to_owned())
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::clients::SoakClients;
 use super::footprint::{Footprint, Reading};
 use super::senders::{Senders, check_feed_counts};
 use super::stream::StreamCheck;
-use super::timeline;
+use super::timeline::{self, CROWD_MEMORY};
 use super::topology::Topology;
 use super::traffic::Traffic;
 use super::wait;
@@ -104,16 +104,25 @@ impl<'a> Soak<'a> {
         Ok(())
     }
 
-    /// The hub may take a moment to count, and to close what its clients have closed.
+    /// The hub may take a moment to count, to close what its clients have closed, and to give back
+    /// the memory of a crowd.
     fn take_readings(&mut self, is_warm: bool) -> Result<()> {
+        let phase = timeline::phase(self.round);
         let reading = wait::retry(|| {
             check_feed_counts(self.topology, &self.traffic)?;
             let reading = Reading::take(self.topology)?;
             self.footprint.check_descriptors(reading, self.clients.on_hub())?;
+            if is_warm && phase == CROWD_MEMORY.end {
+                self.footprint.check_memory(reading.memory_bytes).context("after a crowd")?;
+            }
             Ok(reading)
         })?;
+        if CROWD_MEMORY.contains(&phase) {
+            self.footprint.last = reading;
+            return Ok(());
+        }
         self.footprint.record(reading, is_warm);
-        self.footprint.check_memory()
+        self.footprint.check_memory(self.footprint.peak_bytes)
     }
 
     /// Reconciles every client's counts, and stops the servers.

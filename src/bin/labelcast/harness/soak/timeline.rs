@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 pub const CYCLE_ROUNDS: u64 = 100;
-/// By then the buffers have been full once.
-pub const WARM_UP_ROUNDS_MIN: u64 = FREEZE.end + 5;
+/// By then the buffers have been full once, and the memory has been read since.
+pub const WARM_UP_ROUNDS_MIN: u64 = CROWD_MEMORY.end + 5;
 
 /// The greedy clients all stall, in every third cycle.
 const FREEZE: Range<u64> = 2..60;
 /// In the same cycles, the crowd is there, and for a part of that time the careless clients.
 pub const CROWD: Range<u64> = FREEZE.start..FREEZE.end + 2;
 pub const CARELESS: Range<u64> = 45..55;
+/// The hub may hold memory for the crowd. Counting it would leave room for a large leak.
+pub const CROWD_MEMORY: Range<u64> = CROWD.start..80;
 const LEAF_DOWN: Range<u64> = 30..40;
 const CONSUMER_AWAY: Range<u64> = 70..85;
 /// It shares no factor with the cycle, so that reloads come to meet every other event.
