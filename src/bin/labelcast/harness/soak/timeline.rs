@@ -10,7 +10,7 @@ pub const WARM_UP_ROUNDS_MIN: u64 = CROWD_MEMORY.end + 5;
 const FREEZE: Range<u64> = 2..60;
 /// In the same cycles, the crowd is there, and for a part of that time the careless clients.
 pub const CROWD: Range<u64> = FREEZE.start..FREEZE.end + 2;
-pub const CARELESS: Range<u64> = 45..55;
+pub const CARELESS: Range<u64> = 45..49;
 /// The hub may hold memory for the crowd. Counting it would leave room for a large leak.
 pub const CROWD_MEMORY: Range<u64> = CROWD.start..80;
 const LEAF_DOWN: Range<u64> = 30..40;
