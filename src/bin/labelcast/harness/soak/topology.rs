@@ -26,6 +26,9 @@ const CLIENT_BUFFER_BYTES: u64 = 3 << 20;
 /// round that a client that keeps up is never the one furthest behind when the pool runs short.
 const CROWD_BUFFER_BYTES: u64 = 512 << 10;
 
+/// The history is full before the warm-up ends. It outlasts a short stall, but not a long one.
+const HISTORY_BUFFER_BYTES: u64 = 8 << 20;
+
 /// The host may be busy, so no thread is pinned, and no client is closed for taking its time.
 const COMMON_SETTINGS: &str = r#"
     cores = "none"
@@ -198,6 +201,7 @@ impl Settings {
             workers = 2
             client_buffer = {CLIENT_BUFFER_BYTES}
             total_buffer = {total_buffer_bytes}
+            history_buffer = {HISTORY_BUFFER_BYTES}
             store = "store"
             leaf_listen = "127.0.0.1:0"
             [[users]]
