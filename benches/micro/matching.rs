@@ -54,6 +54,24 @@ pub fn matcher(criterion: &mut Criterion) {
     }
 }
 
+/// Labels beside globs that match none of them: without a literal end, and with one prefix.
+pub fn idle_globs(criterion: &mut Criterion) {
+    let inner: fn(u32) -> String = |number| format!("md.*.*Q{number}*.quote");
+    let prefixed: fn(u32) -> String = |number| format!("md.*.s0*{number}Q*.quote");
+    let labels: Vec<_> = (0..BATCH as u32).map(|number| quote_label(number * 7919)).collect();
+    let mut group = criterion.benchmark_group("idle_globs");
+    group.throughput(Throughput::Elements(BATCH as u64));
+    for (name, pattern) in [("inner", inner), ("prefixed", prefixed)] {
+        for size in [250, 2_500, 25_000] {
+            let matcher = LazyCell::new(|| filled_matcher(size, pattern));
+            group.bench_function(BenchmarkId::new(name, size), |bencher| {
+                let matcher = &*matcher;
+                bencher.iter(|| matcher.for_each_match(black_box(&labels), |_, ()| unreachable!()));
+            });
+        }
+    }
+}
+
 /// One pattern parsed, added and removed.
 pub fn trie_update(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("trie_update");

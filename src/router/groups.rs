@@ -39,6 +39,10 @@ impl Groups {
         Some(group.name_target + 1)
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.0.shrink_to(2 * self.0.len());
+    }
+
     /// After the last member, returns a target to recycle once no producer can read it.
     pub(super) fn leave(
         &mut self,

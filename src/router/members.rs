@@ -128,6 +128,18 @@ impl Memberships {
         &self.sets
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.by_subject.shrink_to(2 * self.by_subject.len());
+        for members in self.by_subject.values_mut() {
+            if let Members::Set(_, indexes) = members {
+                indexes.shrink_to(2 * indexes.len());
+            }
+        }
+        if self.free_numbers.len() == self.numbers_used as usize {
+            (self.sets, self.free_numbers, self.numbers_used) = Default::default();
+        }
+    }
+
     /// Takes a subscription that has just entered the trie. If its group has other local members
     /// on its subject, it leaves the trie for their set.
     pub(super) fn join(

@@ -2,6 +2,7 @@
 
 mod detach;
 mod links;
+mod release;
 mod tags;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
+use self::release::Release;
 use super::annotations::is_reserved_group;
 use super::by_slot::BySlot;
 use super::groups::Groups;
@@ -113,6 +115,7 @@ pub(crate) struct Registry {
     rules: BySlot<Rules>,
     users: BySlot<str>,
     removals: RemovalQueue,
+    release: Release,
     /// Patterns added since the last [`tidy`](Self::tidy), which removes at least as many.
     attached: usize,
     targets: TargetPool,
@@ -144,6 +147,7 @@ impl Registry {
             rules: BySlot::default(),
             users: BySlot::default(),
             removals: RemovalQueue::default(),
+            release: Release::default(),
             attached: 0,
             walk: Walk::default(),
             targets: TargetPool::default(),
@@ -378,6 +382,7 @@ impl Registry {
         mut on_listeners: impl FnMut(Slot, Listeners),
         on_move: impl FnMut(Slot, Move),
     ) -> u64 {
+        self.begin_release();
         if std::mem::take(&mut self.changed) {
             let generation = self.retired.published(&self.routing) + 1;
             let changed = std::mem::take(&mut self.listeners_changed);
@@ -444,7 +449,9 @@ impl Registry {
             self.detached.builder.recycle(detached);
             targets.into_iter().for_each(|id| self.targets.recycle(&self.routing.targets, id));
         }
-        self.retired.announce_in_force(&self.routing)
+        let in_force = self.retired.announce_in_force(&self.routing);
+        self.finish_release(in_force);
+        in_force
     }
 
     fn client(&mut self, slot: Slot) -> &mut Client {

@@ -4,6 +4,7 @@
 //! published, and is reused only when no producer holds such a trie.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::ring::{Lane, Slot};
@@ -270,6 +271,10 @@ impl Targets {
         &self.0[id as usize]
     }
 
+    pub(super) fn slab(&self) -> &Slab<Target> {
+        &self.0
+    }
+
     #[inline]
     pub(super) fn prefetch(&self, id: TargetId) {
         prefetch(&self.0, id as usize);
@@ -302,7 +307,11 @@ impl Targets {
 #[derive(Default)]
 pub(super) struct TargetPool {
     free: Vec<TargetId>,
-    used: TargetId,
+    /// Whole runs of free targets, which take no memory until they are used again.
+    free_runs: Vec<Range<TargetId>>,
+    /// Those from here on have never been used.
+    end: TargetId,
+    in_use: usize,
 }
 
 impl TargetPool {
@@ -315,7 +324,7 @@ impl TargetPool {
     ) -> Option<TargetId> {
         let short = ShortSid::new(sid);
         let spares = if short.is_some() { 0 } else { sid.len().div_ceil(SPARE_BYTES) };
-        if self.free.len() + targets.0.len() - self.used as usize <= spares {
+        if targets.0.len() - self.in_use <= spares {
             return None;
         }
         let word = short.map(|short| short.0).unwrap_or_else(|| {
@@ -334,14 +343,31 @@ impl TargetPool {
 
     /// No producer may still hold a trie that names the target.
     pub(super) fn recycle(&mut self, targets: &Targets, id: TargetId) {
+        let before = self.free.len();
         self.free.extend(targets.spares(id).chain([id]));
+        self.in_use -= self.free.len() - before;
         targets.get(id).set(0, 0, 0);
     }
 
+    /// Finds the aligned runs of `len` targets that have become wholly free, and leaves them for last.
+    pub(super) fn take_free_runs(&mut self, len: usize) -> Vec<Range<usize>> {
+        self.free.extend(self.free_runs.pop_if(|run| run.len() < len).into_iter().flatten());
+        let mut counts = vec![0; (self.end as usize).div_ceil(len)];
+        self.free.iter().for_each(|&id| counts[id as usize / len] += 1);
+        self.free.retain(|&id| counts[id as usize / len] < len);
+        self.free.shrink_to_fit();
+        let whole = (0..counts.len()).rev().filter(|&run| counts[run] == len);
+        let runs: Vec<_> = whole.map(|run| run * len..(run + 1) * len).collect();
+        self.free_runs.extend(runs.iter().map(|run| run.start as TargetId..run.end as TargetId));
+        runs
+    }
+
     fn take(&mut self) -> TargetId {
-        self.free.pop().unwrap_or_else(|| {
-            self.used += 1;
-            self.used - 1
+        self.in_use += 1;
+        self.free_runs.pop_if(|run| run.start == run.end);
+        self.free.pop().or_else(|| self.free_runs.last_mut()?.next()).unwrap_or_else(|| {
+            self.end += 1;
+            self.end - 1
         })
     }
 }

@@ -9,6 +9,7 @@ mod interface;
 pub(crate) mod memory;
 pub(crate) mod netlink;
 pub(crate) mod region;
+pub(crate) mod release;
 pub(crate) mod reverse_path;
 pub(crate) mod sync;
 pub(crate) mod tcp;

@@ -5,6 +5,7 @@
 #![allow(missing_debug_implementations, reason = "this is not public API")]
 
 pub mod capture;
+pub mod heap;
 pub mod load;
 pub mod monitor;
 pub mod namespace;

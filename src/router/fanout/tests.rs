@@ -213,6 +213,27 @@ fn each_group_gets_each_message_once_while_members_come_and_go() {
 }
 
 #[test]
+fn every_target_serves_again_after_a_storm_and_those_that_stayed_still_work() {
+    const TARGETS: usize = 30_000;
+    // The group's name and its set take one each.
+    let (mut rig, storm) = (Rig::new(TARGETS), 10..TARGETS + 7);
+    for round in 0..3 {
+        for sid in storm.clone() {
+            rig.join(0, "a", "g", sid);
+            if (round, sid) == (0, 9000) {
+                rig.join(1, "a", "g", 1);
+            }
+        }
+        assert_eq!(rig.deliver(None, "a", 100).values().sum::<usize>(), 100);
+        rig.registry.depart(rig.slot(0));
+        while rig.registry.has_pending_removals() {
+            rig.publish_changes();
+        }
+        assert_eq!(rig.deliver(None, "a", 100), [(1, 100)].into());
+    }
+}
+
+#[test]
 fn a_set_of_several_chunks_keeps_exactly_those_who_stay() {
     let mut rig = Rig::new(4096);
     (0..2000).for_each(|sid| rig.join(0, "a", "g", sid));

@@ -34,12 +34,16 @@ pub(super) fn load(words: &Words, index: u32) -> u64 {
 
 /// Cells that the newest version has dropped, and older ones may still use.
 #[derive(Default)]
-pub(crate) struct Garbage(Vec<(Cell, u32)>);
+pub(crate) struct Garbage {
+    cells: Vec<(Cell, u32)>,
+    /// The cells are of no use to an arena that has replaced theirs.
+    epoch: u64,
+}
 
 #[cfg(test)]
 impl Garbage {
     pub(super) fn words(&self) -> u32 {
-        self.0.iter().map(|&(_, size)| size).sum()
+        self.cells.iter().map(|&(_, size)| size).sum()
     }
 }
 
@@ -54,7 +58,9 @@ pub(super) struct Arena {
     /// A bit for each cell made since the last seal. Those are edited in place.
     unsealed_bits: Vec<u64>,
     unsealed: Vec<Cell>,
-    garbage: Garbage,
+    garbage: Vec<(Cell, u32)>,
+    /// How many arenas came before it.
+    epoch: u64,
 }
 
 impl Arena {
@@ -67,8 +73,19 @@ impl Arena {
             free: [const { Vec::new() }; CLASSES],
             unsealed_bits: Vec::new(),
             unsealed: Vec::new(),
-            garbage: Garbage::default(),
+            garbage: Vec::new(),
+            epoch: 0,
         }
+    }
+
+    /// An empty arena to take this one's place.
+    pub(super) fn successor(&self) -> Self {
+        Self { words_reserved: self.words_reserved, epoch: self.epoch + 1, ..Self::new() }
+    }
+
+    /// Whether most of the memory that it has touched is free, and that is much.
+    pub(super) fn is_sparse(&self) -> bool {
+        self.used > WORDS_COPIED_MAX / 2 && self.live < self.used / 2
     }
 
     pub(super) fn words(&self) -> &Arc<Slab<AtomicU64>> {
@@ -131,7 +148,7 @@ impl Arena {
         if self.is_unsealed(cell) {
             self.free[class_of(size)].push(cell);
         } else {
-            self.garbage.0.push((cell, size));
+            self.garbage.push((cell, size));
         }
     }
 
@@ -140,11 +157,11 @@ impl Arena {
         for cell in self.unsealed.drain(..) {
             self.unsealed_bits[cell as usize / 64] = 0;
         }
-        std::mem::take(&mut self.garbage)
+        Garbage { cells: std::mem::take(&mut self.garbage), epoch: self.epoch }
     }
 
     pub(super) fn recycle(&mut self, garbage: Garbage) {
-        for (cell, size) in garbage.0 {
+        for (cell, size) in garbage.cells.into_iter().filter(|_| garbage.epoch == self.epoch) {
             self.free[class_of(size)].push(cell);
         }
     }

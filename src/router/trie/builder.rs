@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Trie;
 use super::arena::{Arena, Cell, Garbage, Words};
+use super::compact::copy_trie;
 use super::footprint::{Footprint, bytes_beside};
 use super::globs::{Literals, end_summary, infix_summary};
 use super::node::{Field, Node};
@@ -15,6 +16,9 @@ use crate::label::{Glob, Step};
 
 /// Globs that differ only in their wildcards are tried one by one, so there is a limit to them.
 const GLOBS_PER_ANCHOR: usize = 256;
+
+/// Copying a larger trie would hold up changes for too long.
+const COMPACTED_BYTES_MAX: usize = 16 << 20;
 
 /// Why a pattern was not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -114,6 +118,22 @@ impl Builder {
 
     pub(crate) fn bytes(&self) -> usize {
         self.arena.live_bytes()
+    }
+
+    /// What patterns take, in the trie and beside it.
+    pub(crate) fn footprint_bytes(&self) -> usize {
+        self.bytes() + self.footprint.heap_bytes()
+    }
+
+    /// Moves the trie to a new array if its own is mostly free. That goes with its last version.
+    pub(crate) fn shrink(&mut self) {
+        self.repeats.shrink_to(2 * self.repeats.len());
+        self.footprint.forget_probes();
+        if self.arena.is_sparse() && self.bytes() <= COMPACTED_BYTES_MAX {
+            let mut arena = self.arena.successor();
+            self.root = copy_trie(self.arena.words(), self.root, &mut arena);
+            self.arena = arena;
+        }
     }
 
     /// Limits what patterns take, in the trie and beside it.

@@ -32,6 +32,15 @@ impl Footprint {
         self.heap_bytes -= bytes;
     }
 
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+
+    /// Address space that has been given back may go to others.
+    pub(super) fn forget_probes(&mut self) {
+        self.probed_bytes = PROBE_STEP_BYTES;
+    }
+
     /// `next_array_bytes` is what the trie would map if it outgrew its array.
     pub(super) fn has_room(&mut self, trie_bytes: usize, next_array_bytes: usize) -> bool {
         let bytes = trie_bytes + self.heap_bytes;

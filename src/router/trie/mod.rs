@@ -5,6 +5,7 @@
 
 mod arena;
 mod builder;
+mod compact;
 mod footprint;
 mod globs;
 mod node;

@@ -80,6 +80,14 @@ impl Node {
         cell
     }
 
+    /// Makes a copy in another arena, word for word.
+    pub(super) fn copy_to(self, from: &Words, to: &mut Arena) -> Cell {
+        let len = words_for(self.key_len());
+        let cell = to.allocate(len);
+        (0..len).for_each(|word| to.set(cell + word, load(from, self.cell + word)));
+        cell
+    }
+
     /// The node must be unsealed.
     pub(super) fn set(arena: &mut Arena, cell: Cell, field: Field, value: u32) {
         let (index, shift) = (cell + field.0 / 2, field.0 % 2 * 32);

@@ -84,6 +84,40 @@ fn every_live_version_agrees_with_the_model_under_random_changes() {
 }
 
 #[test]
+fn a_trie_that_shrinks_keeps_its_patterns_and_its_older_versions() {
+    let storm: Vec<Pattern> = (0..30_000).map(|it| format!("s.{it}").parse().unwrap()).collect();
+    let deep = crate::label::subject_steps(format!("{}z", "*.".repeat(50_000)).as_bytes());
+    for seed in 0..3 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut builder, deep) = (Builder::new(), [deep.clone().unwrap()]);
+        let empty_bytes = builder.bytes();
+        let mut model: Model = (0..600).map(|it| (random_pattern(&mut random), it)).collect();
+        model.extend((600..1200).map(|value| ("a.b".parse().unwrap(), value)));
+        model.iter().for_each(|(it, value)| builder.insert(it.alternatives(), *value).unwrap());
+        builder.insert(&deep, 0).unwrap();
+        storm.iter().for_each(|pattern| builder.insert(pattern.alternatives(), 0).unwrap());
+        builder.seal();
+        storm.iter().for_each(|pattern| builder.remove(pattern.alternatives(), 0));
+        let (garbage, old) = (builder.seal(), builder.trie());
+
+        builder.shrink();
+        assert!(!Arc::ptr_eq(&old.words, &builder.trie().words));
+        builder.recycle(garbage);
+        let mut labels: Vec<_> = (0..200).map(|_| random_label(&mut random)).collect();
+        labels.push("a.b".into());
+        assert_agrees(&old, &model, &labels, seed);
+        for value in 1200..1400 {
+            model.push((random_pattern(&mut random), value));
+            builder.insert(model[model.len() - 1].0.alternatives(), value).unwrap();
+        }
+        assert_agrees(&builder.trie(), &model, &labels, seed);
+        model.iter().for_each(|(pattern, value)| builder.remove(pattern.alternatives(), *value));
+        builder.remove(&deep, 0);
+        assert_eq!(builder.bytes(), empty_bytes, "seed {seed} leaks");
+    }
+}
+
+#[test]
 fn wide_nodes_grow_and_shrink() {
     const COUNT: u32 = 20_000;
     let mut random = fastrand::Rng::with_seed(7);

@@ -126,6 +126,32 @@ fn subscriptions_of_any_shape_are_refused_within_the_limit_and_their_room_comes_
 }
 
 #[test]
+fn the_memory_of_a_storm_of_subscriptions_is_given_back() {
+    let shapes: [fn(usize) -> String; 3] = [
+        |n| format!("SUB > {n}\r\n"),
+        |n| format!("SUB a.{n}.*.b{n} {n}\r\n"),
+        |n| format!("SUB a.{} g {n}\r\n", n / 3),
+    ];
+    let server = Server::start(&[]);
+    let mut healthy = server.connect();
+    healthy.subscribe("z", "1");
+    for (line, unsubscribes) in shapes.into_iter().zip([false, true, false]) {
+        let (before, mut client) = (server.process.resident_kib(), server.connect());
+        client.send((0..150_000).map(line).collect::<String>());
+        client.expect_nothing();
+        let taken = server.process.resident_kib() - before;
+        assert!(taken > 10 << 10, "{taken} KiB");
+        if unsubscribes {
+            client.send((0..150_000).map(|n| format!("UNSUB {n}\r\n")).collect::<String>());
+        }
+        let _kept = unsubscribes.then_some(client);
+        wait_until("it is given back", || server.process.resident_kib() < before + taken / 3);
+    }
+    healthy.publish("z", "ok");
+    assert_eq!(healthy.message().line(), "z ok");
+}
+
+#[test]
 fn subscriptions_are_refused_when_address_space_runs_out() {
     let Some(prlimit) = tool("prlimit") else { return };
     let long = "x".repeat(3000);

@@ -39,6 +39,7 @@ pub fn run(Args { flags }: &Args) -> Result<()> {
     log.abort_on_panic();
     // Every connection is a descriptor. If this fails, the acceptor says so when it matters.
     _ = rlimit::increase_nofile_limit(u64::MAX);
+    labelcast::tooling::heap::limit_slack();
 
     let engine = settings.to_config().and_then(Engine::start).map_err(blame_usage)?;
     announce(&engine, settings.feeds());

@@ -166,6 +166,24 @@ impl Table {
         if count == 1 || count < room / 4 { table.rebuilt(arena) } else { table }
     }
 
+    /// Makes a copy in another arena, with each value as `map` gives it, under the same hash.
+    pub(super) fn copy_to(
+        self,
+        from: &Words,
+        to: &mut Arena,
+        mut map: impl FnMut(&mut Arena, u32) -> u32,
+    ) -> Self {
+        if let Some(value) = self.only() {
+            return Self::one(map(to, value));
+        }
+        let mut entries = Vec::new();
+        self.for_each_page(from, |page| entries.append(&mut page.entries(from)));
+        entries.iter().fold(Self::EMPTY, |table, entry| {
+            let value = map(to, entry.value());
+            table.insert(to, entry.hash(), value, |_, _| entries[0].hash())
+        })
+    }
+
     /// Makes the page of a hash editable, for an edit that changes the count of values so.
     fn own(self, arena: &mut Arena, hash: u32, change: i32) -> (Self, Page) {
         match self.shape(arena.words()) {

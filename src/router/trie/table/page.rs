@@ -221,7 +221,7 @@ impl Page {
         entries
     }
 
-    fn entries(self, words: &Words) -> Vec<Entry> {
+    pub(super) fn entries(self, words: &Words) -> Vec<Entry> {
         let mut entries = Vec::with_capacity(self.buckets as usize * BUCKET_SLOTS);
         self.buckets(words).for_each(|bucket| entries.extend(bucket.entries()));
         entries
