@@ -389,7 +389,8 @@ fn split(arena: &mut Arena, node: Node, upper_key: &[u8], lower_key: &[u8]) -> C
 fn hash_key(seed: &Seed, kind: Kind, key: &[u8]) -> u32 {
     match kind {
         Kind::Literals => seed.first_segment(key),
-        Kind::Anchor(..) | Kind::Glob => seed.whole(key),
+        Kind::Anchor(..) => seed.anchor(key),
+        Kind::Glob => seed.whole(key),
         Kind::Sole => 0,
     }
 }

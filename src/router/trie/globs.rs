@@ -6,7 +6,7 @@
 
 use super::arena::{Cell, Words};
 use super::node::{Field, Node};
-use super::table::Table;
+use super::table::{Bucket, Table};
 use super::text::{Seed, Text};
 use crate::label::{Glob, glob_matches};
 
@@ -152,18 +152,36 @@ impl GlobSearch {
     }
 }
 
-/// The anchor whose key is `length` bytes of the text.
-#[inline]
+/// The anchor whose key is `length` bytes of the text. The table is not empty.
+#[inline(always)]
 fn find(input: &Input<'_>, anchors: Table, start: u32, length: u32) -> Option<Cell> {
     let Input { words, text, seed } = *input;
-    let (key, mut found) = (&text.0[start as usize..][..length as usize], None);
-    anchors.candidates(words, seed.whole(key), |cell| {
-        let anchor = Node::read(words, cell);
-        if anchor.key_len() == key.len() && anchor.key_is_at(words, text, start) {
-            found = Some(cell);
+    let cell = match anchors.only() {
+        Some(cell) => cell,
+        None => {
+            let hash = seed.anchor_at(text, start, length as usize);
+            match Bucket::at(words, anchors.home(words, hash)).guess(hash) {
+                Some((cell, is_found)) => is_found.then_some(cell)?,
+                None => return search(input, anchors, hash, start, length),
+            }
         }
+    };
+    has_key(input, cell, start, length).then_some(cell)
+}
+
+#[cold]
+fn search(input: &Input<'_>, anchors: Table, hash: u32, start: u32, length: u32) -> Option<Cell> {
+    let mut found = None;
+    anchors.candidates(input.words, hash, |cell| {
+        found = found.or(has_key(input, cell, start, length).then_some(cell));
     });
     found
+}
+
+#[inline]
+fn has_key(input: &Input<'_>, anchor: Cell, start: u32, length: u32) -> bool {
+    let anchor = Node::read(input.words, anchor);
+    anchor.key_len() == length as usize && anchor.key_is_at(input.words, input.text, start)
 }
 
 /// The lengths that a summary has bits for, up to `length_max`.

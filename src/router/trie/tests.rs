@@ -310,6 +310,29 @@ fn globs_that_lack_a_labels_text_cost_it_no_work() {
 }
 
 #[test]
+fn literal_text_of_every_length_is_found_at_either_end_and_inside() {
+    let (mut builder, text) = (Builder::new(), "k".repeat(50));
+    for len in 1..=50 {
+        let key = &text[..len];
+        for (glob, first) in
+            [(format!("{key}*"), 0), (format!("*{key}"), 100), (format!("*{key}*"), 200)]
+        {
+            builder
+                .insert(glob.parse::<Pattern>().unwrap().alternatives(), first + len as u32)
+                .unwrap();
+        }
+    }
+    for len in 1..=50 {
+        let key = &text[..len as usize];
+        let up_to_len =
+            |firsts: &[u32]| firsts.iter().flat_map(|first| first + 1..=first + len).collect();
+        let labels = [format!("{key}x"), format!("x{key}"), format!("x{key}x")];
+        let expected: [BTreeSet<u32>; 3] = [&[0, 200][..], &[100, 200], &[200]].map(up_to_len);
+        assert_eq!(matches(&builder.trie(), &labels), expected, "{len} bytes");
+    }
+}
+
+#[test]
 fn a_glob_of_many_infixes_is_not_exponential() {
     let (mut builder, mut walk) = (Builder::new(), Walk::default());
     let pattern: Pattern = format!("{}*", "*a".repeat(30)).parse().unwrap();

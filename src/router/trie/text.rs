@@ -98,6 +98,33 @@ impl Seed {
         self.0.hash_one(key) as u32
     }
 
+    /// Hashes `len` bytes at `start`. Most anchors are short, and a segment is searched for many.
+    #[inline(always)]
+    pub(super) fn anchor_at(&self, text: Text<'_>, start: u32, len: usize) -> u32 {
+        match len < CHUNK_BYTES {
+            true => self.short(first_bytes(text.chunk(start), len), len),
+            false => self.whole(&text.0[start as usize..][..len]),
+        }
+    }
+
+    /// The same hash, of a key.
+    pub(super) fn anchor(&self, key: &[u8]) -> u32 {
+        let mut chunk = [0; CHUNK_BYTES];
+        match chunk[..CHUNK_BYTES - 1].get_mut(..key.len()) {
+            Some(bytes) => bytes.copy_from_slice(key),
+            None => return self.whole(key),
+        }
+        self.short(u128::from_le_bytes(chunk), key.len())
+    }
+
+    #[inline(always)]
+    fn short(&self, chunk: u128, len: usize) -> u32 {
+        // With the length, so that trailing zeros count.
+        let mut hasher = self.0.build_hasher();
+        hasher.write_u128(chunk | (len as u128) << (u128::BITS - 8));
+        hasher.finish() as u32
+    }
+
     pub(super) fn value(&self, value: u32) -> u32 {
         self.0.hash_one(value) as u32
     }
