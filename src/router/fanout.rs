@@ -308,7 +308,6 @@ impl Router {
         let Some(snapshot) = self.snapshot.take() else { return };
         let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
         writer.commit();
-        self.selector.lottery.end_batch();
         // After the rings, so that whoever has seen a head finds all that they hold from before it.
         let has_new_chunk = self.feed_track.as_mut().is_some_and(|track| track.commit())
             | self.published_track.commit();

@@ -4,23 +4,26 @@
 //! by index, so a message costs the same however many there are. A member that is alone on its
 //! subject needs no set, and the trie holds its own target.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::by_slot::BySlot;
-use super::groups::GroupNumber;
+use super::groups::{GroupNumber, Groups};
 use super::interest::Interest;
 use super::subscription::Subscription;
 use super::target::{Egress, Target, TargetId, TargetPool, Targets};
 use super::trie::Builder;
+use crate::label::Step;
 
 /// A change to a published set copies one chunk, and a pointer for each of the others.
 const CHUNK_MEMBERS: usize = 512;
+/// A smaller set is quickly searched for a member that has not ended.
+const PURGED_MEMBERS_MIN: usize = 64;
 /// What is kept for a member beside its subject, at most.
 const MEMBER_BYTES: usize = 256;
 
-/// One version of a set's members. It is never empty.
+/// One version of a set's members.
 #[derive(Clone, Default)]
 pub(super) struct MemberSet {
     chunks: Vec<Arc<Vec<TargetId>>>,
@@ -65,13 +68,11 @@ impl MemberSet {
 pub(super) struct MemberSets(BySlot<MemberSet>);
 
 impl MemberSets {
-    /// The set that a target stands for, if it does.
+    /// The set that a target stands for, if it does and that has members.
     #[inline]
     pub(super) fn of(&self, target: &Target) -> Option<&MemberSet> {
-        // The number of a set that has ended may be another's by now.
-        let egress = target.egress();
-        let is_live_set = egress.is_member_set() && !egress.has(Egress::DEAD);
-        is_live_set.then(|| self.0.get(number_of(target))).flatten()
+        let set = target.egress().is_member_set().then(|| self.0.get(number_of(target)));
+        set.flatten().filter(|set| set.len > 0)
     }
 
     /// Replaces each set among `ids` with up to `members_max` of those that `keep` accepts.
@@ -94,30 +95,27 @@ impl MemberSets {
     }
 }
 
-/// What the trie still holds for the subject of a subscription that has ended.
-#[derive(Clone, Copy, Default)]
-pub(super) enum Leftover {
-    #[default]
-    OwnTarget,
-    /// It was in a set that has other members.
-    Nothing,
-    /// It was this set's last member.
-    Set(TargetId),
-}
-
-/// A queue group's local members on one subject.
+/// A queue group's local members on one subject. One that has ended stays until the removal queue
+/// comes to it, and producers pass it over.
 enum Members {
     One(TargetId),
-    /// The set's target, and each member's index in the set.
-    Set(TargetId, Box<Indexes>),
+    Set(Box<SetRecord>),
 }
 
-type Indexes = HashMap<TargetId, u32, ahash::RandomState>;
+struct SetRecord {
+    target: TargetId,
+    /// Each member's index in the set.
+    indexes: HashMap<TargetId, u32, ahash::RandomState>,
+    /// Those, and the ones that were [purged](Memberships::purge) and have yet to leave.
+    members: usize,
+}
 
 /// Keeps the sets. The control thread owns it.
 #[derive(Default)]
 pub(super) struct Memberships {
     by_subject: HashMap<(GroupNumber, Box<[u8]>), Members, ahash::RandomState>,
+    /// Members that stayed in the trie, because there was no target for a set.
+    strays: HashSet<TargetId>,
     sets: MemberSets,
     free_numbers: Vec<u32>,
     numbers_used: u32,
@@ -131,8 +129,8 @@ impl Memberships {
     pub(super) fn shrink(&mut self) {
         self.by_subject.shrink_to(2 * self.by_subject.len());
         for members in self.by_subject.values_mut() {
-            if let Members::Set(_, indexes) = members {
-                indexes.shrink_to(2 * indexes.len());
+            if let Members::Set(record) = members {
+                record.indexes.shrink_to(2 * record.indexes.len());
             }
         }
         if self.free_numbers.len() == self.numbers_used as usize {
@@ -144,75 +142,105 @@ impl Memberships {
     /// on its subject, it leaves the trie for their set.
     pub(super) fn join(
         &mut self,
-        subscription: &Subscription,
-        interest: &Interest,
-        builder: &mut Builder,
+        (subscription, interest): (&Subscription, &Interest),
+        (builder, groups): (&mut Builder, &mut Groups),
         (pool, targets): (&mut TargetPool, &Targets),
     ) {
         let (Some(key), Interest::Labels(steps)) = (key_of(subscription, targets), interest) else {
             return;
         };
-        let (group, member, bytes) = (key.0, subscription.target, MEMBER_BYTES + key.1.len());
+        let (group, member) = (key.0, subscription.target);
+        builder.charge(MEMBER_BYTES + key.1.len());
         let members = match self.by_subject.entry(key) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 entry.insert(Members::One(member));
-                return builder.charge(bytes);
+                return;
             }
         };
         let mut joining = [None, Some(member)];
         if let Members::One(first) = *members {
-            // Without a target to spare the member stays in the trie, which is slower but right.
-            let Some(id) = pool.create(targets, Egress::MEMBER_SET, group, b"") else { return };
+            let Some(target) = pool.create(targets, Egress::MEMBER_SET, group, b"") else {
+                self.strays.insert(member);
+                return;
+            };
+            // Producers read the group's name through the set, even once all its members have ended.
+            groups.join(subscription.queue_group().unwrap_or_default(), false, (pool, targets));
             let number = self.free_numbers.pop().unwrap_or(self.numbers_used);
             self.numbers_used = self.numbers_used.max(number + 1);
-            targets.get(id).set_words([number.into(), 0]);
+            targets.get(target).set_words([number.into(), 0]);
             self.sets.0.set(number, Some(Arc::default()));
-            builder.insert(steps, id).expect("the pattern is in the trie already");
-            (*members, joining[0]) = (Members::Set(id, Box::default()), Some(first));
+            builder.insert(steps, target).expect("the pattern is in the trie already");
+            let record = SetRecord { target, indexes: HashMap::default(), members: 0 };
+            (*members, joining[0]) = (Members::Set(Box::new(record)), Some(first));
         }
-        let Members::Set(id, indexes) = members else { unreachable!("it was made above") };
-        let set = self.sets.0.make_mut(number_of(targets.get(*id)));
+        let Members::Set(record) = members else { unreachable!("it was made above") };
+        let set = self.sets.0.make_mut(number_of(targets.get(record.target)));
         for member in joining.into_iter().flatten() {
             builder.remove(steps, member);
-            indexes.insert(member, set.len() as u32);
+            record.indexes.insert(member, set.len() as u32);
+            record.members += 1;
             set.push(member);
         }
-        builder.charge(bytes);
     }
 
-    /// Takes a subscription out of its set, if it is in one.
-    pub(super) fn leave(
+    /// Takes the subject of a subscription that has ended out of the trie, or the subscription out
+    /// of its set. Adds to `unnamed` what a set that ends with it leaves unused.
+    pub(super) fn remove(
         &mut self,
-        subscription: &Subscription,
-        builder: &mut Builder,
+        (subscription, steps): (&Subscription, &[Vec<Step>]),
+        (builder, groups): (&mut Builder, &mut Groups),
         targets: &Targets,
-    ) -> Leftover {
-        let Some(key) = key_of(subscription, targets) else { return Leftover::OwnTarget };
-        let (member, bytes) = (subscription.target, MEMBER_BYTES + key.1.len());
-        let leftover = match self.by_subject.get_mut(&key) {
-            Some(Members::One(only)) if *only == member => Leftover::OwnTarget,
-            Some(Members::Set(id, indexes)) => {
-                let Some(index) = indexes.remove(&member) else { return Leftover::OwnTarget };
-                let (target, number) = (targets.get(*id), number_of(targets.get(*id)));
-                let moved = self.sets.0.make_mut(number).swap_remove(index as usize);
-                indexes.extend(moved.map(|moved| (moved, index)));
-                if indexes.is_empty() {
-                    target.add_flags(Egress::DEAD);
-                    self.sets.0.set(number, None);
-                    self.free_numbers.push(number);
-                    Leftover::Set(*id)
-                } else {
-                    Leftover::Nothing
-                }
-            }
-            _ => return Leftover::OwnTarget,
-        };
-        if !matches!(leftover, Leftover::Nothing) {
-            self.by_subject.remove(&key);
+        unnamed: &mut Vec<TargetId>,
+    ) {
+        let member = subscription.target;
+        let Some(key) = key_of(subscription, targets) else { return builder.remove(steps, member) };
+        builder.refund(MEMBER_BYTES + key.1.len());
+        if self.strays.remove(&member) {
+            return builder.remove(steps, member);
         }
-        builder.refund(bytes);
-        leftover
+        let Entry::Occupied(mut entry) = self.by_subject.entry(key) else {
+            unreachable!("every other member has an entry")
+        };
+        let Members::Set(record) = entry.get_mut() else {
+            entry.remove();
+            return builder.remove(steps, member);
+        };
+        let number = number_of(targets.get(record.target));
+        if let Some(index) = record.indexes.remove(&member) {
+            let moved = self.sets.0.make_mut(number).swap_remove(index as usize);
+            record.indexes.extend(moved.map(|moved| (moved, index)));
+        }
+        record.members -= 1;
+        if record.members == 0 {
+            builder.remove(steps, record.target);
+            self.sets.0.set(number, None);
+            self.free_numbers.push(number);
+            // A set may begin with an ended member of a group whose number has been reused. That
+            // one is removed first, so the last has the name.
+            let name = subscription.queue_group().unwrap_or_default();
+            unnamed.extend(groups.leave(name, false, targets).into_iter().chain([record.target]));
+            entry.remove();
+        }
+    }
+
+    /// Drops the ended members of each large set that has many. Until their turns came, a producer
+    /// would have to search the set for every message.
+    pub(super) fn purge(&mut self, targets: &Targets) {
+        let is_live = |id: &TargetId| !targets.get(*id).egress().has(Egress::DEAD);
+        for members in self.by_subject.values_mut() {
+            if let Members::Set(record) = members
+                && record.indexes.len() >= PURGED_MEMBERS_MIN
+                && let number = number_of(targets.get(record.target))
+                && let Some(old) = self.sets.0.get(number)
+                && old.iter().filter(is_live).count() < old.len() - old.len() / 4
+            {
+                let mut set = MemberSet::default();
+                old.iter().filter(is_live).for_each(|member| set.push(member));
+                record.indexes = set.iter().zip(0..).collect();
+                self.sets.0.set(number, Some(Arc::new(set)));
+            }
+        }
     }
 }
 

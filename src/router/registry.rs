@@ -297,7 +297,8 @@ impl Registry {
         if queue_group.is_some() {
             subscription.extras().queue_group.clone_from(queue_group);
             let pool = (&mut self.targets, &self.routing.targets);
-            self.memberships.join(&subscription, &interest, &mut self.builder, pool);
+            let editors = (&mut self.builder, &mut self.groups);
+            self.memberships.join((&subscription, &interest), editors, pool);
         }
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
@@ -335,6 +336,10 @@ impl Registry {
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
         subscriptions.into_values().for_each(|subscription| self.retire(subscription));
+        // Fewer are removed within a few turns.
+        if client.patterns > 4 * TURN_REMOVALS {
+            self.memberships.purge(&self.routing.targets);
+        }
     }
 
     pub(crate) fn has_pending_removals(&self) -> bool {
@@ -357,8 +362,8 @@ impl Registry {
             };
             self.changed = true;
             let journal = (&mut self.journal, &self.routing.targets);
-            let unnamed = &mut self.dropped_targets;
-            removals.remove_one(builder, self.limits.pattern, journal, unnamed);
+            let editors = (builder, &mut self.groups, &mut self.memberships);
+            removals.remove_one(editors, self.limits.pattern, journal, &mut self.dropped_targets);
         }
     }
 
@@ -430,7 +435,8 @@ impl Registry {
             ids.clear();
             tries.iter().flatten().for_each(|trie| self.walk.add_values(trie, &subject, &mut ids));
             // A set's members all have the same subject and group.
-            self.memberships.sets().expand(targets, &mut ids, 1, |_| true);
+            let is_live = |id| !targets.get(id).egress().has(Egress::DEAD);
+            self.memberships.sets().expand(targets, &mut ids, 1, is_live);
             has_news |= watch.set_interest(ids.iter().any(|&id| {
                 targets.copy_sid(id, &mut sid);
                 let client = self.clients.get(&targets.get(id).egress().slot());
@@ -491,11 +497,7 @@ impl Registry {
         self.retire(subscription);
     }
 
-    fn retire(&mut self, mut subscription: Subscription) {
-        if subscription.queue_group().is_some() {
-            subscription.extras().leftover =
-                self.memberships.leave(&subscription, &mut self.builder, &self.routing.targets);
-        }
+    fn retire(&mut self, subscription: Subscription) {
         let target = self.routing.targets.get(subscription.target);
         target.add_flags(Egress::DEAD);
         self.leave_group(subscription.queue_group(), target.egress().is_link());

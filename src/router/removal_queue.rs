@@ -5,9 +5,10 @@
 
 use std::collections::VecDeque;
 
+use super::groups::Groups;
 use super::interest::Interest;
 use super::journal::Journal;
-use super::members::Leftover;
+use super::members::Memberships;
 use super::subscription::{Extras, Subscription};
 use super::target::{TargetId, Targets};
 use super::trie::Builder;
@@ -34,42 +35,39 @@ impl RemovalQueue {
     /// Removes one pattern. Adds to `unnamed` the targets that the trie no longer names.
     pub(super) fn remove_one(
         &mut self,
-        builder: &mut Builder,
+        (builder, groups, memberships): (&mut Builder, &mut Groups, &mut Memberships),
         limits: PatternLimits,
         (journal, targets): (&mut Journal, &Targets),
         unnamed: &mut Vec<TargetId>,
     ) {
-        let (mut queue_group, mut leftover) = (None, Leftover::OwnTarget);
+        let mut queue_group = None;
         let (target, interest) = match &mut self.present {
-            Some((target, texts)) => match texts.next() {
-                Some(text) => (*target, Interest::of_accepted_pattern(&text, limits)),
-                None => return unnamed.extend(self.present.take().map(|(target, _)| target)),
-            },
-            None => {
-                let Some(Subscription { target, subject, mut extras, .. }) =
-                    self.subscriptions.pop_front()
-                else {
-                    return;
+            Some((target, texts)) => {
+                let Some(text) = texts.next() else {
+                    return unnamed.extend(self.present.take().map(|(target, _)| target));
                 };
-                if let Some(extras) = &mut extras {
-                    (queue_group, leftover) = (extras.queue_group.take(), extras.leftover);
+                let interest = Interest::of_accepted_pattern(&text, limits);
+                if let Interest::Labels(alternatives) = &interest {
+                    builder.remove(alternatives, *target);
                 }
+                (*target, interest)
+            }
+            None => {
+                let Some(subscription) = self.subscriptions.pop_front() else { return };
+                let interest = Interest::of_subject(&subscription.subject, limits)
+                    .expect("it was accepted before");
+                if let Interest::Labels(alternatives) = &interest {
+                    let ended = (&subscription, &alternatives[..]);
+                    memberships.remove(ended, (builder, groups), targets, unnamed);
+                }
+                let Subscription { target, mut extras, .. } = subscription;
+                queue_group = extras.as_mut().and_then(|extras| extras.queue_group.take());
                 let texts =
                     |extras: Box<Extras>| Box::new(extras.tags.into_values().flatten()) as Texts;
                 self.present = extras.map(|extras| (target, texts(extras)));
-                (target, Interest::of_subject(&subject, limits).expect("it was accepted before"))
+                (target, interest)
             }
         };
-        if let Interest::Labels(alternatives) = &interest {
-            match leftover {
-                Leftover::OwnTarget => builder.remove(alternatives, target),
-                Leftover::Nothing => {}
-                Leftover::Set(set) => {
-                    builder.remove(alternatives, set);
-                    unnamed.push(set);
-                }
-            }
-        }
         let kind = targets.get(target).egress().kind();
         journal.record(false, || interest, queue_group.as_deref(), kind);
         unnamed.extend(self.present.is_none().then_some(target));

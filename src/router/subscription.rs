@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::members::Leftover;
 use super::slow_path::Detachment;
 use super::target::{TargetId, TargetKind};
 use crate::label::{Pattern, ShortBytes};
@@ -44,8 +43,6 @@ pub(super) struct Subscription {
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) queue_group: Option<Box<[u8]>>,
-    /// Set when it ends.
-    pub(super) leftover: Leftover,
     /// The number of messages after which it ends, or 0.
     pub(super) limit: i64,
     pub(super) tags: HashMap<Box<[u8]>, Texts>,

@@ -1,5 +1,7 @@
 //! Draws the member of a queue group that gets a message.
 
+use std::time::Duration;
+
 use super::frame_writer::FrameWriter;
 use super::selector::may_carry;
 use super::{Ingress, permits_message};
@@ -10,15 +12,17 @@ use crate::router::rules::Checker;
 use crate::router::table::Snapshot;
 use crate::router::target::{Egress, TargetId};
 use crate::router::topology::{self, Location, Side};
+use crate::sys::clock::Time;
 
 /// How many members in a row are passed over for having no room, and how many of a set may prove
 /// unfit before all of it is looked at.
 const TRIES_MAX: u32 = 8;
 
-/// What a feed brings in one batch goes to this many of a set's members at most. Each member costs
-/// a block, a wake-up and a write, so a thread could not otherwise catch up by making larger writes.
+/// For a moment, a feed's messages go to this many of a set's members at most. Each member costs a
+/// block, a wake-up and a write, which a fast feed would otherwise pay for every message.
 const WINDOW_MEMBERS: usize = 16;
-/// The messages after which even a long batch moves on to other members.
+/// The window moves on after this time or this many messages, whichever comes first.
+const WINDOW_TIME: Duration = Duration::from_millis(1);
 const WINDOW_MESSAGES: u32 = 256;
 
 /// One message, as it is offered to a group.
@@ -39,6 +43,7 @@ pub(super) struct Lottery {
     /// Where the window begins in any set, as a fraction of 2^32.
     window_start: u32,
     window_messages_left: u32,
+    window_ends_at: Time,
     random: fastrand::Rng,
     /// How many members have been looked at.
     #[cfg(test)]
@@ -55,19 +60,17 @@ impl Lottery {
             stalled: 0,
             window_start: 0,
             window_messages_left: 0,
+            window_ends_at: Time::default(),
             random: fastrand::Rng::new(),
             #[cfg(test)]
             examined: 0,
         }
     }
 
-    pub(super) fn end_batch(&mut self) {
-        self.window_messages_left = 0;
-    }
-
-    pub(super) fn begin_message(&mut self) {
-        if self.window_messages_left == 0 {
-            (self.window_start, self.window_messages_left) = (self.random.u32(..), WINDOW_MESSAGES);
+    pub(super) fn begin_message(&mut self, now: Time) {
+        if self.window_messages_left == 0 || now >= self.window_ends_at {
+            self.window_start = self.random.u32(..);
+            (self.window_messages_left, self.window_ends_at) = (WINDOW_MESSAGES, now + WINDOW_TIME);
         }
         self.window_messages_left -= 1;
     }

@@ -50,7 +50,7 @@ impl Selector {
         let Offer { message, ingress, .. } = *offer;
         self.candidates.sort_unstable();
         self.candidates.dedup();
-        self.lottery.begin_message();
+        self.lottery.begin_message(frames.writer.now);
         let mut sent = 0;
         for members in self.candidates.chunk_by(|a, b| a.0 != 0 && a.0 == b.0) {
             let (group, first) = members[0];

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Ingress, Router};
 use crate::label::Pattern;
@@ -70,9 +71,10 @@ impl Rig {
         self.registry.reclaim();
     }
 
-    /// Routes one batch, from a client or else from a feed.
+    /// Routes a millisecond's messages, from a client or else from a feed.
     fn route(&mut self, from: Option<usize>, label: &str, messages: usize) {
         let ingress = Ingress { slot: from.map(|client| self.slot(client)), ..Ingress::ENGINE };
+        self.router.set_time(self.router.time() + Duration::from_millis(1));
         self.router.begin_turn();
         self.router.route_all(&vec![Message::new(label, b""); messages], &ingress);
         self.router.commit();
@@ -121,7 +123,7 @@ fn members_are_equally_likely_whatever_their_subjects() {
 }
 
 #[test]
-fn a_batch_of_a_feed_goes_to_few_members_and_many_batches_to_all() {
+fn a_moment_of_a_feed_goes_to_few_members_and_a_longer_time_to_all() {
     let mut rig = Rig::new(256);
     (0..100).for_each(|sid| rig.join(sid % 3, "a", "g", sid));
     let mut totals = [0; 100];
@@ -234,11 +236,41 @@ fn every_target_serves_again_after_a_storm_and_those_that_stayed_still_work() {
 }
 
 #[test]
+fn a_client_that_goes_with_most_of_a_group_costs_no_message_a_search() {
+    let mut rig = Rig::new(1 << 15);
+    let bytes_at_first = rig.registry.trie_bytes();
+    (0..20_000).for_each(|sid| rig.join(usize::from(sid % 5000 == 0), "a", "g", sid));
+    rig.publish_changes();
+    rig.registry.depart(rig.slot(0));
+    let counts = rig.deliver(None, "a", 200);
+    assert!(rig.registry.has_pending_removals());
+    assert!(counts.into_keys().eq((0..20_000).step_by(5000)));
+    assert_eq!(rig.router.selector.lottery.examined, 200);
+
+    // A new group takes the number of one that has ended, while its members are still leaving.
+    rig.join(2, "b", "old", 1);
+    rig.unsubscribe(2, 1, 0);
+    rig.publish_changes();
+    rig.join(2, "b", "new", 2);
+    rig.registry.depart(rig.slot(1));
+    assert_eq!(rig.deliver(None, "a", 10), [].into());
+    assert_eq!(rig.deliver(None, "b", 10), [(2, 10)].into());
+    rig.registry.depart(rig.slot(2));
+    while rig.registry.has_pending_removals() {
+        rig.publish_changes();
+    }
+    assert_eq!(rig.registry.trie_bytes(), bytes_at_first);
+}
+
+#[test]
 fn a_set_of_several_chunks_keeps_exactly_those_who_stay() {
     let mut rig = Rig::new(4096);
     (0..2000).for_each(|sid| rig.join(0, "a", "g", sid));
     rig.publish_changes();
     (0..2000).filter(|sid| sid % 100 != 7).for_each(|sid| rig.unsubscribe(0, sid, 0));
+    while rig.registry.has_pending_removals() {
+        rig.publish_changes();
+    }
     let counts = rig.deliver(Some(1), "a", 1000);
     assert!(counts.into_keys().eq((7..2000).step_by(100)));
     assert_eq!(rig.router.selector.lottery.examined, 1000);
