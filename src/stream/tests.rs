@@ -33,7 +33,8 @@ fn idle_consumers_are_visited_by_no_append_removal_or_turn() {
         let (mut service, _) = start(json!({"name": "S", "subjects": ["s.>"], "max_msgs": 10}));
         for number in 0..idle {
             let name = format!("C{number}");
-            put_consumer(&mut service, &name, &[&format!("s.{number}")]);
+            let filters = [format!("s.{number}"), format!("s.*.{number}")];
+            put_consumer(&mut service, &name, &[&filters[0], &filters[1]]);
             // Half of them wait with a pull.
             if number % 2 == 0 {
                 service.run(format!("$JS.API.CONSUMER.MSG.NEXT.S.{name} 5").as_bytes());
@@ -73,9 +74,9 @@ fn a_removal_settles_a_message_that_was_delivered_under_an_earlier_filter() {
 #[test]
 fn each_consumer_counts_what_its_filters_select_while_all_of_them_change() {
     let long = format!("s.{}", "x".repeat(2000));
-    let subjects = ["s.a", "s.b", "s.a.b", "s.{a}*", &long];
+    let (deep, subjects) = (format!("*{}", &long[1..]), ["s.a", "s.b", "s.a.b", "s.{a}*", &long]);
     let lists: [&[&str]; 7] =
-        [&[], &["s.a"], &["s.*"], &["*.a.>", "s.b"], &["s.{a}*"], &[&long, "s.a"], &[">"]];
+        [&[], &["s.a"], &["s.*"], &["*.a.>", "s.b"], &["*.{a}*"], &[&deep, "s.a"], &[">"]];
     let (mut service, _) = start(json!({"name": "S", "subjects": ["s.>"], "max_msgs": 12}));
     let (mut random, mut stored) = (fastrand::Rng::with_seed(1), Vec::new());
     let mut consumers = [None; 4];

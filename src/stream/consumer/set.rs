@@ -100,7 +100,7 @@ impl Consumers {
         let entry = self.entries[id as usize].take()?;
         self.free.push(id);
         self.stuck -= usize::from(entry.consumer.is_stuck());
-        self.filters.remove(id, &entry.filter_keys);
+        self.filters.remove(id, entry.consumer.config.filters(), &entry.filter_keys);
         entry.inherited.iter().for_each(|&seq| _ = self.inherited.remove(&(seq, id)));
         self.timers.remove(&(entry.due, id));
         entry.awaited_seq.inspect(|&seq| _ = self.syncing.remove(&(seq, id)));
