@@ -15,7 +15,7 @@ use crate::link::{Lines, PeerEvent};
 use crate::mailbox::Done;
 use crate::mount::InterestMailbox;
 use crate::ring::Slot;
-use crate::router::{Listeners, Permissions, RoutingTable};
+use crate::router::{Credit, Listeners, Permissions, RoutingTable};
 
 /// To the control thread.
 pub(super) enum Command {
@@ -35,6 +35,7 @@ pub(super) enum Command {
         slot: Slot,
         events: Vec<PeerEvent>,
     },
+    Credit(Vec<Credit>),
     Disconnected {
         slot: Slot,
         connection: Box<Connection>,

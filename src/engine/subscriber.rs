@@ -95,6 +95,13 @@ impl Subscriber {
         self.client.edit(tag, Edit::Set(Vec::new()))
     }
 
+    /// How far behind it is, in bytes of its buffer. It loses messages when this reaches
+    /// [`client_buffer`](crate::Config::client_buffer), and it is 0 once all have been taken.
+    pub fn lag(&self) -> usize {
+        let taken = self.batch.frames.len() - self.batch.next_frame;
+        self.client.context.fabric.bytes_held(self.client.slot) + taken
+    }
+
     /// The next event, if there is one now. It makes no system call.
     pub fn try_recv(&mut self) -> Result<Option<Event<'_>>, Error> {
         Ok(self.is_ready()?.then(|| self.next_event()))

@@ -111,6 +111,8 @@ pub(crate) struct Fabric {
     lanes_open: AtomicU32,
     /// The blocks that one client may hold.
     pub(super) client_blocks: u32,
+    /// The first blocks, which always keep their memory.
+    pub(super) prefaulted_blocks: u32,
 }
 
 impl Fabric {
@@ -125,6 +127,7 @@ impl Fabric {
             wake_queues,
             lanes_open: AtomicU32::new(0),
             client_blocks: blocks(sizes.client_bytes)?,
+            prefaulted_blocks: blocks(sizes.prefault_bytes)? + 1,
         };
         fabric.pool.memory.prefault(sizes.prefault_bytes.div_ceil(BLOCK_BYTES));
         Ok(fabric)

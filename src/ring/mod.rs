@@ -15,6 +15,7 @@ mod pool;
 mod reader;
 mod ready;
 mod record;
+mod release;
 #[cfg(test)]
 mod tests;
 mod wake;
@@ -26,5 +27,6 @@ pub(crate) use reader::{Reader, Report};
 pub(crate) use ready::ReadySet;
 pub use record::LossCause;
 pub(crate) use record::{Losses, Mark};
+pub(crate) use release::Release;
 pub(crate) use wake::{Doorbell, WakeQueue};
 pub(crate) use writer::{SHORT_FRAME_BYTES_MAX, Writer};

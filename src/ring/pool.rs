@@ -1,6 +1,7 @@
 //! The blocks that all rings are made of, on lock-free free lists.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam::utils::CachePadded;
@@ -15,6 +16,10 @@ pub(super) const NO_BLOCK: Block = 0;
 /// Set in the count of a block that holds more than frames, and so has to be read to be dropped.
 pub(super) const MIXED: u32 = 1 << 31;
 
+/// Free blocks are sorted into at most this many bins, of at least this many numbers each.
+const BINS_MAX: u32 = 32;
+const BIN_BLOCKS_MIN: u32 = 1024;
+
 pub(super) struct Pool {
     pub(super) memory: Blocks,
     /// The next block on a free list, or in a chain.
@@ -22,7 +27,9 @@ pub(super) struct Pool {
     /// For a shared payload's first block: how many rings still refer to it. For a ring's full
     /// block: the messages that end in it, or [`MIXED`].
     counts: Slab<AtomicU32>,
-    /// A stack of free blocks for each lane, so that a lane reuses what is warm in its cache.
+    /// A stack of free blocks for each lane, so that a lane reuses what is warm in its cache. Then
+    /// come the bins of a [release](super::Release), and last the blocks that it has released.
+    ///
     /// The low half is the top block. The high half counts changes, so that a pop that was
     /// overtaken cannot succeed.
     free_lists: Box<[CachePadded<AtomicU64>]>,
@@ -30,19 +37,22 @@ pub(super) struct Pool {
     touched: CachePadded<AtomicU32>,
     in_use: CachePadded<AtomicU32>,
     capacity: u32,
+    lanes: usize,
 }
 
 impl Pool {
     pub(super) fn new(capacity: u32, lanes: usize) -> io::Result<Self> {
         let numbers = capacity as usize + 1;
+        let bins = capacity.div_ceil(BIN_BLOCKS_MIN).min(BINS_MAX) as usize;
         Ok(Self {
             memory: Blocks::reserve(numbers)?,
             links: Slab::zeroed(numbers)?,
             counts: Slab::zeroed(numbers)?,
-            free_lists: (0..lanes).map(|_| CachePadded::default()).collect(),
+            free_lists: (0..lanes + bins + 1).map(|_| CachePadded::default()).collect(),
             touched: CachePadded::default(),
             in_use: CachePadded::default(),
             capacity,
+            lanes,
         })
     }
 
@@ -59,11 +69,11 @@ impl Pool {
         self.in_use.fetch_add(change, Relaxed);
     }
 
-    /// The lane's own block if it has one, else another lane's, else an untouched one.
+    /// The lane's own block if it has one, else any other that is free, else an untouched one.
     pub(super) fn allocate(&self, lane: usize) -> Option<Block> {
         let block = self
-            .pop(&self.free_lists[lane])
-            .or_else(|| self.free_lists.iter().find_map(|free_list| self.pop(free_list)))
+            .pop(lane)
+            .or_else(|| (0..self.free_lists.len()).find_map(|list| self.pop(list)))
             .or_else(|| self.touch())?;
         self.in_use.fetch_add(1, Relaxed);
         Some(block)
@@ -72,7 +82,30 @@ impl Pool {
     /// Frees `count` blocks that are linked from `first` to `last`, in one step.
     pub(super) fn free(&self, first: Block, last: Block, count: u32, lane: usize) {
         self.in_use.fetch_sub(count, Relaxed);
-        let free_list = &self.free_lists[lane];
+        self.push(first, last, lane);
+    }
+
+    /// The free lists that are bins.
+    pub(super) fn bins(&self) -> Range<usize> {
+        self.lanes..self.released()
+    }
+
+    /// The free list whose blocks take no memory.
+    pub(super) fn released(&self) -> usize {
+        self.free_lists.len() - 1
+    }
+
+    /// Moves one of the lanes' free blocks to its bin. Returns whether there was one.
+    pub(super) fn sort_one(&self) -> bool {
+        let Some(block) = (0..self.lanes).find_map(|lane| self.pop(lane)) else { return false };
+        let bin = (block as usize - 1) * self.bins().len() / self.capacity as usize;
+        self.push(block, block, self.lanes + bin);
+        true
+    }
+
+    /// Puts blocks that are linked from `first` to `last` on a free list.
+    pub(super) fn push(&self, first: Block, last: Block, list: usize) {
+        let free_list = &self.free_lists[list];
         let mut top = free_list.load(Relaxed);
         loop {
             self.link(last, top as Block);
@@ -127,7 +160,8 @@ impl Pool {
         }
     }
 
-    fn pop(&self, free_list: &AtomicU64) -> Option<Block> {
+    pub(super) fn pop(&self, list: usize) -> Option<Block> {
+        let free_list = &self.free_lists[list];
         let mut top = free_list.load(Acquire);
         while top as Block != NO_BLOCK {
             let below = self.next(top as Block);

@@ -318,7 +318,7 @@ impl Router {
             }
         }
         routing.leave(snapshot);
-        if std::mem::take(control_has_work) || routing.fabric.is_pool_low() {
+        if std::mem::take(control_has_work) | routing.pool_needs_control() {
             routing.control.ring();
         }
     }

@@ -292,8 +292,13 @@ impl Registry {
             Ok(target)
         });
         let target = attached.inspect_err(|_| self.leave_group(queue_group.as_deref(), is_link))?;
-        let mut subscription =
-            Subscription { target, detachment: 0, subject: subject.clone(), extras: None };
+        let mut subscription = Subscription {
+            target,
+            detachment: 0,
+            born_after: self.detached.last,
+            subject: subject.clone(),
+            extras: None,
+        };
         if queue_group.is_some() {
             subscription.extras().queue_group.clone_from(queue_group);
             let pool = (&mut self.targets, &self.routing.targets);

@@ -35,6 +35,8 @@ pub(super) struct Subscription {
     pub(super) target: TargetId,
     /// 0 while it is on the fast path.
     pub(super) detachment: Detachment,
+    /// The last detachment, of any client, before it began.
+    pub(super) born_after: Detachment,
     pub(super) subject: Box<[u8]>,
     pub(super) extras: Option<Box<Extras>>,
 }

@@ -81,6 +81,8 @@ pub(crate) struct RoutingTable {
     pub(crate) wants_review: AtomicBool,
     /// Set while the control thread plans to release expired history, or has been asked to.
     pub(crate) has_history: AtomicBool,
+    /// The same for the memory of backlogs, once they have been large.
+    pub(crate) has_large_backlogs: AtomicBool,
     /// Too large for the link's peer.
     pub(crate) oversized: LinkDrops,
     /// From a link, whose only subscribers here may not have them.
@@ -95,6 +97,9 @@ pub(crate) struct RoutingTable {
 }
 
 impl RoutingTable {
+    /// From this size of all backlogs together, their memory is worth giving back afterwards.
+    pub(crate) const LARGE_BACKLOG_BYTES: usize = 16 << 20;
+
     pub(crate) fn new(
         fabric: Arc<Fabric>,
         history: History,
@@ -109,6 +114,7 @@ impl RoutingTable {
             control,
             wants_review: AtomicBool::new(false),
             has_history: AtomicBool::new(false),
+            has_large_backlogs: AtomicBool::new(false),
             in_force: AtomicU64::new(0),
             has_announced: AtomicBool::new(false),
             oversized: LinkDrops::default(),
@@ -150,6 +156,15 @@ impl RoutingTable {
         if !self.wants_review.load(Relaxed) && !self.wants_review.swap(true, Relaxed) {
             self.control.ring();
         }
+    }
+
+    /// Whether the control thread must see to the pool: to make room, or to watch it shrink.
+    #[inline]
+    pub(super) fn pool_needs_control(&self) -> bool {
+        self.fabric.is_pool_low()
+            | (self.fabric.bytes_in_use() >= Self::LARGE_BACKLOG_BYTES
+                && !self.has_large_backlogs.load(Relaxed)
+                && !self.has_large_backlogs.swap(true, Relaxed))
     }
 
     /// A generation that no producer is behind. All that they routed before it is committed.

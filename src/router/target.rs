@@ -226,6 +226,11 @@ impl Target {
             && self.shared_count.load(Relaxed) + self.owner_deliveries() >= 0
     }
 
+    /// Counts deliveries that no producer made.
+    pub(super) fn add_deliveries(&self, count: u64) {
+        self.shared_count.fetch_add(count.cast_signed(), Relaxed);
+    }
+
     pub(super) fn has_delivered(&self) -> bool {
         self.owner_count.load(Relaxed) != 0
     }

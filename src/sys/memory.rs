@@ -7,6 +7,8 @@ use std::ptr::{self, NonNull};
 
 pub(crate) use bytemuck::Zeroable;
 
+use super::release::RELEASE_BYTES;
+
 /// A fixed number of zeroed values, in pages that the kernel supplies on first use.
 pub(crate) struct Slab<T> {
     start: NonNull<T>,
@@ -94,6 +96,21 @@ impl Blocks {
         // A read would only map the kernel's page of zeros.
         for page in self.0[..count].as_flattened_mut().chunks_mut(4096) {
             page[0] = std::hint::black_box(0);
+        }
+    }
+
+    /// Gives back the pages that lie wholly within these blocks, which may be none.
+    ///
+    /// # Safety
+    /// Nobody may touch the blocks during the call.
+    pub(crate) unsafe fn release(&self, blocks: Range<u32>) {
+        let start = (blocks.start as usize * BLOCK_BYTES).next_multiple_of(RELEASE_BYTES);
+        let end = blocks.end as usize * BLOCK_BYTES / RELEASE_BYTES * RELEASE_BYTES;
+        if start < end {
+            assert!(end <= self.0.bytes());
+            let address = self.0.start.as_ptr().wrapping_byte_add(start).cast();
+            // SAFETY: the range is in our own mapping, and the caller may overwrite it.
+            unsafe { libc::madvise(address, end - start, libc::MADV_DONTNEED) };
         }
     }
 

@@ -13,9 +13,9 @@ pub(crate) struct Region(Slab<UnsafeCell<u8>>);
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// It takes memory only as it is written, in huge pages if the kernel will.
+    /// It takes memory only as it is written. Huge pages would stop a writer for milliseconds each.
     pub(crate) fn reserve(bytes: usize) -> io::Result<Self> {
-        Slab::zeroed(bytes).map(Slab::with_huge_pages).map(Self)
+        Slab::zeroed(bytes).map(Self)
     }
 
     /// # Safety

@@ -19,15 +19,24 @@ pub(crate) const SMALL_SOCKET_BYTES: usize = 64 << 10;
 pub(crate) fn prepare(stream: &TcpStream) -> io::Result<()> {
     // Batching is ours to do.
     stream.set_nodelay(true)?;
-    SockRef::from(stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX as u32)
+    set_unsent_limit(stream, UNSENT_BYTES_MAX as u32)
 }
 
 /// Keeps a socket's buffers from growing, since they count against a cgroup's memory limit.
 /// Its backlog waits in the ring instead.
 pub(crate) fn keep_small(stream: &TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(stream);
-    socket.set_tcp_notsent_lowat(SMALL_SOCKET_BYTES as u32 / 4)?;
-    socket.set_recv_buffer_size(SMALL_SOCKET_BYTES)
+    hold_little(stream)?;
+    SockRef::from(stream).set_recv_buffer_size(SMALL_SOCKET_BYTES)
+}
+
+/// Lets a socket hold only a few unsent bytes, and returns the limit that it had.
+pub(crate) fn hold_little(stream: &TcpStream) -> io::Result<u32> {
+    let before = SockRef::from(stream).tcp_notsent_lowat()?;
+    set_unsent_limit(stream, SMALL_SOCKET_BYTES as u32 / 4).map(|()| before)
+}
+
+pub(crate) fn set_unsent_limit(stream: &TcpStream, bytes: u32) -> io::Result<()> {
+    SockRef::from(stream).set_tcp_notsent_lowat(bytes)
 }
 
 /// Writes with `send` and `sendmsg`, which skip the file layer that `writev` goes through, and

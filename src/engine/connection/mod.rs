@@ -39,6 +39,8 @@ pub(super) struct Connection {
     /// The bytes that had been written when the last of them ended.
     written_at_ping: u64,
     progress: Progress,
+    /// While it is detached: the unsent bytes that its socket could hold before.
+    unsent_limit: Option<u32>,
     /// When its progress is next looked at, if it is in its worker's queue for that.
     pub(super) next_check: Option<Time>,
     dismissal: Option<Dismissal>,
@@ -104,6 +106,7 @@ impl Connection {
             silent_intervals: 0,
             written_at_ping: 0,
             progress: Progress::KeepsUp,
+            unsent_limit: None,
             next_check: None,
             dismissal: None,
             is_queued: false,
@@ -276,6 +279,7 @@ impl Connection {
         slow_path: &mut SlowPath,
         totals: &Traffic,
     ) -> Result<Flushed, Closed> {
+        self.fit_socket();
         let flushed = self.write(written, slow_path);
         let bytes = self.count_output(totals);
         let flushed = flushed?;
@@ -334,6 +338,20 @@ impl Connection {
             true => Pace::KeepsUp,
             false if matches!(self.progress, Progress::Stopped { .. }) => Pace::Stalled,
             false => Pace::Pacing,
+        }
+    }
+
+    /// A detached client's backlog is shared with others, while a socket would hold a copy for each.
+    #[inline]
+    fn fit_socket(&mut self) {
+        // A socket that has failed holds nothing.
+        match (self.outbox.reader().is_detached(), self.unsent_limit) {
+            (true, None) => self.unsent_limit = tcp::hold_little(&self.transport.stream).ok(),
+            (false, Some(bytes)) => {
+                _ = tcp::set_unsent_limit(&self.transport.stream, bytes);
+                self.unsent_limit = None;
+            }
+            _ => {}
         }
     }
 

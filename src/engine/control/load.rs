@@ -1,7 +1,7 @@
-//! The control thread's part in keeping the fast path clear: it reviews what clients cost, moves
-//! them between the paths, and gives back the memory of expired history.
+//! The control thread's part in keeping the fast path clear: it reviews what clients cost, and
+//! moves them between the paths.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Control;
@@ -57,17 +57,6 @@ impl Control {
         detach.iter().for_each(|&(slot, reason)| self.triage.note_detached(slot, reason));
         stats.control.detachments.add(detach.len() as u64);
         self.log_detached(&detach, load.backlog);
-    }
-
-    pub(super) fn release_history(&mut self, now: Time) {
-        let routing = &self.shared.routing;
-        let is_new = self.history_due == Time::NEVER && routing.has_history.load(Relaxed);
-        if is_new || now >= self.history_due {
-            // A producer that begins a chunk too late for this look finds the flag clear.
-            routing.has_history.swap(false, AcqRel);
-            self.history_due = routing.history.release_expired(now).unwrap_or(Time::NEVER);
-            routing.has_history.fetch_or(self.history_due != Time::NEVER, Relaxed);
-        }
     }
 
     fn log_detached(&self, detached: &[(Slot, Reason)], backlog: Duration) {

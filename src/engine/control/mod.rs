@@ -7,6 +7,7 @@ mod clients;
 mod links;
 mod load;
 mod local;
+mod memory;
 mod triage;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -18,6 +19,7 @@ use crossbeam::channel::{Receiver, Sender};
 
 use self::admissions::AdmissionRecord;
 use self::backlog::Backlog;
+use self::memory::Housekeeping;
 use self::triage::Triage;
 use super::commands::{Command, Receipt, WorkerCommand};
 use super::connection::Connection;
@@ -97,8 +99,7 @@ pub(super) struct Control {
     loss_log: LossLog,
     links: Option<LinkRegistry>,
     triage: Triage,
-    /// When some of the history's memory can next be given back.
-    history_due: Time,
+    housekeeping: Housekeeping,
 }
 
 impl Control {
@@ -139,7 +140,7 @@ impl Control {
             lame_duck: None,
             mounts: None,
             triage: Triage::new(),
-            history_due: Time::NEVER,
+            housekeeping: Housekeeping::new(),
             loss_log: LossLog::default(),
         }
     }
@@ -157,7 +158,7 @@ impl Control {
                 && !self.registry.has_pending_removals()
                 && !self.registry.is_moving()
             {
-                let (now, due) = (Instant::now(), self.next_review().min(self.history_due));
+                let (now, due) = (Instant::now(), self.next_review().min(self.housekeeping.due()));
                 let own = (due != Time::NEVER).then(|| Time::from(now).until(due));
                 let dismissal = self.lame_duck.as_ref().and_then(|duck| duck.timeout(now));
                 self.shared.routing.control.sleep(own.into_iter().chain(dismissal).min());
@@ -177,7 +178,7 @@ impl Control {
         self.registry.tidy();
         self.publish(began);
         self.complete();
-        self.release_history(began.into());
+        self.housekeeping.run(&self.shared.routing, began.into());
         self.reclaim_pool_memory();
         self.links.iter().for_each(|links| links.log_drops(&self.shared.routing));
         if self.shared.routing.has_announced.swap(false, Acquire) {
@@ -210,6 +211,7 @@ impl Control {
                 self.revoke(admitted, revocation, closed)
             }
             Command::Apply { slot, changes } => self.take_changes(slot, changes),
+            Command::Credit(credits) => credits.iter().for_each(|it| self.registry.credit(it)),
             Command::Disconnected { slot, connection, reason } => {
                 self.disconnect(slot, *connection, reason)
             }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::{Worker, find};
 use crate::client::Closed;
+use crate::engine::commands::Command;
 use crate::ring::Slot;
 use crate::sys::clock::Time;
 
@@ -98,6 +99,10 @@ impl Worker {
             worker.catching_up.has_news |= has_advanced;
             has_advanced
         });
+        let credits = self.slow_path.take_credits();
+        if !credits.is_empty() {
+            self.shared.control.send(Command::Credit(credits));
+        }
         self.repeat_for(share, |worker| (0..SWEEP_STEPS).all(|_| worker.sweep()));
         if self.catching_up.has_news && self.now >= self.catching_up.next_poll {
             (self.catching_up.has_news, self.catching_up.next_poll) =

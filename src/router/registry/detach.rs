@@ -11,7 +11,7 @@ use crate::label::{Pattern, PatternLimits, ShortBytes, Step};
 use crate::ring::Slot;
 use crate::router::interest::Interest;
 use crate::router::removal_queue::RemovalQueue;
-use crate::router::slow_path::{Detachment, Direction, Move, Selection, Sid, Wanted};
+use crate::router::slow_path::{Credit, Detachment, Direction, Move, Selection, Sid, Wanted};
 use crate::router::subscription::Subscription;
 use crate::router::target::{Egress, TargetKind};
 use crate::router::trie::{Builder, Trie};
@@ -29,7 +29,7 @@ pub(super) struct Detached {
     count: usize,
     /// Those that should perhaps change paths, by the client's wish at the time of their turn.
     queue: VecDeque<(Slot, Vec<ShortBytes>)>,
-    last: Detachment,
+    pub(super) last: Detachment,
     // What has moved since the last publication.
     begun: BTreeMap<Slot, (Detachment, HashMap<Selection, Vec<Sid>>)>,
     left: BTreeMap<(Slot, Detachment), Vec<ShortBytes>>,
@@ -90,6 +90,17 @@ impl Registry {
         let sids = self.detached_sids(slot);
         self.detached.queue.push_back((slot, sids));
         self.client(slot).is_detached = false;
+    }
+
+    /// Counts what a subscription matched on the slow path among its deliveries.
+    pub(crate) fn credit(&mut self, &Credit { slot, detachment, ref sid, messages }: &Credit) {
+        // The sid, and even the slot, may be another subscription's by now.
+        let is_same =
+            |it: &&mut Subscription| detachment.wrapping_sub(it.born_after).cast_signed() > 0;
+        if let Some(&mut Subscription { target, .. }) = self.live(slot, sid).filter(is_same) {
+            self.routing.targets.get(target).add_deliveries(messages);
+            self.live(slot, sid);
+        }
     }
 
     pub(crate) fn is_moving(&self) -> bool {

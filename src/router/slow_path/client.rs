@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::log::{Log, Totals};
 use super::selection::{GroupId, Selection, Selections};
 use super::sweep::Review;
-use super::{ClientId, Detachment, Sid};
+use super::{ClientId, Credit, Detachment, Sid};
 use crate::history::{Offset, Track};
 use crate::label::ShortBytes;
 use crate::ring::{Mark, Slot};
@@ -26,6 +26,10 @@ impl Places {
         Self(logs.iter().map(|log| log.totals).collect())
     }
 
+    fn matched(&self) -> u64 {
+        self.0.iter().map(|place| place.matched).sum()
+    }
+
     fn get(&self, log: usize) -> Totals {
         self.0.get(log).copied().unwrap_or_default()
     }
@@ -41,6 +45,8 @@ pub(super) struct Member {
     group: GroupId,
     detachment: Detachment,
     sids: Vec<Sid>,
+    /// How many its group had matched when it joined.
+    matched_before: u64,
     cursors: Places,
     /// Where they left the slow path, if they have.
     ends: Option<Places>,
@@ -58,8 +64,15 @@ impl Member {
         let cursors = Places::at_ends_of(&selections.get(group).logs);
         let next = || {
             let sids = sids.split_off(sids.len().saturating_sub(MEMBER_SIDS_MAX));
-            let cursors = cursors.clone();
-            (!sids.is_empty()).then_some(Self { group, detachment, sids, cursors, ends: None })
+            let (matched_before, cursors) = (cursors.matched(), cursors.clone());
+            (!sids.is_empty()).then_some(Self {
+                group,
+                detachment,
+                sids,
+                matched_before,
+                cursors,
+                ends: None,
+            })
         };
         std::iter::from_fn(next).collect()
     }
@@ -142,6 +155,7 @@ impl Client {
         selections: &mut Selections,
         detachment: Detachment,
         leaving: &HashSet<ShortBytes>,
+        credits: &mut Vec<Credit>,
     ) {
         for index in 0..self.members.len() {
             let member = &mut self.members[index];
@@ -151,7 +165,11 @@ impl Client {
             let sids: Vec<_> =
                 member.sids.extract_if(.., |it| leaving.contains(&it.bytes)).collect();
             let group = selections.get(member.group);
-            let ends = Some(Places::at_ends_of(&group.logs));
+            let ends = Places::at_ends_of(&group.logs);
+            let (slot, messages) = (self.slot, ends.matched() - member.matched_before);
+            let credit = |sid: &Sid| Credit { slot, detachment, sid: sid.bytes.clone(), messages };
+            credits.extend(sids.iter().filter(|_| messages > 0).map(credit));
+            let ends = Some(ends);
             group.sids -= sids.len();
             if member.sids.is_empty() {
                 group.readers -= usize::from(!self.has_dropped);

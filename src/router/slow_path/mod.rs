@@ -59,6 +59,14 @@ pub(super) struct Sid {
     pub(super) takes_headers: bool,
 }
 
+/// What a subscription matched while it was detached, which `UNSUB` may have to count.
+pub(crate) struct Credit {
+    pub(super) slot: Slot,
+    pub(super) detachment: Detachment,
+    pub(super) sid: ShortBytes,
+    pub(super) messages: u64,
+}
+
 struct PendingMove {
     client: ClientId,
     change: Move,
@@ -81,6 +89,7 @@ pub(crate) struct SlowPath {
     pattern_limits: PatternLimits,
     clients: HashMap<ClientId, Client, ahash::RandomState>,
     sweep: Sweep,
+    credits: Vec<Credit>,
 }
 
 impl SlowPath {
@@ -104,6 +113,7 @@ impl SlowPath {
             pattern_limits,
             clients: HashMap::default(),
             sweep: Sweep::default(),
+            credits: Vec::new(),
         }
     }
 
@@ -156,6 +166,11 @@ impl SlowPath {
         found.map_or(0, |(client, selections)| client.close(selections))
     }
 
+    /// For the [registry](super::Registry::credit).
+    pub(crate) fn take_credits(&mut self) -> Vec<Credit> {
+        std::mem::take(&mut self.credits)
+    }
+
     fn receive_moves(&mut self) {
         while let Ok((client, change)) = self.moves.try_recv() {
             if let Direction::Detach { heads, .. } = &change.direction
@@ -193,7 +208,12 @@ impl SlowPath {
             }
             Direction::Leave { sids } => {
                 if let Some(client) = self.clients.get_mut(&id) {
-                    client.leave(selections, detachment, &sids.into_iter().collect());
+                    client.leave(
+                        selections,
+                        detachment,
+                        &sids.into_iter().collect(),
+                        &mut self.credits,
+                    );
                 }
             }
         }

@@ -97,6 +97,9 @@ impl SlowPath {
         if let Some(selections) = self.selections.as_mut().filter(|_| !batch.is_empty()) {
             let (matches, deliveries) = selections.take(track, &batch);
             self.counters.matched.add(deliveries);
+            if self.routing.pool_needs_control() {
+                self.routing.control.ring();
+            }
             self.batch_max = (BATCH_MATCHES * batch.len() / matches.max(1)).clamp(1, LABELS_MAX);
         }
         self.scanned[track] != from
