@@ -119,7 +119,9 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
         .feed(format!("mold://{expiring}?gap_wait=1ms").parse().unwrap())
         .listen("127.0.0.1:0".parse().unwrap())
         .leaf_listen("127.0.0.1:0".parse().unwrap())
-        .client_buffer(256 << 10);
+        .client_buffer(256 << 10)
+        // The feeds go round it several times.
+        .history_buffer(1 << 20);
     let engine = Engine::start(config).unwrap();
     let calls_at_start = CALLS.0.load(SeqCst);
     assert!(calls_at_start > 0, "the receiver's start-up was not seen, so nothing would be");
@@ -134,6 +136,9 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
         ),
         stalled_connection(&engine, "SUB px.> workers 1\r\nSUB px.> 2\r\nUNSUB 2 50\r\n"),
     ];
+    // This one is so costly that it is soon detached.
+    let copies: String = (1..2000).map(|sid| format!("SUB px.*.quote {sid}\r\n")).collect();
+    let _careless = stalled_connection(&engine, &format!("SUB $LC.loss 0\r\n{copies}"));
     let _leaves = ["LS+ px.>\r\n", "LS+ px.large.*\r\nLS+ px.> far 3\r\nLS+ px.> workers 1\r\n"]
         .map(|interest| stalled_leaf(&engine, interest));
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();

@@ -18,6 +18,7 @@ macro_rules! on_both_layouts {
 mod bench;
 mod conflation;
 mod conversation;
+mod crowd;
 mod feeds;
 mod guessing;
 mod in_force;

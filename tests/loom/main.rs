@@ -5,6 +5,7 @@
 
 #[path = "../../src/router/generation.rs"]
 mod generation;
+mod history;
 mod ring;
 mod sys;
 #[path = "../../src/router/target.rs"]

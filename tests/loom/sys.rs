@@ -29,12 +29,13 @@ pub mod sync {
 }
 
 pub mod memory {
-    use std::cell::UnsafeCell;
     use std::io;
     use std::ops::{Deref, DerefMut, Range};
 
     /// Loom's atomics have to be constructed, so here "zeroed" means the default.
     pub use std::prelude::v1::Default as Zeroable;
+
+    use super::region::Region;
 
     pub struct Slab<T>(Vec<T>);
 
@@ -64,53 +65,87 @@ pub mod memory {
 
     pub fn prefetch<T>(_values: &[T], _index: usize) {}
 
-    /// Small, so that a few frames cross a block.
-    pub const BLOCK_BYTES: usize = 136;
-    /// Races are tracked for this many bytes together. The tests' frames are multiples of it.
-    const GRAIN_BYTES: usize = 4;
-
-    pub struct Blocks {
-        bytes: Vec<UnsafeCell<u8>>,
-        grains: Vec<loom::cell::UnsafeCell<()>>,
+    pub fn copy_short(from: &[u8], to: &mut [u8]) {
+        to.copy_from_slice(from);
     }
 
-    // SAFETY: loom runs one thread at a time, and fails the test where two accesses could race.
-    unsafe impl Sync for Blocks {}
+    /// Small, so that a few frames cross a block.
+    pub const BLOCK_BYTES: usize = 136;
+
+    pub struct Blocks(Region);
 
     impl Blocks {
         pub fn reserve(count: usize) -> io::Result<Self> {
-            let bytes = Slab::zeroed(count * BLOCK_BYTES)?.0;
-            Ok(Self { grains: Slab::zeroed(bytes.len() / GRAIN_BYTES)?.0, bytes })
+            Region::reserve(count * BLOCK_BYTES).map(Self)
         }
 
         pub unsafe fn read(&self, block: u32, range: Range<usize>) -> &[u8] {
             // SAFETY: the caller's promise is the real type's.
-            unsafe { &*self.locate(block, range, |grain| grain.with(|_| ())) }
+            unsafe { self.0.read(locate(block, range)) }
         }
 
         #[expect(clippy::mut_from_ref)]
         pub unsafe fn write(&self, block: u32, range: Range<usize>) -> &mut [u8] {
             // SAFETY: the caller's promise is the real type's.
-            unsafe { &mut *self.locate(block, range, |grain| grain.with_mut(|_| ())) }
+            unsafe { self.0.write(locate(block, range)) }
         }
 
         pub fn prefault(&mut self, _count: usize) {}
 
         pub fn prefetch(&self, _block: u32, _offset: usize) {}
+    }
 
-        fn locate(
-            &self,
-            block: u32,
-            range: Range<usize>,
-            touch: fn(&loom::cell::UnsafeCell<()>),
-        ) -> *mut [u8] {
-            assert!(range.end <= BLOCK_BYTES);
-            let [start, end] = [range.start, range.end].map(|at| block as usize * BLOCK_BYTES + at);
-            self.grains[start / GRAIN_BYTES..end.div_ceil(GRAIN_BYTES)].iter().for_each(touch);
-            std::ptr::slice_from_raw_parts_mut(
-                UnsafeCell::raw_get(self.bytes[start..end].as_ptr()),
-                end - start,
-            )
+    fn locate(block: u32, range: Range<usize>) -> Range<usize> {
+        assert!(range.end <= BLOCK_BYTES);
+        let start = block as usize * BLOCK_BYTES;
+        start + range.start..start + range.end
+    }
+}
+
+pub mod region {
+    use std::cell::UnsafeCell;
+    use std::io;
+    use std::ops::Range;
+
+    use super::memory::Slab;
+
+    /// Races are tracked for this many bytes together. The tests' frames are multiples of it.
+    const GRAIN_BYTES: usize = 4;
+
+    pub struct Region {
+        bytes: Slab<UnsafeCell<u8>>,
+        grains: Slab<loom::cell::UnsafeCell<()>>,
+    }
+
+    // SAFETY: loom runs one thread at a time, and fails the test where two accesses could race.
+    unsafe impl Sync for Region {}
+
+    impl Region {
+        pub fn reserve(bytes: usize) -> io::Result<Self> {
+            Ok(Self { bytes: Slab::zeroed(bytes)?, grains: Slab::zeroed(bytes / GRAIN_BYTES)? })
+        }
+
+        pub unsafe fn read(&self, range: Range<usize>) -> &[u8] {
+            // SAFETY: the caller's promise is the real type's.
+            unsafe { &*self.locate(range, |grain| grain.with(|_| ())) }
+        }
+
+        #[expect(clippy::mut_from_ref)]
+        pub unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
+            // SAFETY: the caller's promise is the real type's.
+            unsafe { &mut *self.locate(range, |grain| grain.with_mut(|_| ())) }
+        }
+
+        pub unsafe fn release(&self, range: Range<usize>) {
+            // SAFETY: the caller's promise is the real type's.
+            unsafe { self.write(range) }.fill(0);
+        }
+
+        fn locate(&self, range: Range<usize>, touch: fn(&loom::cell::UnsafeCell<()>)) -> *mut [u8] {
+            let grains = range.start / GRAIN_BYTES..range.end.div_ceil(GRAIN_BYTES);
+            self.grains[grains].iter().for_each(touch);
+            let cells = &self.bytes[range];
+            std::ptr::slice_from_raw_parts_mut(UnsafeCell::raw_get(cells.as_ptr()), cells.len())
         }
     }
 }

@@ -3,6 +3,8 @@
 mod conflate;
 mod conflation_table;
 mod detached;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, IoSlice, Write};
 use std::ops::ControlFlow;

@@ -270,3 +270,109 @@ fn is_fit_to_return(reading: &Reading, reason: Reason) -> bool {
         Pace::Pacing | Pace::KeepsUp => reading.lag_bytes <= CAUGHT_UP_BYTES,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICK: Duration = Duration::from_millis(20);
+
+    /// A thread that can make so many frames a second, with a feed of 200,000 messages.
+    struct Server {
+        triage: Triage,
+        load: Load,
+        capacity: f64,
+        /// By slot: its frames for each message, and what a review finds.
+        clients: Vec<(f64, Reading)>,
+        detached: Vec<bool>,
+    }
+
+    impl Server {
+        fn new(capacity: f64, crowds: &[(usize, f64, Pace)]) -> Self {
+            let each = |&(count, fan_out, pace)| {
+                vec![(fan_out, Reading { frames: 0, pace, lag_bytes: 0 }); count]
+            };
+            let (clients, mut triage) =
+                (crowds.iter().flat_map(each).collect::<Vec<_>>(), Triage::new());
+            (0..).zip(&clients).for_each(|(slot, client)| triage.add(slot, slot.into(), client.1));
+            Self {
+                triage,
+                load: Load::default(),
+                capacity,
+                detached: vec![false; clients.len()],
+                clients,
+            }
+        }
+
+        /// Returns the oldest that the backlog became.
+        fn run(&mut self, ticks: u32) -> Duration {
+            (0..ticks).map(|_| self.tick()).max().unwrap()
+        }
+
+        fn tick(&mut self) -> Duration {
+            let attached = self.clients.iter_mut().zip(&self.detached).filter(|(_, it)| !**it);
+            let mut attached: Vec<_> = attached.map(|(client, _)| client).collect();
+            let fan_out = attached.iter().map(|client| client.0).sum::<f64>().max(1.0);
+            let waiting = self.load.backlog + TICK;
+            let routed = waiting.min(TICK.mul_f64(self.capacity / fan_out / 200e3));
+            let messages = (routed.as_secs_f64() * 200e3).ceil();
+            for (fan_out, reading) in &mut attached {
+                reading.frames = reading.frames.wrapping_add((*fan_out * messages) as u32);
+            }
+            let messages = self.load.messages + messages as u64;
+            self.load = Load { at: self.load.at + TICK, messages, backlog: waiting - routed };
+            let verdicts =
+                self.triage.review(self.load, false, |slot| self.clients[slot as usize].1);
+            verdicts.attach.iter().for_each(|&slot| self.detached[slot as usize] = false);
+            for (slot, reason) in verdicts.detach {
+                self.triage.note_detached(slot, reason);
+                self.detached[slot as usize] = true;
+            }
+            self.load.backlog
+        }
+
+        fn attached(&self) -> Vec<usize> {
+            (0..self.clients.len()).filter(|&slot| !self.detached[slot]).collect()
+        }
+    }
+
+    #[test]
+    fn a_few_stalled_clients_stay_and_a_crowd_goes_until_it_reads() {
+        let mut few = Server::new(50e6, &[(1, 1.0, Pace::Pacing), (3, 1.0, Pace::Stalled)]);
+        few.run(50);
+        assert_eq!(few.triage.detached, 0);
+
+        let mut crowd = Server::new(50e6, &[(50, 1.0, Pace::Stalled), (1, 1.0, Pace::Pacing)]);
+        crowd.run(50);
+        assert_eq!(crowd.attached(), [50]);
+        crowd.clients.iter_mut().for_each(|client| client.1.pace = Pace::KeepsUp);
+        crowd.run(50);
+        assert_eq!((crowd.triage.detached, crowd.attached().len()), (0, 51));
+    }
+
+    #[test]
+    fn in_an_overload_the_costliest_and_then_the_newest_pay() {
+        let crowds = [(1, 1.0, Pace::Pacing), (1000, 1.0, Pace::Pacing), (1, 0.1, Pace::Pacing)];
+        let mut server = Server::new(50e6, &crowds);
+        assert!(server.run(25) < 2 * BACKLOG_MAX);
+        let attached = server.attached();
+        assert!((50..250).contains(&attached.len()), "{}", attached.len());
+        assert!(attached.iter().copied().eq((0..attached.len() - 1).chain([1001])));
+        // Those that wait would bring the overload back.
+        assert_eq!(server.run(1000), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_client_with_thousands_of_copies_goes_alone_and_stays_away() {
+        let mut server = Server::new(50e6, &[(1, 10_000.0, Pace::KeepsUp), (3, 1.0, Pace::Pacing)]);
+        assert!(server.run(5) <= BACKLOG_MAX);
+        assert_eq!((server.run(1000), server.attached()), (Duration::ZERO, vec![1, 2, 3]));
+    }
+
+    #[test]
+    fn cheap_clients_never_pay_for_a_feed_that_is_too_fast_by_itself() {
+        let mut server = Server::new(100e3, &[(3, 1.0, Pace::Pacing)]);
+        assert!(server.run(100) > BACKLOG_MAX);
+        assert_eq!(server.triage.detached, 0);
+    }
+}

@@ -1,0 +1,215 @@
+//! Crowds of stalled clients and careless ones, which go to the slow path and come back.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use socket2::SockRef;
+
+use crate::common::{Connection, Group, Server, Threads, mold, wait_until, with_network};
+
+on_both_layouts!(
+    a_stalled_crowd_catches_up_and_rejoins,
+    past_their_buffers_each_of_a_crowd_meets_its_policy,
+    a_client_with_many_copies_is_named_and_gets_them_all,
+    a_detached_client_is_a_responder_and_gets_requests_in_order,
+);
+
+const LABELS: u64 = 50;
+const CROWD: u64 = 30;
+/// The messages of a round. All sockets can hold that many.
+const ROUND: u64 = 2000;
+
+/// A feed, and one client that must get all of it.
+struct Feed {
+    group: Group,
+    server: Server,
+    healthy: Viewer,
+    sent: u64,
+}
+
+impl Feed {
+    fn with(threads: Threads, flags: &[&str], test: impl FnOnce(Self)) {
+        with_network(|network| {
+            let group = network.group();
+            let url = group.url("mold", "");
+            let server = Server::start_on(threads, &[&["--feed", &url], flags].concat());
+            let healthy = Viewer::connect(&server, "n.*", None);
+            test(Self { group, server, healthy, sent: 0 });
+        });
+    }
+
+    fn send_round(&mut self) {
+        assert!(self.sent < 2_000_000, "that is more than all buffers hold");
+        for _ in 0..ROUND / 100 {
+            let message = |number: u64| format!("n.{} {number:<40}", number % LABELS);
+            let messages: Vec<_> = (self.sent..self.sent + 100).map(message).collect();
+            self.group.send(mold::packet("S", self.sent + 1, &messages));
+            self.sent += 100;
+        }
+        self.healthy.read_to(self.sent);
+        assert_eq!(self.healthy.reported, 0);
+    }
+
+    fn send_until(&mut self, mut is_done: impl FnMut(&Server) -> bool) {
+        while !is_done(&self.server) {
+            self.send_round();
+        }
+    }
+
+    fn crowd(&self, policy: Option<&str>) -> Vec<Viewer> {
+        (0..CROWD).map(|_| Viewer::connect(&self.server, "n.*", policy)).collect()
+    }
+}
+
+/// Checks that the numbers rise, and that none is missing without a notice before it.
+struct Viewer {
+    connection: Connection,
+    newest: HashMap<String, u64>,
+    next: u64,
+    delivered: u64,
+    reported: u64,
+}
+
+impl Viewer {
+    fn connect(server: &Server, subject: &str, policy: Option<&str>) -> Self {
+        let mut connection = server.connect();
+        SockRef::from(connection.stream()).set_recv_buffer_size(128 << 10).unwrap();
+        connection.subscribe(subject, "1");
+        policy.into_iter().for_each(|policy| connection.subscribe(policy, "2"));
+        Self { connection, newest: HashMap::new(), next: 0, delivered: 0, reported: 0 }
+    }
+
+    #[track_caller]
+    fn read_to(&mut self, matched: u64) {
+        while self.delivered + self.reported < matched {
+            let message = self.connection.message();
+            if message.subject == "$LC.loss" {
+                assert!(message.json().get("exact").is_none());
+                self.reported += message.json()["messages"].as_u64().unwrap();
+                continue;
+            }
+            let number: u64 = message.text().trim_end().parse().unwrap();
+            assert!(number >= self.next, "{number} came late");
+            self.newest.insert(message.subject, number);
+            (self.next, self.delivered) = (number + 1, self.delivered + 1);
+        }
+        assert_eq!(self.delivered + self.reported, matched);
+    }
+
+    #[track_caller]
+    fn expect_newest(&self, sent: u64) {
+        let newest = (sent - LABELS..sent).map(|number| (format!("n.{}", number % LABELS), number));
+        assert_eq!(self.newest, newest.collect());
+    }
+}
+
+fn expect_all_accounted(server: &Server) {
+    wait_until("every match is accounted for", || {
+        let parts = ["deliveries_total", "deliveries_lost_total", "deliveries_conflated_total"];
+        parts.map(|name| server.metric(name)).iter().sum::<u64>() == server.metric("matches_total")
+    });
+}
+
+fn a_stalled_crowd_catches_up_and_rejoins(threads: Threads) {
+    // The lag is far more than this history holds.
+    Feed::with(threads, &["--history-buffer=1MiB"], |mut feed| {
+        let policies = [None, Some("$LC.loss"), Some("$LC.loss.conflate")];
+        let [mut plain, mut dropping, mut conflating] = policies.map(|policy| feed.crowd(policy));
+        let mut selective = Viewer::connect(&feed.server, "n.7", None);
+        feed.send_until(|server| server.metric("clients_detached") >= 3 * CROWD - 4);
+        (0..15).for_each(|_| feed.send_round());
+        // Reading the whole crowd would take long, and show no more.
+        [&mut plain, &mut dropping, &mut conflating].into_iter().for_each(|it| it.truncate(2));
+
+        for viewer in plain.iter_mut().chain(&mut dropping).chain(&mut conflating) {
+            viewer.read_to(feed.sent);
+            viewer.expect_newest(feed.sent);
+        }
+        selective.read_to(feed.sent / LABELS);
+        assert!(plain.iter().chain(&dropping).chain([&selective]).all(|it| it.reported == 0));
+        assert!(conflating.iter().all(|it| it.reported > 0));
+
+        feed.server.wait_for_metric("clients_detached", 0);
+        feed.send_round();
+        for viewer in plain.iter_mut().chain(&mut dropping).chain(&mut conflating) {
+            viewer.read_to(feed.sent);
+            viewer.connection.expect_nothing();
+        }
+        expect_all_accounted(&feed.server);
+        feed.server.wait_for_metric("buffered_bytes", 0);
+    });
+}
+
+fn past_their_buffers_each_of_a_crowd_meets_its_policy(threads: Threads) {
+    const SLOW: &str = "connections_closed_total reason=\"slow\"";
+    Feed::with(threads, &["--client-buffer=2MiB"], |mut feed| {
+        let policies = [None, Some("$LC.loss"), Some("$LC.loss.conflate")];
+        let [_plain, mut dropping, mut conflating] = policies.map(|policy| feed.crowd(policy));
+        feed.send_until(|server| server.metric("clients_detached") >= CROWD);
+        feed.send_until(|server| server.metric(SLOW) == CROWD);
+        // The counters tell of the loss before the clients read.
+        let lost = feed.server.metric("deliveries_lost_total");
+        feed.send_until(|server| {
+            server.metric("deliveries_lost_total") > lost + 20 * CROWD * ROUND
+        });
+
+        [&mut dropping, &mut conflating].into_iter().for_each(|it| it.truncate(2));
+        dropping.iter_mut().chain(&mut conflating).for_each(|viewer| viewer.read_to(feed.sent));
+        assert!(dropping.iter().all(|it| it.reported > 0));
+        conflating.iter().for_each(|viewer| viewer.expect_newest(feed.sent));
+        expect_all_accounted(&feed.server);
+        assert_eq!(feed.server.metric(SLOW), CROWD);
+    });
+}
+
+/// A client that has the label so many times, and is on the slow path for that.
+fn detach_careless(feed: &mut Feed, subject: &str, copies: u64) -> Connection {
+    let mut careless = Connection::connect_with(feed.server.address, r#""name":"careless""#);
+    careless.subscribe("$LC.loss", "0");
+    careless.send((1..=copies).map(|sid| format!("SUB {subject} {sid}\r\n")).collect::<String>());
+    careless.expect_nothing();
+    feed.send_until(|server| server.metric("clients_detached") == 1);
+    careless
+}
+
+fn a_client_with_many_copies_is_named_and_gets_them_all(threads: Threads) {
+    const COPIES: u64 = 1000;
+    Feed::with(threads, &["--client-buffer=4MiB"], |mut feed| {
+        let mut careless = detach_careless(&mut feed, ">", COPIES);
+        wait_until("the log names it", || feed.server.process.log().contains("name=\"careless\""));
+        let (_, connz) = feed.server.get("/connz?sort=cost&limit=1");
+        assert!(connz.contains("careless"), "{connz}");
+
+        let count = |message: &crate::common::Delivery| match &*message.subject {
+            "$LC.loss" => message.json()["messages"].as_u64().unwrap(),
+            _ => 1,
+        };
+        assert_eq!(careless.drain().iter().map(count).sum::<u64>(), feed.sent * COPIES);
+        assert!(feed.server.stop(libc::SIGTERM).success());
+    });
+}
+
+fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads) {
+    Feed::with(threads, &["--client-buffer=4MiB"], |mut feed| {
+        let mut crowd = feed.crowd(Some("$LC.loss"));
+        let mut stalled = crowd.pop().unwrap().connection;
+        stalled.subscribe("ask", "3");
+        let options = r#""headers":true,"no_responders":true"#;
+        let mut asker = Connection::connect_with(feed.server.address, options);
+        asker.subscribe("answer", "1");
+        // Only a subscription that has matched is worth detaching.
+        asker.publish("ask", "0");
+        asker.expect_nothing();
+        feed.send_until(|server| server.metric("clients_detached") >= CROWD);
+
+        let mut input = Vec::new();
+        for number in 1..10 {
+            let reply = if number % 3 == 0 { " answer" } else { "" };
+            write!(input, "PUB ask{reply} 1\r\n{number}\r\n").unwrap();
+        }
+        asker.send(input);
+        asker.expect_nothing();
+        let asked = stalled.drain().into_iter().filter(|message| message.subject == "ask");
+        assert_eq!(asked.map(|it| it.text().to_owned()).collect::<String>(), "0123456789");
+    });
+}
