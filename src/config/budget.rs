@@ -101,6 +101,13 @@ const SHARES: [Share; 10] = [
         least: 256 * KIB,
         value: |config| &mut config.budget.feed_buffer,
     },
+    Share {
+        name: "feed_proof",
+        weight: 1,
+        cost: |config| config.feeds.iter().filter(|feed| feed.is_sequenced()).count(),
+        least: 384 * KIB,
+        value: |config| &mut config.budget.feed_proof,
+    },
 ];
 
 /// Fewer bytes than any subscription takes, so that their memory runs out before their number.
@@ -117,6 +124,8 @@ pub(crate) struct Budget {
     pub(crate) large_sockets: usize,
     /// The receive buffer of a line whose URL has none.
     pub(crate) feed_buffer: usize,
+    /// For each sequenced feed's digests and quarantine.
+    pub(crate) feed_proof: usize,
     /// The keys of the settings that were given a value.
     pub(super) given: BTreeSet<&'static str>,
     /// The settings whose defaults were lowered, with their values.
@@ -130,6 +139,7 @@ impl Default for Budget {
             input_bytes: GIB / 2,
             large_sockets: 1 << 22,
             feed_buffer: crate::sys::udp::BUFFER_BYTES_DEFAULT,
+            feed_proof: crate::feed::FeedLimits::default().proof_bytes,
             given: BTreeSet::new(),
             lowered: Vec::new(),
         }
@@ -181,9 +191,9 @@ impl Config {
         let most = self.budget.pattern_bytes / SUBSCRIPTION_BYTES_MIN;
         self.lower("max_subscriptions", |config| &mut config.max_subscriptions, most);
         // No user can give these.
-        self.budget
-            .lowered
-            .retain(|(name, _)| !["pattern_bytes", "input_bytes", "large_sockets"].contains(name));
+        self.budget.lowered.retain(|(name, _)| {
+            !["pattern_bytes", "input_bytes", "large_sockets", "feed_proof"].contains(name)
+        });
         self
     }
 

@@ -46,6 +46,7 @@ impl Config {
             label_bytes: self.max_label_bytes,
             label_segments: self.max_label_segments,
             senders: self.max_senders,
+            proof_bytes: self.budget.feed_proof,
         }
     }
 

@@ -22,8 +22,10 @@ pub(crate) struct FeedCounters {
     pub messages: Counter,
     /// Heartbeat and end-of-session packets.
     pub heartbeats: Counter,
-    /// Messages dropped because their number was past, or from before a restart.
+    /// Messages dropped as copies of what was delivered or reported.
     pub repeats: Counter,
+    /// Datagrams dropped without proof that they were copies.
+    pub unverified: Counter,
     pub gaps: Counter,
     /// Messages missing in those gaps.
     pub gap_messages: Counter,

@@ -8,10 +8,17 @@ pub(crate) struct FeedLimits {
     pub label_segments: usize,
     /// The sessions that one feed remembers. At least one.
     pub senders: usize,
+    /// For one sequenced feed's digests, which take two thirds, and its quarantine.
+    pub proof_bytes: usize,
 }
 
 impl Default for FeedLimits {
     fn default() -> Self {
-        Self { label_bytes: LABEL_BYTES_MAX, label_segments: SEGMENTS_MAX, senders: 1024 }
+        Self {
+            label_bytes: LABEL_BYTES_MAX,
+            label_segments: SEGMENTS_MAX,
+            senders: 1024,
+            proof_bytes: 12 << 20,
+        }
     }
 }

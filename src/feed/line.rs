@@ -18,10 +18,6 @@ impl Line {
     pub(crate) fn name(self) -> &'static str {
         ["a", "b"][self as usize]
     }
-
-    pub(super) fn other(self) -> Self {
-        [Self::B, Self::A][self as usize]
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -30,6 +30,7 @@ use crate::label::LABEL_BYTES_CEILING;
 #[derive(Debug)]
 pub struct FeedDecoder {
     decoder: Decoder,
+    start: Instant,
     now: Instant,
     /// The latest time that has been given, since the clock was last set back.
     time: Option<Duration>,
@@ -86,6 +87,8 @@ pub struct FeedCounts {
     pub heartbeats: u64,
     /// Messages dropped because they had come before.
     pub repeats: u64,
+    /// Datagrams dropped without proof that they were copies.
+    pub unverified: u64,
     /// Gaps in the numbering.
     pub gaps: u64,
     /// Messages missing in those gaps.
@@ -106,9 +109,11 @@ impl FeedDecoder {
     pub fn new(feed: &Feed) -> Result<Self, FeedError> {
         let limits = FeedLimits::default();
         feed.check_within(limits)?;
+        let start = Instant::now();
         Ok(Self {
             decoder: Decoder::new(feed, limits),
-            now: Instant::now(),
+            start,
+            now: start,
             time: None,
             label: Box::new([0; _]),
         })
@@ -153,7 +158,8 @@ impl FeedDecoder {
         self.now += time.saturating_sub(latest).min(Self::SILENCE_MAX);
         let mut sink = Events { on_event, label: &mut self.label };
         self.decoder.expire(self.now, &mut sink);
-        let arrival = Arrival { line, source, now: self.now, received_ns: time.as_nanos() as u64 };
+        let received_ns = (self.now - self.start).as_nanos() as u64;
+        let arrival = Arrival { line, source, now: self.now, received_ns };
         self.decoder.decode(datagram, &arrival, &mut sink);
     }
 
@@ -171,6 +177,7 @@ impl FeedDecoder {
             messages: counters.messages.get(),
             heartbeats: counters.heartbeats.get(),
             repeats: counters.repeats.get(),
+            unverified: counters.unverified.get(),
             gaps: counters.gaps.get(),
             gap_messages: counters.gap_messages.get(),
             resets: counters.resets.get(),

@@ -27,7 +27,7 @@ pub(crate) trait Sink<'a> {
         write_label: impl FnOnce(&mut [u8; LABEL_BYTES_CEILING]) -> Option<usize>,
     );
 
-    /// Messages that waited for a hole. Their bytes last only for the call.
+    /// Messages that did not simply come next. Their bytes last only for the call.
     fn released(&mut self, messages: Released<'_>);
 
     /// A break in the feed, in order with its messages.
@@ -48,15 +48,15 @@ pub(crate) struct Stamp {
 pub(crate) enum Notice<'s> {
     /// These messages will not be delivered.
     Gap { session: &'s str, first: u64, messages: u64 },
-    /// A sender has begun again, under this session.
+    /// A sender has begun again under this session, or may be one that was forgotten.
     Reset { session: &'s str },
-    /// The kernel dropped datagrams of a feed that has no sequence numbers.
+    /// The kernel dropped datagrams, and no sequence number shows what they held.
     Overrun { datagrams: u64 },
     /// Datagrams with old numbers were dropped, without proof that they were copies.
     Unverified { datagrams: u64 },
 }
 
-/// Messages that were held behind a hole, and may now be delivered.
+/// Messages that filled a hole, or were held back, and may now be delivered.
 pub(crate) struct Released<'b> {
     pub(super) bodies: Bodies<'b>,
     pub(super) output: &'b Output,
@@ -93,6 +93,12 @@ impl Output {
         };
         let (counters, first_channel, has_several_channels) = Default::default();
         Self { labels, limits, counters, first_channel, has_several_channels }
+    }
+
+    /// Goes on naming sessions as the output of a feed's earlier settings did.
+    pub(super) fn take_over(&mut self, old: &Self) {
+        self.first_channel = old.first_channel.clone();
+        self.has_several_channels = old.has_several_channels.load(Relaxed).into();
     }
 
     pub(super) fn note_channel(&self, session: Session) {
@@ -154,12 +160,7 @@ impl Output {
         sink.stamp(next);
     }
 
-    pub(super) fn messages<'a>(
-        &self,
-        mut stamp: Stamp,
-        mut body: Body<'a>,
-        sink: &mut impl Sink<'a>,
-    ) {
+    fn messages<'a>(&self, mut stamp: Stamp, mut body: Body<'a>, sink: &mut impl Sink<'a>) {
         sink.stamp(stamp);
         while let Some(message) = body.next_message() {
             self.message(&mut stamp, message, sink);

@@ -1,7 +1,7 @@
 //! The input is a feed's URL and a newline. The rest is used twice: as datagrams with `~` between
 //! them, and as the script of a sequenced feed's senders.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::{cut, model, take};
@@ -10,7 +10,8 @@ use crate::feed::{Arrival, Decoder, Feed, FeedLimits, Framing, Line, Notice, Rel
 use crate::label::LABEL_BYTES_CEILING;
 
 /// Low, so that short inputs reach them. A script has four sessions.
-const LIMITS: FeedLimits = FeedLimits { label_bytes: 48, label_segments: 8, senders: 3 };
+const LIMITS: FeedLimits =
+    FeedLimits { label_bytes: 48, label_segments: 8, senders: 3, proof_bytes: 48 << 10 };
 
 /// Every label is valid and every event is counted. Between resets, each of a session's numbers is
 /// delivered or reported once, in order.
@@ -51,6 +52,7 @@ fn is_feed_label(label: &[u8]) -> bool {
 struct Run {
     decoder: Decoder,
     sink: CheckingSink,
+    start: Instant,
     now: Instant,
     /// For each session of a script, the number after the last that was sent.
     sent: [u64; 4],
@@ -59,12 +61,14 @@ struct Run {
 impl Run {
     fn new(feed: &Feed) -> Self {
         let decoder = Decoder::new(feed, LIMITS);
-        Self { decoder, sink: CheckingSink::default(), now: Instant::now(), sent: [1; 4] }
+        let start = Instant::now();
+        Self { decoder, sink: CheckingSink::default(), start, now: start, sent: [1; 4] }
     }
 
     fn arrival(&self, line: u8, source: u8) -> Arrival {
         let source = ([127, 0, 0, 1], source.into()).into();
-        Arrival { line: Line::BOTH[usize::from(line)], source, now: self.now, received_ns: 0 }
+        let received_ns = (self.now - self.start).as_nanos() as u64;
+        Arrival { line: Line::BOTH[usize::from(line)], source, now: self.now, received_ns }
     }
 
     fn decode(&mut self, feed: &Feed, datagram: &[u8]) {
@@ -111,7 +115,7 @@ impl Run {
         *sent = first.wrapping_add(count.into());
         let padding_bytes = if size >= 0xF0 { 7000 } else { 0 };
         let messages = (0..count).map(|index| {
-            let label = format!("{session}.{} ", first.wrapping_add(index.into()));
+            let label = format!("{session}.{} {}", first.wrapping_add(index.into()), size >> 3 & 1);
             [label.into_bytes(), vec![0; padding_bytes]].concat()
         });
         let claimed = if fault == 0xFF { 0xFFFF } else { u16::from(count + (fault >> 7)) };
@@ -119,20 +123,19 @@ impl Run {
         packet
             .truncate(packet.len() - if fault & 0x90 == 0x90 { usize::from(fault & 7) } else { 0 });
 
-        let forgotten = self.decoder.counters().senders_forgotten.get();
         if sender & 16 != 0 && framing == Framing::Mold {
             self.decoder.decode_reply(&packet, true, &self.arrival(0, 0), &mut self.sink);
         } else {
             let arrival = self.arrival(sender >> 2 & 1, sender >> 3 & 1);
             self.decoder.decode(&packet, &arrival, &mut self.sink);
         }
-        if self.decoder.counters().senders_forgotten.get() > forgotten {
-            self.sink.next = Some(HashMap::new());
-        }
     }
 
     fn finish(mut self) -> usize {
-        self.decoder.expire(self.now + Duration::from_secs(60), &mut self.sink);
+        // What leaves the quarantine may open a hole, which then waits in its turn.
+        for minutes in 1..=2 {
+            self.decoder.expire(self.now + Duration::from_secs(60 * minutes), &mut self.sink);
+        }
         let CheckingSink { messages, gaps, resets, .. } = self.sink;
         self.decoder.finish(&mut self.sink);
         let counters = self.decoder.counters();
@@ -175,15 +178,19 @@ struct CheckingSink {
     messages: u64,
     gaps: u64,
     resets: u64,
-    /// In a script, the number that each session must deliver or report next.
-    next: Option<HashMap<String, u64>>,
+    /// In a script, the numbers that each session may deliver or report next.
+    next: Option<HashMap<String, Vec<u64>>>,
+    restarted: HashSet<String>,
 }
 
 impl CheckingSink {
     fn account(&mut self, session: &str, first: u64, count: u64) {
         let expected =
-            self.next.as_mut().and_then(|next| next.insert(session.into(), first + count));
-        assert!(count > 0 && expected.is_none_or(|it| it == first), "{first} for {expected:?}");
+            self.next.as_mut().and_then(|next| next.insert(session.into(), vec![first + count]));
+        assert!(
+            count > 0 && expected.as_ref().is_none_or(|it| it.contains(&first)),
+            "{first} for {expected:?}"
+        );
     }
 }
 
@@ -216,14 +223,40 @@ impl<'a> Sink<'a> for CheckingSink {
             Notice::Gap { session, first, messages } => {
                 assert!(session.bytes().all(|byte| matches!(byte, b' '..=b'~')));
                 self.gaps += 1;
-                self.account(session, first, messages);
+                if !self.restarted.contains(session) {
+                    self.account(session, first, messages);
+                } else if let Some(next) = self.next.as_mut().and_then(|it| it.get_mut(session)) {
+                    // It may as well be the end of a numbering from before the last reset.
+                    next.extend(next.contains(&first).then_some(first + messages));
+                }
             }
             Notice::Reset { session } => {
                 self.resets += 1;
+                self.restarted.insert(session.into());
                 self.next.iter_mut().for_each(|next| _ = next.remove(session));
             }
             Notice::Unverified { datagrams } => assert!(datagrams > 0),
             Notice::Overrun { .. } => panic!("only a socket overruns"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// Most steps stay near the last number, where the sequencer has the most to decide.
+    #[test]
+    fn random_scripts_keep_every_session_in_order() {
+        let (mut rng, mut events) = (fastrand::Rng::with_seed(1), 0);
+        for options in ["gap_wait=0", "b=127.0.0.1:2"].into_iter().cycle().take(200) {
+            let mut input = format!("mold://127.0.0.1:1?{options}\n").into_bytes();
+            let senders = rng.choice([0xFF, 0xFD, 0x2C]).unwrap();
+            for _ in 0..200 {
+                let jumps = [b'a', b'a', b'a', rng.u8(b'Z'..b'f'), rng.u8(..), rng.u8(253..)];
+                let fault = if rng.u8(..8) == 0 { rng.u8(..) } else { 0 };
+                input.extend([rng.u8(..) & senders, rng.choice(jumps).unwrap(), rng.u8(..), fault]);
+            }
+            events += super::check(&input);
+        }
+        assert!(events > 10_000, "{events}");
     }
 }

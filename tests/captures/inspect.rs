@@ -94,3 +94,12 @@ fn a_label_cannot_drive_the_terminal() {
     let json = on_file("inspect", &file, &[&format!("--feed=udp://{A}"), "--json"]).output;
     assert!(json.contains(r#""label":"a\u202eb""#), "{json}");
 }
+
+#[test]
+fn old_numbers_that_may_not_be_copies_are_counted() {
+    let file = pcap(&[7, 5, 8].map(|number| numbered(A, "ONE", number, "px.A 1")));
+    let url = format!("mold://{A}");
+    let report = on_file("inspect", &file, &["--json", "--feed", &url]).expect(0, "").json();
+    assert_eq!([&report["feed"]["messages"], &report["feed"]["unverified"]], [2, 1]);
+    assert!(on_file("inspect", &file, &["--feed", &url]).output.contains("unverified: 1 datagram"));
+}

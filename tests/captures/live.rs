@@ -23,8 +23,7 @@ pub fn payloads(path: &Path, group: &str) -> Vec<Vec<u8>> {
     let bytes: Box<dyn Read> =
         if is_gzipped { Box::new(GzDecoder::new(file)) } else { Box::new(file) };
     let mut fragments = IpDefragPool::<(), ()>::new();
-    let payload = |frame: Result<pcap_file::pcap::PcapPacket<'_>, _>| {
-        let frame = frame.unwrap();
+    let payload = |frame: pcap_file::pcap::PcapPacket<'_>| {
         let packet = SlicedPacket::from_ethernet(frame.data()).unwrap();
         let ip = packet.net.as_ref()?.ipv4_ref()?;
         let bytes = match ip.is_payload_fragmented() {
@@ -35,7 +34,8 @@ pub fn payloads(path: &Path, group: &str) -> Vec<Vec<u8>> {
         let to = SocketAddrV4::new(ip.header().destination_addr(), udp.destination_port());
         (to == group).then(|| udp.payload().to_vec())
     };
-    PcapReader::new(bytes).unwrap().into_iter().filter_map(payload).collect()
+    // A file may end in the middle of a frame.
+    PcapReader::new(bytes).unwrap().into_iter().map_while(Result::ok).filter_map(payload).collect()
 }
 
 /// Never sends more at a time than the server's socket can hold.

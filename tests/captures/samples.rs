@@ -6,9 +6,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::common::{Network, capture, with_network};
-use crate::live::{Heard, payloads};
+use crate::common::{Network, Server, capture, with_network};
+use crate::live::{Heard, payloads, send_all};
 use crate::run::{Labels, Listener, counted, labels, on_path};
+
+const DEEP_MESSAGES: u64 = 391_999;
 
 fn inspect(path: &Path, flags: &[&str]) -> Value {
     on_path("inspect", path, &[&["--json", "--top=0"], flags].concat()).expect(0, "").json()
@@ -87,6 +89,26 @@ fn iex() {
         let dotted = symbols.iter().filter(|it| it.contains("%2E"));
         // With the `_` of the system events.
         assert_eq!((symbols.len(), dotted.count()), (7_799 + 1, 38));
+    });
+}
+
+#[test]
+fn iex_deep_arrives_whole_through_its_restarts() {
+    let Some(path) = capture("iex-deep.pcap.gz") else { return };
+    with_network(|network| {
+        let (address, label) = ("224.2.3.10:16648", "label=iex.{ascii:0:1}");
+        let report = inspect(&path, &[&format!("--feed=iextp://{address}?{label}")]);
+        let expected = [("messages", DEEP_MESSAGES), ("resets", 11), ("repeats", 0), ("gaps", 0)];
+        expected.iter().for_each(|&(key, count)| assert_eq!(report["feed"][key], count, "{key}"));
+
+        // Here each restart follows at once, with no silence to give it away.
+        let group = network.group();
+        let server = Server::start(&["--feed", &group.url("iextp", label)]);
+        send_all(&server, &group, &payloads(&path, address));
+        server.wait_for_metric("feed_messages_total", DEEP_MESSAGES);
+        for (key, count) in expected.into_iter().chain([("unverified", 0)]) {
+            assert_eq!(server.metric(&format!("feed_{key}_total")), count, "{key}");
+        }
     });
 }
 

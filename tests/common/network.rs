@@ -66,10 +66,7 @@ impl Network {
         self.groups += 1;
         let group = Ipv4Addr::new(239, 255, 0, self.groups);
         let host = if self.has_multicast { group } else { Ipv4Addr::LOCALHOST };
-        let socket = loopback_socket();
-        SockRef::from(&socket).set_multicast_if_v4(&Ipv4Addr::LOCALHOST).unwrap();
-        socket.set_multicast_ttl_v4(0).unwrap();
-        Group { address: SocketAddrV4::new(host, port).into(), socket }
+        Group { address: SocketAddrV4::new(host, port).into(), socket: source_socket() }
     }
 }
 
@@ -92,9 +89,21 @@ impl Group {
         format!("{scheme}://{}{}{query}", self.address, if query.is_empty() { "" } else { "?" })
     }
 
+    /// Sends from another port from now on.
+    pub fn change_source(&mut self) {
+        self.socket = source_socket();
+    }
+
     pub fn send(&self, datagram: impl AsRef<[u8]>) {
         self.socket.send_to(datagram.as_ref(), self.address).unwrap();
     }
+}
+
+fn source_socket() -> UdpSocket {
+    let socket = loopback_socket();
+    SockRef::from(&socket).set_multicast_if_v4(&Ipv4Addr::LOCALHOST).unwrap();
+    socket.set_multicast_ttl_v4(0).unwrap();
+    socket
 }
 
 fn loopback_socket() -> UdpSocket {

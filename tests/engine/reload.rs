@@ -108,16 +108,16 @@ fn a_unicast_feed_keeps_its_port_when_its_options_change() {
         let engine = Engine::start(config("label=old")).unwrap();
         let mut client = connect_with(&engine, r#""name":"reader""#);
         client.subscribe(">", "1");
-        for options in ["label=new", "label=new&name=renamed"] {
+        for options in ["label=new", "label=new&name=renamed", "label=new&buffer=64KiB"] {
             engine.reload(config(options)).unwrap();
             sender.send_to(b"x", address).unwrap();
             assert_eq!(client.message().line(), "new x");
         }
-        let resized = config("label=new&buffer=64KiB");
-        let error = engine.reload(resized.clone()).unwrap_err().to_string();
+        let moved = config("label=new&iface=lo");
+        let error = engine.reload(moved.clone()).unwrap_err().to_string();
         assert!(error.contains("remove it in one reload and add it in the next"), "{error}");
         engine.reload(listening()).unwrap();
-        engine.reload(resized).unwrap();
+        engine.reload(moved).unwrap();
     });
 }
 

@@ -123,8 +123,9 @@ fn gaps_that_add_up_past_every_counter_leave_the_server_running() {
         let group = network.group();
         let (server, mut client) = serve(&[group.url("mold", "")]);
         for round in 1..=3 {
-            group.send(numbered(1..=1));
-            group.send(mold::heartbeat("S", u64::MAX));
+            let session = format!("S{round}");
+            group.send(mold::packet(&session, 1, &["m 1"]));
+            group.send(mold::heartbeat(&session, u64::MAX));
             server.wait_for_metric("feed_gaps_total", round);
             while client.message().subject != "m" {}
             assert_eq!(client.message().json()["messages"], u64::MAX - 2);

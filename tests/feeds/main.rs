@@ -11,6 +11,8 @@ mod labels;
 mod lossy;
 mod recovery;
 mod rejects;
+mod reloads;
+mod restarts;
 mod reverse_path;
 mod sending;
 mod silence;

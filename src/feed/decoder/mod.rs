@@ -3,12 +3,13 @@
 #[cfg(test)]
 mod tests;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::format::{Malformed, MoldRequest, Packet, Session};
 use super::output::{Notice, Output, Sink, Stamp};
-use super::sequence::{Capacity, LAG_ALLOWED, Reorder, Senders, Sequencer, Timing};
+use super::sequence::{Capacity, Reorder, Sequencer, Timing};
 use super::{Arrival, Feed, FeedCounters, FeedLimits, Framing};
 use crate::sys::deadline::Deadline;
 
@@ -19,6 +20,7 @@ use crate::sys::deadline::Deadline;
 #[derive(Debug)]
 pub(crate) struct Decoder {
     framing: Framing,
+    b_address: Option<SocketAddr>,
     sequencer: Sequencer,
     output: Output,
     /// The position of the next message, if the feed has no numbers of its own.
@@ -29,15 +31,13 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// The feed must have passed [`Feed::check_within`] these limits.
     pub(crate) fn new(feed: &Feed, limits: FeedLimits) -> Self {
-        let senders = if matches!(feed.framing, Framing::Udp { .. }) { 0 } else { limits.senders };
-        let sequencer = Sequencer {
-            senders: Senders::new(senders),
-            reorder: Reorder::new(Timing::of(feed), Capacity::of(feed.reorder_buffer_bytes)),
-            lag_max: feed.gap_wait().max(LAG_ALLOWED),
-        };
+        let nothing = FeedLimits { senders: 0, proof_bytes: 0, ..limits };
+        let needs = if feed.is_sequenced() { limits } else { nothing };
+        let reorder = Reorder::new(Timing::of(feed), Capacity::of(feed.reorder_buffer_bytes));
         Self {
             framing: feed.framing,
-            sequencer,
+            b_address: feed.b_address(),
+            sequencer: Sequencer::new(reorder, needs),
             output: Output::new(feed, limits),
             local: Stamp { session: Session::random(), sequence: 1, received_ns: 0 },
             last_arrival: [None; 2],
@@ -48,13 +48,21 @@ impl Decoder {
         &self.output.counters
     }
 
-    /// Carries on where a decoder of the same socket [finished](Self::finish), so that no gap goes
-    /// unreported.
-    pub(crate) fn take_over(&mut self, old: &mut Self) {
-        if self.framing == old.framing {
-            std::mem::swap(&mut self.sequencer.senders, &mut old.sequencer.senders);
-            self.local = old.local;
+    /// Carries on from a decoder of the same feed, which is left with nothing to
+    /// [finish](Self::finish). Holes stay open, unless the means to fill them have changed.
+    pub(crate) fn take_over<'a>(&mut self, old: &mut Self, sink: &mut impl Sink<'a>) {
+        if self.framing != old.framing {
+            return;
         }
+        if self.b_address != old.b_address
+            || !self.sequencer.reorder().has_settings_of(old.sequencer.reorder())
+        {
+            old.sequencer.reorder().flush_all(&old.output, sink);
+            std::mem::swap(self.sequencer.reorder(), old.sequencer.reorder());
+        }
+        std::mem::swap(&mut self.sequencer, &mut old.sequencer);
+        self.output.take_over(&old.output);
+        self.local = old.local;
     }
 
     /// Passes on the messages that a datagram makes deliverable, and any loss that it settles.
@@ -86,47 +94,56 @@ impl Decoder {
     ) {
         let packet =
             if is_from_server { Packet::mold(datagram) } else { Err(Malformed::StrayReply) };
-        let outcome = packet.and_then(|packet| {
-            self.sequencer.reorder.fill(&packet, true, arrival, &self.output, sink)
-        });
+        let outcome = packet
+            .and_then(|packet| self.sequencer.accept_reply(&packet, arrival, &self.output, sink));
         self.count(datagram, outcome);
     }
 
-    /// A sequenced feed reports the loss as a gap instead of an overrun, unless it is recovered.
+    /// Takes the kernel's drops on a line, which came before any datagram received at `until_ns`.
+    /// A sequenced feed reports an overrun only if no later number shows what they held.
     #[cold]
-    pub(crate) fn kernel_dropped<'a>(&mut self, datagrams: u64, sink: &mut impl Sink<'a>) {
+    pub(crate) fn kernel_dropped<'a>(
+        &mut self,
+        datagrams: u64,
+        until_ns: u64,
+        now: Instant,
+        sink: &mut impl Sink<'a>,
+    ) {
         self.output.counters.kernel_drops.add(datagrams);
-        if matches!(self.framing, Framing::Udp { .. }) {
-            sink.notice(Notice::Overrun { datagrams });
+        match self.framing {
+            Framing::Udp { .. } => sink.notice(Notice::Overrun { datagrams }),
+            Framing::Mold | Framing::IexTp => {
+                self.sequencer.kernel_dropped(datagrams, until_ns, now)
+            }
         }
     }
 
     #[inline]
     pub(crate) fn expiry(&self) -> Deadline {
-        self.sequencer.reorder.expiry
+        self.sequencer.expiry()
     }
 
     #[inline]
     pub(crate) fn next_request(&self) -> Deadline {
-        self.sequencer.reorder.next_request
+        self.sequencer.next_request()
     }
 
-    /// Reports the holes whose time is up, and passes on the messages behind them.
+    /// Reports the losses whose time is up, and passes on the messages that waited for them.
     pub(crate) fn expire<'a>(&mut self, now: Instant, sink: &mut impl Sink<'a>) {
-        self.sequencer.reorder.expire(now, &self.output, sink);
+        self.sequencer.expire(now, &self.output, sink);
     }
 
     /// Hands over the re-requests that are due.
     pub(crate) fn request(&mut self, now: Instant, mut send: impl FnMut(MoldRequest)) {
-        self.sequencer.reorder.request(now, |request| {
+        self.sequencer.reorder().request(now, |request| {
             self.output.counters.rerequests.add(1);
             send(request);
         });
     }
 
-    /// Reports every hole, and passes on all that was waiting.
+    /// Reports every loss, and passes on all that was waiting.
     pub(crate) fn finish<'a>(&mut self, sink: &mut impl Sink<'a>) {
-        self.sequencer.reorder.flush_all(&self.output, sink);
+        self.sequencer.finish(&self.output, sink);
     }
 
     #[inline]

@@ -136,7 +136,8 @@ mod tests {
 
     use super::*;
 
-    const LIMITS: &FeedLimits = &FeedLimits { label_bytes: 40, label_segments: 5, senders: 1 };
+    const LIMITS: &FeedLimits =
+        &FeedLimits { label_bytes: 40, label_segments: 5, senders: 1, proof_bytes: 0 };
 
     #[test]
     fn a_message_splits_at_its_first_space() {

@@ -110,6 +110,11 @@ impl<'a> Body<'a> {
         Some(message)
     }
 
+    /// How many whole messages it has.
+    pub(crate) fn count(mut self) -> u64 {
+        std::iter::from_fn(|| self.next_message()).count() as u64
+    }
+
     /// Splits after this many messages.
     pub(crate) fn split(self, messages: u64) -> (Self, Self) {
         let mut rest = self;

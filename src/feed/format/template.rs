@@ -238,7 +238,7 @@ mod tests {
     #[test]
     fn a_template_must_fit_the_limits() {
         let check = |label_bytes, label_segments| {
-            let limits = FeedLimits { label_bytes, label_segments, senders: 1 };
+            let limits = FeedLimits { label_bytes, label_segments, senders: 1, proof_bytes: 0 };
             Template::parse("abc.{u8:0}.z").unwrap().check_within(limits)
         };
         assert_eq!(check(7, 3), Ok(()));

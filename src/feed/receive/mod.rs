@@ -228,7 +228,7 @@ impl Readers {
                 let is_it = |reader: &Reader| Arc::ptr_eq(&reader.stats, &feed);
                 let index = self.readers.iter().position(is_it).ok_or(io::ErrorKind::NotFound)?;
                 let (reader, line) = (&mut self.readers[index], line as usize);
-                _ = (0..LAST_BATCHES_MAX).all(|_| reader.read(line, &mut self.datagrams, context));
+                reader.drain(line, &mut self.datagrams, context);
                 self.due.bring_forward(reader.due().time());
                 let input = &mut reader.inputs[line];
                 input.deregister(registry);
@@ -253,8 +253,13 @@ impl Readers {
             |reader: &mut Reader| !keep.iter().any(|stats| Arc::ptr_eq(stats, &reader.stats));
         let mut retired: Vec<_> = self.readers.extract_if(.., is_retired).collect();
         for old in &mut retired {
+            for reader in &mut new {
+                if reader.predecessor.take_if(|stats| Arc::ptr_eq(stats, &old.stats)).is_some() {
+                    reader.take_over(old, &mut self.datagrams, context);
+                    self.due.bring_forward(reader.due().time());
+                }
+            }
             old.finish(context);
-            new.iter_mut().for_each(|reader| reader.take_over(old));
         }
         self.readers.extend(new);
         self.readable = (0..self.readers.len() * INPUTS).collect();

@@ -10,9 +10,9 @@ use mio::net::UdpSocket;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use super::BATCH_DATAGRAMS_MAX;
 use super::staging::{Staging, TurnContext};
-use crate::feed::{Arrival, Decoder, FeedStats, Line};
+use super::{BATCH_DATAGRAMS_MAX, LAST_BATCHES_MAX};
+use crate::feed::{Arrival, Decoder, FeedStats, Line, Sink};
 use crate::sys::deadline::Deadline;
 use crate::sys::udp::{self, DatagramBatch};
 
@@ -28,6 +28,8 @@ pub(crate) struct Reader {
     pub(super) inputs: [Input; INPUTS],
     request_server: Option<SocketAddr>,
     pub(super) decoder: Decoder,
+    /// The feed that this one is to carry on from, until it has.
+    pub(super) predecessor: Option<Arc<FeedStats>>,
 }
 
 #[derive(Default)]
@@ -36,6 +38,8 @@ pub(super) struct Input {
     socket: Option<Arc<UdpSocket>>,
     /// The socket's running count of drops, as far as it has been reported.
     drops_seen: u32,
+    /// When the kernel received the last datagram that was read.
+    received_ns: u64,
     /// What has been read since the socket was last empty.
     burst_bytes: usize,
     /// Whether it has a turn coming. Polling is edge-triggered, so it keeps getting one until a
@@ -51,24 +55,40 @@ impl Reader {
         decoder: Decoder,
     ) -> Self {
         let inputs = sockets.map(|socket| Input { socket, ..Input::default() });
-        Self { stats, inputs, request_server, decoder }
+        Self { stats, inputs, request_server, decoder, predecessor: None }
     }
 
     pub(super) fn has_several_inputs(&self) -> bool {
         self.stats.b_address.is_some() || self.request_server.is_some()
     }
 
-    /// Carries on from a reader that had some of the same sockets, if this one did.
-    pub(super) fn take_over(&mut self, old: &mut Self) {
-        let mut is_successor = false;
-        for input in &mut self.inputs {
-            if let Some(same) = old.inputs.iter().find(|old| old.has_socket_of(input)) {
-                (input.drops_seen, is_successor) = (same.drops_seen, true);
+    /// Carries on from its predecessor, which first empties the sockets that are to be closed.
+    pub(super) fn take_over(
+        &mut self,
+        old: &mut Self,
+        datagrams: &mut DatagramBatch,
+        context: &mut TurnContext<'_>,
+    ) {
+        for index in 0..INPUTS {
+            let theirs = &old.inputs[index];
+            match self.inputs.iter_mut().find(|ours| ours.has_socket_of(theirs)) {
+                Some(ours) => *ours = Input { socket: ours.socket.take(), ..*theirs },
+                None => old.drain(index, datagrams, context),
             }
         }
-        if is_successor {
-            self.decoder.take_over(&mut old.decoder);
-        }
+        let mut staging = Staging::new(&old.stats.name, context, Instant::now());
+        self.decoder.take_over(&mut old.decoder, &mut staging);
+        staging.commit();
+    }
+
+    /// Routes all that an input's socket holds, before it is closed.
+    pub(super) fn drain(
+        &mut self,
+        input: usize,
+        datagrams: &mut DatagramBatch,
+        context: &mut TurnContext<'_>,
+    ) {
+        _ = (0..LAST_BATCHES_MAX).all(|_| self.read(input, datagrams, context));
     }
 
     /// Appends one batch from an input to the history. Returns whether its socket may hold more.
@@ -79,7 +99,8 @@ impl Reader {
         context: &mut TurnContext<'_>,
     ) -> bool {
         let line = Line::BOTH.get(input).copied();
-        let Input { socket: Some(socket), drops_seen, burst_bytes, .. } = &mut self.inputs[input]
+        let Input { socket: Some(socket), drops_seen, received_ns, burst_bytes, .. } =
+            &mut self.inputs[input]
         else {
             return false;
         };
@@ -92,10 +113,11 @@ impl Reader {
         let (now, drops_before) = (Instant::now(), *drops_seen);
         let mut staging = Staging::new(&self.stats.name, context, now);
         for datagram in datagrams.iter() {
+            *received_ns = datagram.received_ns;
             if let Some(drops) =
                 datagram.kernel_drops.and_then(|total| new_drops(drops_seen, total))
             {
-                self.decoder.kernel_dropped(drops, &mut staging);
+                note_drops(&mut self.decoder, line, drops, *received_ns, now, &mut staging);
             }
             *burst_bytes =
                 burst_bytes.saturating_add(datagram.bytes.len() + DATAGRAM_OVERHEAD_BYTES);
@@ -115,7 +137,7 @@ impl Reader {
             && let Some(drops) =
                 udp::kernel_drops(socket).ok().and_then(|all| new_drops(drops_seen, all))
         {
-            self.decoder.kernel_dropped(drops, &mut staging);
+            note_drops(&mut self.decoder, line, drops, *received_ns + 1, now, &mut staging);
         }
         context.has_overflowed |= *drops_seen != drops_before;
         if let Some(line) = line.filter(|_| count > 0) {
@@ -176,6 +198,22 @@ impl Input {
 
     fn has_socket_of(&self, other: &Self) -> bool {
         self.socket.as_ref().zip(other.socket.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    }
+}
+
+/// A reply that the kernel drops is no loss, since its hole is asked for again.
+#[cold]
+fn note_drops<'a>(
+    decoder: &mut Decoder,
+    line: Option<Line>,
+    datagrams: u64,
+    until_ns: u64,
+    now: Instant,
+    sink: &mut impl Sink<'a>,
+) {
+    match line {
+        Some(_) => decoder.kernel_dropped(datagrams, until_ns, now, sink),
+        None => decoder.counters().kernel_drops.add(datagrams),
     }
 }
 

@@ -153,6 +153,11 @@ impl Feed {
         self.rerequest.as_deref()
     }
 
+    /// Whether its sender numbers its messages.
+    pub(crate) fn is_sequenced(&self) -> bool {
+        !matches!(self.framing, Framing::Udp { .. })
+    }
+
     /// How long later messages wait for a hole.
     pub(crate) fn gap_wait(&self) -> Duration {
         let can_recover = self.b_endpoint.is_some() || self.rerequest.is_some();

@@ -10,12 +10,13 @@ use crate::monitor::stats::Stats;
 
 type Metric = (&'static str, &'static str, fn(&FeedCounters) -> &Counter);
 
-const COUNTERS: [Metric; 13] = [
+const COUNTERS: [Metric; 14] = [
     ("feed_datagrams_total", "Datagrams read.", |feed| &feed.datagrams),
     ("feed_bytes_total", "Bytes of UDP payload read.", |feed| &feed.bytes),
     ("feed_messages_total", "Messages routed.", |feed| &feed.messages),
     ("feed_heartbeats_total", "Heartbeats and ends of session.", |feed| &feed.heartbeats),
     ("feed_repeats_total", "Messages dropped as repeats.", |feed| &feed.repeats),
+    ("feed_unverified_total", "Datagrams dropped without proof.", |feed| &feed.unverified),
     ("feed_gaps_total", "Holes that were never filled.", |feed| &feed.gaps),
     ("feed_gap_messages_total", "Messages missing in those gaps.", |feed| &feed.gap_messages),
     ("feed_resets_total", "New sessions and restarts.", |feed| &feed.resets),

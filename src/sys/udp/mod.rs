@@ -7,7 +7,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{Domain, InterfaceIndexOrAddress, Protocol, Socket, Type};
+use socket2::{Domain, InterfaceIndexOrAddress, Protocol, SockRef, Socket, Type};
 
 pub(crate) use self::batch::DatagramBatch;
 pub(crate) use self::options::kernel_drops;
@@ -34,6 +34,12 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     pub(crate) fn new(address: SocketAddr) -> Self {
         Self { address, interface: None, source: None, buffer_bytes: None }
+    }
+
+    /// Whether one socket could serve both, given the right buffer.
+    pub(crate) fn has_place_of(&self, other: &Self) -> bool {
+        (self.address, &self.interface, self.source)
+            == (other.address, &other.interface, other.source)
     }
 }
 
@@ -112,6 +118,16 @@ pub(crate) fn join(endpoint: &Endpoint) -> Result<Joined, JoinError> {
         buffer_bytes,
         interface_index,
     })
+}
+
+/// The receive buffer that the kernel would grant a socket that asked for `bytes`.
+pub(crate) fn grantable_buffer(address: SocketAddr, bytes: usize) -> Result<usize, JoinError> {
+    grow_buffer(&open(address)?, bytes).map_err(cannot("set the receive buffer"))
+}
+
+/// The datagrams that are waiting stay, even if the new buffer is too small for them.
+pub(crate) fn resize_buffer(socket: &mio::net::UdpSocket, bytes: usize) -> io::Result<()> {
+    grow_buffer(&SockRef::from(socket), bytes).map(drop)
 }
 
 /// The index of the interface that a socket joined now would depend on, if there is one.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use labelcast::tooling::capture::Datagram;
@@ -35,6 +36,8 @@ pub struct FeedReport {
     pub messages: u64,
     pub heartbeats: u64,
     pub repeats: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unverified: Option<NonZeroU64>,
     pub gaps: u64,
     pub gap_messages: u64,
     pub resets: u64,
@@ -95,6 +98,7 @@ impl<'a> FeedAnalysis<'a> {
             messages: counts.messages,
             heartbeats: counts.heartbeats,
             repeats: counts.repeats,
+            unverified: NonZeroU64::new(counts.unverified),
             gaps: counts.gaps,
             gap_messages: counts.gap_messages,
             resets: counts.resets,

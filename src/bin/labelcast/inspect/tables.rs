@@ -94,6 +94,9 @@ fn totals(feed: &FeedReport) -> String {
         count(feed.gap_messages, "message"),
         count(feed.resets, "reset"),
     );
+    if let Some(datagrams) = feed.unverified {
+        text += &format!("unverified: {} with old numbers\n", count(datagrams.get(), "datagram"));
+    }
     for (reason, &times) in &feed.malformed {
         text += &format!("malformed, {reason}: {}\n", format_count(times));
     }

@@ -27,6 +27,7 @@ fn each_is_sequenced_by_itself_under_one_session_id() {
         rig.expect(packet(OTHER_TOPS, 7, first, "o"), "o");
     }
     rig.expect(packet(DEEP, 7, 3, "d"), "");
+    rig.expect_in_the_end("");
     assert_eq!((rig.counters.repeats.get(), rig.counters.resets.get()), (1, 0));
 }
 
@@ -36,7 +37,7 @@ fn a_new_session_replaces_only_that_of_its_own_channel() {
     rig.expect(packet(TOPS, 7, 1, "t"), "t");
     rig.expect(packet(DEEP, 8, 1, "d"), "d");
     rig.expect(packet(TOPS, 7, 2, "t"), "t");
-    rig.expect(packet(TOPS, 9, 1, "n"), "reset 9/0x8003/1, n");
+    rig.after_ms(1000).expect(packet(TOPS, 9, 1, "n"), "reset 9/0x8003/1, n");
     rig.expect(packet(TOPS, 7, 2, "t"), "");
     rig.expect(packet(DEEP, 8, 2, "d"), "d");
 }

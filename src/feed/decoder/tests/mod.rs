@@ -3,9 +3,10 @@ mod one_line;
 mod positions;
 mod recovery;
 mod replaced;
+mod restarts;
 mod simulation;
+mod strays;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::*;
@@ -62,6 +63,7 @@ impl<'a> Sink<'a> for Transcript {
 struct Rig {
     decoder: Decoder,
     counters: Arc<FeedCounters>,
+    start: Instant,
     now: Instant,
     line: Line,
     source_port: u16,
@@ -79,13 +81,14 @@ impl Rig {
     fn of(feed: &Feed, limits: FeedLimits) -> Self {
         let decoder = Decoder::new(feed, limits);
         let counters = Arc::clone(decoder.counters());
-        Self { decoder, counters, now: Instant::now(), line: Line::A, source_port: 1 }
+        let start = Instant::now();
+        Self { decoder, counters, start, now: start, line: Line::A, source_port: 1 }
     }
 
     fn holding(capacity: Capacity, options: &str) -> Self {
         let feed = format!("mold://127.0.0.1:1?{options}").parse().unwrap();
         let mut rig = Self::of(&feed, FeedLimits::default());
-        rig.decoder.sequencer.reorder = Reorder::new(Timing::of(&feed), capacity);
+        *rig.decoder.sequencer.reorder() = Reorder::new(Timing::of(&feed), capacity);
         rig
     }
 
@@ -111,7 +114,8 @@ impl Rig {
 
     fn arrival(&self) -> Arrival {
         let source = SocketAddr::from(([127, 0, 0, 1], self.source_port));
-        Arrival { line: self.line, source, now: self.now, received_ns: 0 }
+        let received_ns = (self.now - self.start).as_nanos() as u64;
+        Arrival { line: self.line, source, now: self.now, received_ns }
     }
 
     /// Runs out the timers, and then takes the datagram.
@@ -145,9 +149,25 @@ impl Rig {
         assert_eq!(self.decode(datagram.as_ref()).join(", "), transcript);
     }
 
+    /// Lets every timer run out.
+    #[track_caller]
+    fn expect_in_the_end(&mut self, transcript: &str) {
+        let mut entries = Vec::new();
+        while let Some(due) = self.decoder.expiry().time() {
+            self.now = self.now.max(due);
+            entries.extend(self.expire());
+        }
+        assert_eq!(entries.join(", "), transcript);
+    }
+
     fn kernel_dropped(&mut self, datagrams: u64) -> String {
         let mut transcript = Transcript::default();
-        self.decoder.kernel_dropped(datagrams, &mut transcript);
+        self.decoder.kernel_dropped(
+            datagrams,
+            self.arrival().received_ns + 1,
+            self.now,
+            &mut transcript,
+        );
         transcript.0.join(", ")
     }
 
@@ -168,6 +188,11 @@ fn data(name: &str, first: u64, last: u64) -> Vec<u8> {
 /// How `data` appears in a transcript.
 fn run(name: &str, first: u64, last: u64) -> String {
     (first..=last).map(|number| format!("{name}{number}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Messages of session A that differ from `data`'s, and appear as `run("x", first, last)`.
+fn other(first: u64, last: u64) -> Vec<u8> {
+    pack(session("A"), first, (first..=last).map(|number| format!("x{number}")))
 }
 
 fn two_lines() -> Rig {

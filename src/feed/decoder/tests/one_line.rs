@@ -45,63 +45,6 @@ fn noise_does_not_displace_a_session() {
 }
 
 #[test]
-fn returning_to_one_after_a_silence_is_a_restart() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1, 2), "A1, A2");
-    rig.after_ms(999).expect(data("A", 1, 1), "");
-    rig.after_ms(900).expect(heartbeat(session("A"), 3), "");
-    rig.after_ms(100).via(2).expect(data("A", 1, 3), "reset A, A1, A2, A3");
-}
-
-#[test]
-fn returning_to_one_after_the_end_is_a_restart() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1, 1), "A1");
-    rig.expect(end_of_session(session("A"), 2), "");
-    rig.via(2).expect(data("A", 1, 1), "reset A, A1");
-}
-
-#[test]
-fn falling_far_is_a_restart() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 1_000_000, 1_000_000), "A1000000");
-    rig.expect(data("A", 999_000, 999_000), "");
-    rig.expect(data("A", 7, 7), "reset A, A7");
-}
-
-#[test]
-fn staying_behind_is_a_restart_and_what_it_cost_is_a_gap() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 500, 500), "A500");
-    rig.via(2).expect(data("A", 1, 2), "");
-    rig.after_ms(500).expect(data("A", 3, 4), "");
-    rig.after_ms(500).expect(heartbeat(session("A"), 5), "reset A, gap A1+4");
-    rig.expect(data("A", 5, 5), "A5");
-}
-
-#[test]
-fn repeats_in_a_live_session_are_not_a_restart() {
-    let mut rig = Rig::mold();
-    rig.expect(data("A", 10, 10), "A10");
-    for number in 11..30 {
-        rig.after_ms(400).expect(data("A", 5, 6), "");
-        rig.expect(data("A", number, number), &format!("A{number}"));
-    }
-}
-
-#[test]
-fn a_lagging_copy_is_not_a_restart_and_can_take_over() {
-    let mut rig = Rig::mold();
-    rig.via(1).expect(data("A", 900_000, 900_000), "A900000");
-    rig.via(2).expect(data("A", 1, 1), "");
-    rig.via(1).expect(data("A", 900_001, 900_001), "A900001");
-    for number in 2..10 {
-        rig.after_ms(600).via(2).expect(data("A", number, number), "");
-    }
-    rig.expect(data("A", 900_001, 900_002), "A900002");
-}
-
-#[test]
 fn each_sender_is_sequenced_by_itself_and_the_longest_silent_is_forgotten() {
     let mut rig = Rig::mold();
     let mut send = |sender: usize, number| {
@@ -115,7 +58,7 @@ fn each_sender_is_sequenced_by_itself_and_the_longest_silent_is_forgotten() {
     assert_eq!(send(FeedLimits::default().senders, 1), "S1024-1");
     assert_eq!(send(0, 4), "gap S0-3+1, S0-4");
     assert_eq!(send(2, 4), "gap S2-2+2, S2-4");
-    assert_eq!(send(1, 4), "S1-4");
+    assert_eq!(send(1, 4), "reset S1-, S1-4");
 }
 
 #[test]
@@ -144,7 +87,8 @@ fn numbers_do_not_wrap() {
     packet[17] = 0xFF;
     rig.expect(&packet, "");
     assert_eq!(rig.malformed(Malformed::SequenceOverflow), 1);
-    rig.expect(data("A", 1, 1), "reset A, A1");
+    rig.expect(data("A", 1, 1), "");
+    rig.expect_in_the_end("reset A, A1");
 }
 
 #[test]
@@ -178,17 +122,34 @@ fn a_udp_header_is_skipped() {
 }
 
 #[test]
-fn kernel_drops_are_an_overrun_only_without_sequence_numbers() {
-    let mut rig = Rig::new("udp", "");
-    assert_eq!(rig.kernel_dropped(12), "overrun 12");
+fn kernel_drops_are_an_overrun_unless_a_later_number_shows_what_they_held() {
+    assert_eq!(Rig::new("udp", "").kernel_dropped(12), "overrun 12");
+
     let mut rig = Rig::mold();
+    rig.expect(one(1), "A1");
     assert_eq!(rig.kernel_dropped(12), "");
-    assert_eq!(rig.counters.kernel_drops.get(), 12);
+    rig.after_ms(1).expect(one(5000), "gap A2+4998, A5000");
+    rig.expect_in_the_end("");
+    assert_eq!(rig.kernel_dropped(3), "");
+    rig.expect_in_the_end("overrun 3");
+    assert_eq!(rig.counters.kernel_drops.get(), 15);
+}
+
+#[test]
+fn the_numbers_of_another_session_do_not_show_what_the_kernel_dropped() {
+    for (source_port, at_once, later) in [(1, "overrun 3, reset B, B1", ""), (2, "B1", "overrun 3")]
+    {
+        let mut rig = Rig::mold();
+        rig.expect(one(1), "A1");
+        rig.kernel_dropped(3);
+        rig.after_ms(1).via(source_port).expect(data("B", 1, 1), at_once);
+        rig.expect_in_the_end(later);
+    }
 }
 
 #[test]
 fn labels_keep_within_the_limits_given() {
-    let limits = FeedLimits { label_bytes: 8, label_segments: 2, senders: 1 };
+    let limits = FeedLimits { label_bytes: 8, label_segments: 2, ..FeedLimits::default() };
     let mut rig = Rig::within(limits, "udp", "split=lines");
     rig.expect("abcd.efg\nabcd.efgh\na.b.c", "abcd.efg");
     assert_eq!(rig.malformed(Malformed::LabelTooLong), 1);
@@ -235,7 +196,8 @@ proptest! {
         packets in prop::collection::vec((1..60_u64, 0..6_u64, 1..4_u16), 1..40),
     ) {
         let mut rig = Rig::mold();
-        let mut next = packets[0].0;
+        let mut next = 1;
+        rig.expect(heartbeat(session("A"), next), "");
         for (first, count, source_port) in packets {
             let mut expected = Vec::new();
             if first > next {
@@ -262,12 +224,11 @@ proptest! {
             let packet = data(["A", "B", "C"][name], number, number);
             rig.after_ms(pause_ms).via(source_port).decode(&packet);
         }
-        // At worst it is behind for just under a second, and then goes on for one.
-        for number in start..start + 6 {
-            rig.after_ms(500).via(9).decode(&data("A", number, number));
+        // Until it has passed the history's numbers, they may be copies or in a gap.
+        for number in start..305 {
+            rig.after_ms(500).via(9).decode(&one(number));
         }
-        let last = start + 6;
-        prop_assert!(rig.decode(&data("A", last, last)).contains(&format!("A{last}")), "stuck");
+        prop_assert!(rig.decode(&one(305)).contains(&"A305".into()), "stuck");
     }
 
     #[test]

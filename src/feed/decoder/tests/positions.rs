@@ -56,7 +56,7 @@ fn a_message_that_waited_keeps_its_own_number_and_time() {
     let (mut rig, mut positions) = (two_lines(), Positions::default());
     positions.decode(&mut rig, 10, pack(session("A"), 1, ["a", "$bad", "c"]));
     positions.decode(&mut rig, 20, data("A", 6, 7));
-    positions.decode(&mut rig, 30, data("A", 3, 6));
+    positions.decode(&mut rig, 30, pack(session("A"), 3, ["c", "A4", "A5", "A6"]));
     assert_eq!(positions.text(), "a=1@10 c=3@10 A4=4@30 A5=5@30 A6=6@20 A7=7@20");
     assert!(positions.messages.iter().all(|it| it.1.session == Session::mold(&session("A"))));
 }

@@ -52,6 +52,7 @@ fn only_a_reply_that_helps_prompts_the_next_request() {
     let mut rig = Rig::new("mold", REQUESTS);
     rig.expect(one(1), "A1");
     rig.expect(heartbeat(session("A"), 100_002), "");
+    rig.expect(one(100_002), "");
     assert_eq!(rig.requests(), [(2, 0xFFFE)]);
     assert_eq!(rig.reply(&data("A", 2, 31)).len(), 30);
     assert_eq!(rig.requests(), [(32, 0xFFFE)]);
@@ -104,7 +105,8 @@ fn a_sender_that_is_forgotten_or_replaced_first_gives_up_what_it_held() {
     let mut rig = two_lines();
     rig.expect(one(1), "A1");
     rig.expect(one(3), "");
-    rig.expect(data("B", 1, 1), "gap A2+1, A3, reset B, B1");
+    rig.expect(data("B", 1, 1), "");
+    rig.expect(data("B", 2, 2), "gap A2+1, A3, reset B, B1, B2");
 }
 
 #[test]
@@ -126,18 +128,6 @@ fn a_full_buffer_gives_up_its_oldest_hole() {
 }
 
 #[test]
-fn a_line_that_lags_by_seconds_is_not_a_restart() {
-    let mut rig = two_lines();
-    rig.on(A).expect(data("A", 1, 3), "A1, A2, A3");
-    rig.on(A).expect(one(100_000), "");
-    assert_eq!(rig.after_ms(2000).expire(), ["gap A4+99996", "A100000"]);
-    for number in 1..9 {
-        rig.after_ms(1000).on(B).expect(one(number), "");
-    }
-    rig.expect(data("A", 100_000, 100_001), "A100001");
-}
-
-#[test]
 fn a_slow_repair_is_not_a_restart() {
     let mut rig = Rig::new("mold", "gap_wait=10s");
     rig.expect(heartbeat(session("A"), 1), "");
@@ -148,62 +138,13 @@ fn a_slow_repair_is_not_a_restart() {
 }
 
 #[test]
-fn a_restart_on_both_lines_is_one_reset() {
-    let mut rig = two_lines();
-    rig.on(A).expect(data("A", 100, 101), "A100, A101");
-    rig.on(B).expect(one(100), "");
-    rig.after_ms(1000).on(A).expect(one(1), "reset A, A1");
-    rig.on(B).expect(one(101), "");
-    rig.on(A).expect(one(3), "");
-    // It has lost the packet that would have been evidence by itself.
-    rig.on(B).expect(one(2), "A2, A3");
-    rig.on(B).expect(one(4), "A4");
-}
-
-#[test]
 fn the_start_of_a_new_numbering_is_waited_for() {
     let mut rig = two_lines();
     rig.on(A).expect(one(7), "A7");
     rig.on(A).expect(data("B", 3, 3), "reset B");
     rig.on(B).expect(one(7), "");
     rig.on(B).expect(data("B", 1, 2), "B1, B2, B3");
-    rig.on(A).expect(data("C", 5000, 5000), "reset C, C5000");
-}
-
-#[test]
-fn a_line_that_was_down_across_a_restart_is_trusted_again() {
-    let mut rig = two_lines();
-    rig.on(B).expect(one(2), "A2");
-    rig.on(A).expect(data("A", 2, 3), "A3");
-    rig.after_ms(1000).expect(data("A", 1, 4), "reset A, A1, A2, A3, A4");
-    rig.after_ms(10_000).on(B).expect(one(5), "A5");
-}
-
-#[test]
-fn a_restart_that_only_time_can_show_does_not_stick() {
-    let mut rig = two_lines();
-    rig.on(A).expect(one(500), "A500");
-    for number in 1..=10 {
-        rig.after_ms(1000).on(B).expect(one(number), "");
-    }
-    rig.after_ms(1000).expect(one(11), "reset A");
-    assert_eq!(rig.after_ms(50).expire(), ["gap A1+10", "A11"]);
-}
-
-#[test]
-fn a_line_may_lag_for_as_long_as_holes_wait() {
-    let mut rig = Rig::new("mold", &format!("{TWO_LINES}&gap_wait=30s"));
-    rig.on(A).expect(one(25), "A25");
-    for number in 1..=25 {
-        rig.after_ms(1000).on(B).expect(one(number), "");
-    }
-    rig.expect(one(26), "A26");
-
-    rig.after_ms(1000).on(A).expect(one(1), "reset A, A1");
-    for number in 27..50 {
-        rig.after_ms(1000).on(B).expect(one(number), "");
-    }
-    rig.on(B).expect(data("A", 1, 2), "A2");
+    rig.after_ms(1000).on(A).expect(data("C", 5000, 5000), "reset C, C5000");
 }
 
 #[test]

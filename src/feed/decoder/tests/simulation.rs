@@ -1,107 +1,211 @@
-//! Two lines and a request server, with loss, repeats, reordering, delay and restarts.
+//! A sender that restarts at any time, heard on paths with any lag, loss, repeats and strays.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use fastrand::Rng;
 
 use super::*;
 
-const SEEDS: u64 = 150;
+/// The environment variable of this name gives another number.
+const SEEDS: u64 = 200;
 const GAP_WAIT_US: u64 = 50_000;
-const JITTER_US: u64 = 12_000;
-const PACKET_INTERVAL_US: u64 = 5_000;
+/// A packet waits for a second at most, and then so does its merged notice.
+const UNVERIFIED_WITHIN_US: u64 = 2_000_000;
 
 /// One run of a sender, from number 1.
+#[derive(Debug)]
 struct Numbering {
     session: String,
+    port: u16,
     began_us: u64,
-    messages: u64,
+    interval_us: u64,
+    /// The number after each packet's last.
+    ends: Vec<u64>,
+    /// This many of its first messages are those that every run begins with.
+    common: u64,
+}
+
+/// A source on a line.
+#[derive(Clone, Copy, Debug)]
+struct Path {
+    line: Line,
+    lag_us: u64,
 }
 
 enum Event {
-    Packet(Line, Vec<u8>),
+    Packet(Line, u16, Vec<u8>),
     Reply(Vec<u8>),
+}
+
+#[derive(Debug)]
+struct Conditions {
+    paths: Vec<Path>,
+    loss: f64,
+    jitter_us: u64,
+    has_strays: bool,
+    /// The share of requests that go unanswered, if there is a server.
+    server_loss: Option<f64>,
+    is_cramped: bool,
+}
+
+impl Conditions {
+    fn is_faultless(&self) -> bool {
+        self.loss == 0.0 && self.jitter_us == 0
+    }
+
+    /// The paths from this one on share a line with another, which may be faster.
+    fn first_copy(&self) -> usize {
+        if self.paths.len() > 3 { 1 } else { 2 }
+    }
 }
 
 struct World {
     rng: Rng,
-    loss: f64,
-    b_lag_us: u64,
-    /// The share of requests that go unanswered, if there is a server.
-    server_loss: Option<f64>,
-    is_cramped: bool,
+    conditions: Conditions,
     numberings: Vec<Numbering>,
     /// By time, and then in the order in which they were made.
     events: BTreeMap<(u64, u64), Event>,
     events_made: u64,
-    /// The numbers of the first numbering that either line carries.
-    carried: HashSet<u64>,
+    /// When each numbering's messages arrive.
+    arrivals: HashMap<(usize, u64), Vec<u64>>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut world = Self {
-            loss: rng.choice([0.0, 0.05, 0.4]).unwrap(),
-            b_lag_us: rng.choice([0, 20_000, 400_000]).unwrap(),
-            server_loss: rng.choice([None, Some(0.0), Some(0.5)]).unwrap(),
+        let mut paths = vec![Path { line: Line::A, lag_us: 0 }];
+        for line in [Line::B, Line::A, Line::B].into_iter().take(rng.usize(..4)) {
+            let lag_us = 10_u64.pow(rng.u32(2..9));
+            paths.push(Path { line, lag_us: rng.u64(..lag_us) });
+        }
+        let conditions = Conditions {
+            paths,
+            loss: rng.choice([0.0, 0.0, 0.05, 0.3]).unwrap(),
+            jitter_us: rng.choice([0, 0, 12_000]).unwrap(),
+            has_strays: rng.bool(),
+            server_loss: rng.choice([None, None, Some(0.0), Some(0.5)]).unwrap(),
             is_cramped: rng.u8(..4) == 0,
-            rng,
-            numberings: Vec::new(),
-            events: BTreeMap::new(),
-            events_made: 0,
-            carried: HashSet::new(),
         };
-        let (mut time_us, mut session) = (0, String::from("S"));
-        for index in 0..3 {
-            time_us = world.send_numbering(&session, time_us) + 100_000;
-            match world.rng.bool() {
-                true => session = format!("S{index}-"),
-                false => time_us += 1_000_000,
+        let (numberings, events, events_made, arrivals) = Default::default();
+        let mut world = Self { rng, conditions, numberings, events, events_made, arrivals };
+        let (mut began_us, mut session, mut port) = (0, String::from("S"), 10);
+        for index in 0..world.rng.usize(1..5) {
+            let common = world.rng.choice([0, 0, 7]).unwrap();
+            let numbering = Numbering {
+                session: session.clone(),
+                port,
+                began_us,
+                interval_us: 0,
+                ends: Vec::new(),
+                common,
+            };
+            world.numberings.push(numbering);
+            let pause_us = 10_u64.pow(world.rng.u32(1..8));
+            began_us = world.send_numbering(index) + world.rng.u64(..pause_us);
+            match world.rng.u8(..4) {
+                0 => session = format!("S{index}-"),
+                1 => port += 10,
+                _ => {}
             }
         }
         world
     }
 
-    /// Returns when it ends. Nothing can tell of a start or an end that is never heard, so the
-    /// very first heartbeat and each last one always arrive.
-    fn send_numbering(&mut self, name: &str, mut time_us: u64) -> u64 {
-        let index = self.numberings.len();
-        self.numberings.push(Numbering { session: name.into(), began_us: time_us, messages: 0 });
+    /// Returns when its last packet has arrived on the fastest path.
+    fn send_numbering(&mut self, index: usize) -> u64 {
+        let Numbering { ref session, began_us, .. } = self.numberings[index];
+        let (name, mut time_us, mut next) = (super::session(session), began_us, 1);
+        // A restart's packets cannot be told from late ones while the first holes are still open.
+        let least_us = if self.conditions.is_faultless() { 20 } else { 2_000 };
+        let interval_us = self.rng.choice([least_us, 5_000, 300_000]).unwrap();
+        let (packets, stray_after) = (self.rng.u64(60..150), self.rng.u64(30..50));
+        // Nothing can tell of a start that is never heard.
         if index == 0 {
-            self.schedule(0, Event::Packet(Line::A, heartbeat(session(name), 1).into()));
+            self.arrive(0, index, 0, heartbeat(name, 1).into());
         }
-        let mut next = 1;
-        for _ in 0..self.rng.u64(300..400) {
-            let end = next + self.rng.u64(1..4);
-            for line in Line::BOTH {
-                let copies = if self.rng.f64() < self.loss { 0 } else { 1 + self.rng.u8(..10) / 9 };
-                for _ in 0..copies {
-                    let at = time_us + self.lag_us(line) + self.rng.u64(..JITTER_US);
-                    self.schedule(at, Event::Packet(line, self.packet(index, next, end)));
-                    self.carried.extend((next..end).filter(|_| index == 0));
-                }
+        for packet in 0..packets {
+            let end = next + self.rng.u64(1..6);
+            for path in 0..self.conditions.paths.len() {
+                let cut = if path == 1 { self.rng.u64(next..end) } else { next };
+                self.send(time_us, index, path, next..cut);
+                self.send(time_us, index, path, cut..end);
             }
-            (next, time_us) = (end, time_us + PACKET_INTERVAL_US);
+            if self.conditions.has_strays && packet == stray_after {
+                self.send_stray(time_us, index, end);
+            }
+            // Loss must not make the feed seem to have stopped just as a copy begins.
+            if self.conditions.paths.len() > 2 && interval_us > 100_000 {
+                self.arrive(time_us, index, 0, heartbeat(name, end).into());
+            }
+            self.numberings[index].ends.push(end);
+            (next, time_us) = (end, time_us + interval_us);
         }
-        self.numberings[index].messages = next - 1;
-        let last = if self.rng.bool() { heartbeat } else { end_of_session }(session(name), next);
-        for line in Line::BOTH {
-            self.schedule(
-                time_us + JITTER_US + self.lag_us(line),
-                Event::Packet(line, last.into()),
-            );
+        self.numberings[index].interval_us = interval_us;
+        time_us += self.conditions.jitter_us;
+        // A second source that begins after the first has stopped is a capture being replayed.
+        let copies = self
+            .conditions
+            .paths
+            .iter()
+            .skip(self.conditions.first_copy())
+            .map(|path| path.lag_us + 30_000);
+        let copies_begun_us = copies.max().map_or(0, |lag_us| began_us + lag_us);
+        while time_us < copies_begun_us {
+            time_us = copies_begun_us.min(time_us + 500_000);
+            self.send_to_all(time_us, index, heartbeat(name, next).into());
         }
-        time_us + JITTER_US
+        if let Some(last) = self.rng.choice([None, Some(false), Some(true)]).unwrap() {
+            let last = if last { end_of_session(name, next) } else { heartbeat(name, next) };
+            self.send_to_all(time_us, index, last.into());
+        }
+        time_us
     }
 
-    fn lag_us(&self, line: Line) -> u64 {
-        line as u64 * self.b_lag_us
+    fn send_to_all(&mut self, time_us: u64, index: usize, packet: Vec<u8>) {
+        for path in 0..self.conditions.paths.len() {
+            self.arrive(time_us + self.conditions.paths[path].lag_us, index, path, packet.clone());
+        }
     }
 
-    fn packet(&self, numbering: usize, first: u64, end: u64) -> Vec<u8> {
-        let messages = (first..end).map(|number| format!("{numbering}.{number}"));
-        pack(session(&self.numberings[numbering].session), first, messages)
+    fn send(&mut self, time_us: u64, index: usize, path: usize, numbers: std::ops::Range<u64>) {
+        let Conditions { loss, jitter_us, .. } = self.conditions;
+        let is_sure = numbers.start == 1 && path >= self.conditions.first_copy();
+        let is_lost = numbers.is_empty() || self.rng.f64() < loss && !is_sure;
+        for _ in 0..if is_lost { 0 } else { 1 + self.rng.u8(..10) / 9 } {
+            let at = time_us + self.conditions.paths[path].lag_us + self.rng.u64(..=jitter_us);
+            self.arrive(at, index, path, self.packet(index, numbers.start, numbers.end));
+            numbers.clone().for_each(|it| self.arrivals.entry((index, it)).or_default().push(at));
+        }
+    }
+
+    /// One packet of another session, of an absurd number, or of other bytes. The feed goes on.
+    fn send_stray(&mut self, time_us: u64, index: usize, next: u64) {
+        let name = session(&self.numberings[index].session);
+        let packet = match self.rng.u8(..4) {
+            0 => pack(session(&format!("X{}", self.events_made)), 1, ["stray"]),
+            1 => pack(name, self.rng.u64(1 << 40..1 << 41), ["stray"]),
+            2 => heartbeat(name, self.rng.u64(1 << 40..1 << 41)).into(),
+            _ => pack(name, self.rng.u64(2..next / 2), ["stray"]),
+        };
+        let path = self.rng.usize(..self.conditions.paths.len());
+        let time_us = time_us + self.conditions.paths[path].lag_us;
+        self.arrive(time_us, index, path, packet);
+        self.arrive(time_us + self.conditions.jitter_us, index, path, heartbeat(name, next).into());
+    }
+
+    fn label(&self, index: usize, number: u64) -> String {
+        let is_common = number <= self.numberings[index].common;
+        if is_common { format!("all.{number}") } else { format!("{index}.{number}") }
+    }
+
+    fn packet(&self, index: usize, first: u64, end: u64) -> Vec<u8> {
+        let messages = (first..end).map(|number| self.label(index, number));
+        pack(session(&self.numberings[index].session), first, messages)
+    }
+
+    fn arrive(&mut self, time_us: u64, index: usize, path: usize, packet: Vec<u8>) {
+        let port = self.numberings[index].port + path as u16;
+        self.schedule(time_us, Event::Packet(self.conditions.paths[path].line, port, packet));
     }
 
     fn schedule(&mut self, time_us: u64, event: Event) {
@@ -109,81 +213,126 @@ impl World {
         self.events.insert((time_us, self.events_made), event);
     }
 
+    /// The server has what its present numbering has sent so far.
     fn answer(&mut self, time_us: u64, (first, count): (u64, u16)) {
         let index = self.numberings.iter().rposition(|each| each.began_us <= time_us).unwrap();
-        let end = (first + u64::from(count.min(30))).min(self.numberings[index].messages + 1);
-        if self.rng.f64() >= self.server_loss.unwrap() && first < end {
-            let at = time_us + self.rng.u64(100..3000);
+        let Numbering { began_us, interval_us, ref ends, .. } = self.numberings[index];
+        let sent = ends[(ends.len() - 1).min(((time_us - began_us) / interval_us) as usize)];
+        let end = sent.min(first.saturating_add(count.min(30).into()));
+        let at = time_us + self.rng.u64(100..3000);
+        let is_in_time = self.numberings.get(index + 1).is_none_or(|next| at < next.began_us);
+        if self.rng.f64() >= self.conditions.server_loss.unwrap() && first < end && is_in_time {
             self.schedule(at, Event::Reply(self.packet(index, first, end)));
         }
     }
 
-    /// Timers run only when the decoder says that they are due.
-    fn run(&mut self) -> Vec<String> {
+    /// Each entry comes with its time. Timers run only when the decoder says that they are due.
+    fn run(&mut self) -> Vec<(u64, String)> {
+        let server = self.conditions.server_loss.map_or("", |_| REQUESTS);
+        let waits = self.conditions.paths.len() > 1 || self.conditions.server_loss.is_some();
+        let gap_wait_us = if waits { GAP_WAIT_US } else { 0 };
+        let options = format!("{TWO_LINES}&gap_wait={gap_wait_us}us&{server}");
         let cramped = Capacity { bytes: 100, packets: 8, holes: 3 };
-        let capacity = if self.is_cramped { cramped } else { Capacity::of(32 << 20) };
-        let server = self.server_loss.map_or("", |_| "rerequest=127.0.0.1:3");
-        let options = format!("b=127.0.0.1:2&gap_wait={GAP_WAIT_US}us&{server}");
+        let capacity = if self.conditions.is_cramped { cramped } else { Capacity::of(1 << 20) };
         let mut rig = Rig::holding(capacity, &options);
-        let (start, mut transcript) = (rig.now, Vec::new());
+        let mut transcript = Vec::new();
         loop {
             let timers = [rig.decoder.expiry().time(), rig.decoder.next_request().time()];
             let timer_us = timers.into_iter().flatten().min();
-            let timer_us = timer_us.map(|time| (time.max(rig.now) - start).as_micros() as u64);
+            let timer_us = timer_us.map(|time| (time.max(rig.now) - rig.start).as_micros() as u64);
             let event_us = self.events.first_key_value().map(|(&(time_us, _), _)| time_us);
             let Some(time_us) = timer_us.into_iter().chain(event_us).min() else { break };
-            rig.now = start + Duration::from_micros(time_us);
+            rig.now = rig.start + Duration::from_micros(time_us);
             let event = (event_us == Some(time_us)).then(|| self.events.pop_first().unwrap().1);
-            transcript.extend(match event {
-                Some(Event::Packet(line, packet)) => rig.on(line).decode(&packet),
+            let entries = match event {
+                Some(Event::Packet(line, port, packet)) => rig.on(line).via(port).decode(&packet),
                 Some(Event::Reply(packet)) => rig.reply(&packet),
                 None => rig.expire(),
-            });
+            };
+            transcript.extend(entries.into_iter().map(|entry| (time_us, entry)));
             rig.requests().into_iter().for_each(|request| self.answer(time_us, request));
         }
         transcript
     }
 
-    /// Returns the number of messages in gaps.
-    fn check(&self, transcript: &[String]) -> Result<u64, String> {
-        let (mut index, mut next, mut lost) = (0, 1, 0);
-        let lines_overlap = self.b_lag_us + 2 * JITTER_US < GAP_WAIT_US;
-        for entry in transcript {
-            let numbering = &self.numberings[index];
-            let gap = entry.strip_prefix(&format!("gap {}{next}+", numbering.session));
-            if *entry == format!("{index}.{next}") {
-                next += 1;
-            } else if let Some(count) = gap.and_then(|count| count.parse::<u64>().ok()) {
-                let was_carried = (next..next + count).any(|number| self.carried.contains(&number));
-                let was_at_hand =
-                    self.server_loss == Some(0.0) || index == 0 && lines_overlap && was_carried;
-                if was_at_hand && !self.is_cramped {
-                    return Err(format!("{entry} could have been filled"));
+    /// Whether a message may arrive and yet be only reported.
+    fn may_lose(&self) -> bool {
+        let Conditions { server_loss, is_cramped, has_strays, .. } = self.conditions;
+        let is_disturbed = is_cramped || has_strays || self.numberings.len() > 1;
+        // A restart's common messages are held for only a second.
+        let starts_slowly = |it: &Numbering| it.common * it.interval_us > 1_000_000;
+        self.numberings[1..].iter().any(starts_slowly)
+            || !self.conditions.is_faultless() && (is_disturbed || server_loss != Some(0.0))
+    }
+
+    /// Each message that arrived is delivered once and in order, or is covered by a notice. Returns how many are
+    /// only covered.
+    fn check(&self, transcript: &[(u64, String)]) -> Result<u64, String> {
+        let (mut delivered, mut gaps, mut unverified) = (HashMap::new(), Vec::new(), Vec::new());
+        let mut highest = HashMap::new();
+        for (time_us, entry) in transcript {
+            match entry.split_once(' ') {
+                None => {
+                    *delivered.entry(entry.as_str()).or_insert(0_u64) += 1;
+                    if let Some((index, number)) = entry.split_once('.').filter(|it| it.0 != "all")
+                    {
+                        let number: u64 = number.parse().unwrap();
+                        if highest.insert(index, number) > Some(number) {
+                            return Err(format!("{entry} came out of order"));
+                        }
+                    }
                 }
-                (next, lost) = (next + count, lost + count);
-            } else if let Some(following) = self.numberings.get(index + 1)
-                && next == numbering.messages + 1
-                && *entry == format!("reset {}", following.session)
-            {
-                (index, next) = (index + 1, 1);
-            } else {
-                return Err(format!("{entry} came in place of {index}.{next}"));
+                Some(("gap", gap)) => {
+                    let (place, count) = gap.split_once('+').unwrap();
+                    let (name, first) = place.split_at(place.rfind(['S', '-']).unwrap() + 1);
+                    let [first, count] = [first, count].map(|it| it.parse::<u64>().unwrap());
+                    gaps.push((*time_us, name, first..first + count));
+                }
+                Some(("unverified", _)) => unverified.push(*time_us),
+                Some(_) => {}
             }
         }
-        let is_complete = index + 1 == self.numberings.len();
-        let is_complete = is_complete && next == self.numberings[index].messages + 1;
-        is_complete.then_some(lost).ok_or(format!("it stuck at {index}.{next}"))
+        // For each label: how often it was sent, how often it arrived, and how often with no notice.
+        let mut labels = BTreeMap::<String, [u64; 3]>::new();
+        for (index, Numbering { session, began_us, ends, .. }) in self.numberings.iter().enumerate()
+        {
+            for number in 1..ends[ends.len() - 1] {
+                let arrivals = self.arrivals.get(&(index, number)).map_or(&[][..], Vec::as_slice);
+                let is_in_gap = gaps.iter().any(|(time_us, name, numbers)| {
+                    numbers.contains(&number) && time_us >= began_us && name == session
+                });
+                let is_unverified = arrivals.iter().any(|&at| {
+                    unverified.iter().any(|it| (at..=at + UNVERIFIED_WITHIN_US).contains(it))
+                });
+                let [sent, arrived, owed] = labels.entry(self.label(index, number)).or_default();
+                *sent += 1;
+                *arrived += u64::from(!arrivals.is_empty());
+                *owed += u64::from(!arrivals.is_empty() && !is_in_gap && !is_unverified);
+            }
+        }
+        labels.iter().try_fold(0, |covered, (label, &[sent, arrived, owed])| {
+            match delivered.get(label.as_str()).copied().unwrap_or(0) {
+                count if count > sent => Err(format!("{label} came twice")),
+                count if count < owed => Err(format!("{label} was lost in silence")),
+                count => Ok(covered + arrived.saturating_sub(count)),
+            }
+        })
     }
 }
 
 #[test]
-fn each_message_is_delivered_once_and_in_order_or_lies_in_one_gap() {
-    let mut worlds_with_gaps = 0;
-    for seed in 0..SEEDS {
+fn each_message_is_delivered_once_or_covered_by_a_notice() {
+    let seeds = std::env::var("SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let (mut faults, mut worlds_with_loss) = (Vec::new(), 0);
+    for seed in 0..seeds {
         let mut world = World::new(seed);
         let transcript = world.run();
-        let lost = world.check(&transcript).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-        worlds_with_gaps += u64::from(lost > 0);
+        match world.check(&transcript) {
+            Ok(0) => {}
+            Ok(_) if world.may_lose() => worlds_with_loss += 1,
+            outcome => faults.push(format!("seed {seed}: {outcome:?} in {:?}", world.conditions)),
+        }
     }
-    assert!((SEEDS / 5..SEEDS * 4 / 5).contains(&worlds_with_gaps), "{worlds_with_gaps}");
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!((seeds / 10..seeds * 3 / 4).contains(&worlds_with_loss), "{worlds_with_loss}");
 }

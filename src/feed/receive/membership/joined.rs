@@ -31,6 +31,8 @@ pub(super) struct JoinedLine {
     pub socket: Option<Arc<UdpSocket>>,
     pub interface_index: Option<u32>,
     buffer_bytes: usize,
+    /// The buffer to ask for, once a reload is sure to succeed.
+    resize_to: Option<usize>,
     /// What `rp_filter` had dropped on the host when the line was joined, or last logged as silent.
     pub filter_drops: Option<u64>,
     /// Whether it was last logged as silent, or as impossible to join.
@@ -52,7 +54,7 @@ impl JoinedFeed {
         let mut lines = Vec::new();
         for (line, endpoint) in feed.lines() {
             let joined = match predecessor.and_then(|old| old.open_line_at(endpoint)) {
-                Some(old) => JoinedLine { line, is_logged_silent: false, ..old.clone() },
+                Some(old) => old.reuse(feed, line, endpoint, default_buffer_bytes)?,
                 None => JoinedLine::open(feed, line, endpoint, default_buffer_bytes).map_err(
                     |error| {
                         explain_port_conflict(
@@ -77,7 +79,8 @@ impl JoinedFeed {
         });
         let socket = |line: Line| lines.get(line as usize)?.socket.clone();
         let sockets = [socket(Line::A), socket(Line::B), requester];
-        let reader = Reader::new(Arc::clone(&stats), sockets, server, decoder);
+        let mut reader = Reader::new(Arc::clone(&stats), sockets, server, decoder);
+        reader.predecessor = predecessor.map(|old| Arc::clone(&old.stats));
         Ok((Self { feed: feed.clone(), stats, thread, lines, since: Instant::now() }, reader))
     }
 
@@ -86,8 +89,24 @@ impl JoinedFeed {
         feed.lines().any(|(_, endpoint)| self.open_line_at(endpoint).is_some())
     }
 
+    /// Whether it is the feed with other settings, such as another interface or source.
+    pub(super) fn is_version_of(&self, feed: &Feed) -> bool {
+        self.feed.name() == feed.name() && self.feed.address() == feed.address()
+    }
+
+    /// Gives the sockets that it took from its predecessor their new buffers.
+    pub(super) fn resize_buffers(&mut self) {
+        for line in &mut self.lines {
+            if let Some((socket, bytes)) = line.socket.as_ref().zip(line.resize_to.take())
+                && let Err(error) = udp::resize_buffer(socket, bytes)
+            {
+                tracing::warn!(feed = self.feed.name(), %error, "cannot change a feed's buffer");
+            }
+        }
+    }
+
     fn open_line_at(&self, endpoint: &Endpoint) -> Option<&JoinedLine> {
-        self.lines.iter().find(|line| line.endpoint == *endpoint && line.socket.is_some())
+        self.lines.iter().find(|line| line.endpoint.has_place_of(endpoint) && line.socket.is_some())
     }
 }
 
@@ -103,24 +122,49 @@ impl JoinedLine {
         let udp::Joined { socket, buffer_bytes, interface_index } =
             udp::join(&Endpoint { buffer_bytes, ..endpoint.clone() })
                 .map_err(|error| explain(error, &format!("feed {:?}{which}", feed.name()), ""))?;
-        if let Some(wanted_bytes) = endpoint.buffer_bytes.filter(|&wanted| buffer_bytes < wanted) {
-            tracing::warn!(
-                feed = feed.name(),
-                wanted_bytes,
-                granted_bytes = buffer_bytes,
-                "the kernel granted a smaller buffer; raise net.core.rmem_max or lower buffer"
-            );
-        }
+        warn_if_capped(feed, endpoint, buffer_bytes);
         Ok(Self {
             line,
             endpoint: endpoint.clone(),
             socket: Some(Arc::new(socket)),
             interface_index,
             buffer_bytes,
+            resize_to: None,
             filter_drops: reverse_path::drops(),
             is_logged_silent: false,
             is_logged_failing: false,
         })
+    }
+
+    /// The same socket for a line at the same place, which may want another buffer.
+    fn reuse(
+        &self,
+        feed: &Feed,
+        line: Line,
+        endpoint: &Endpoint,
+        default_buffer_bytes: usize,
+    ) -> Result<Self, Error> {
+        let mut new =
+            Self { line, endpoint: endpoint.clone(), is_logged_silent: false, ..self.clone() };
+        if endpoint.buffer_bytes != self.endpoint.buffer_bytes {
+            let wanted_bytes = endpoint.buffer_bytes.unwrap_or(default_buffer_bytes);
+            new.buffer_bytes = udp::grantable_buffer(endpoint.address, wanted_bytes)
+                .map_err(|error| explain(error, &format!("feed {:?}", feed.name()), ""))?;
+            new.resize_to = Some(wanted_bytes);
+            warn_if_capped(feed, endpoint, new.buffer_bytes);
+        }
+        Ok(new)
+    }
+}
+
+fn warn_if_capped(feed: &Feed, endpoint: &Endpoint, granted_bytes: usize) {
+    if let Some(wanted_bytes) = endpoint.buffer_bytes.filter(|&wanted| granted_bytes < wanted) {
+        tracing::warn!(
+            feed = feed.name(),
+            wanted_bytes,
+            granted_bytes,
+            "the kernel granted a smaller buffer; raise net.core.rmem_max or lower buffer"
+        );
     }
 }
 
@@ -147,7 +191,7 @@ fn explain_port_conflict<'a>(
         return error;
     }
     Error::Config(format!(
-        "feed {:?}: a unicast feed cannot change its buffer or iface while it is open; \
+        "feed {:?}: a unicast feed cannot change its iface while it is open; \
          remove it in one reload and add it in the next",
         feed.name()
     ))

@@ -64,6 +64,8 @@ impl Feeds {
             memberships.threads.iter().map(|_| Vec::new()).collect();
         for feed in wanted.iter().filter(is_new) {
             let predecessor = outgoing.iter().position(|old| old.has_socket_for(feed));
+            let predecessor =
+                predecessor.or_else(|| outgoing.iter().position(|old| old.is_version_of(feed)));
             let predecessor = predecessor.map(|index| outgoing.swap_remove(index));
             let load = |&thread: &usize| joined.iter().filter(|feed| feed.thread == thread).count();
             let least_loaded = || (0..memberships.threads.len()).min_by_key(load);
@@ -106,6 +108,7 @@ impl Feeds {
         let _pause = watchdog.pause();
         let mut memberships = lock(&self.memberships);
         memberships.joined = prepared.joined;
+        memberships.joined.iter_mut().for_each(JoinedFeed::resize_buffers);
         let stats: Vec<_> =
             memberships.joined.iter().map(|joined| Arc::clone(&joined.stats)).collect();
         list.set(&stats);

@@ -16,18 +16,15 @@ pub(super) fn follow_interfaces(
     deleted: &[u32],
     supervisor: &Supervisor,
 ) -> bool {
-    // All old sockets go first: closing one leaves the group on whatever has its index by then.
-    leave_old(memberships, deleted, supervisor);
+    // These go first: closing one leaves the group on whatever has its index by then.
+    leave_deleted(memberships, deleted, supervisor);
     join_new(memberships, supervisor)
 }
 
-fn leave_old(memberships: &mut Memberships, deleted: &[u32], supervisor: &Supervisor) {
+fn leave_deleted(memberships: &mut Memberships, deleted: &[u32], supervisor: &Supervisor) {
     for joined in &mut memberships.joined {
         for state in joined.lines.iter_mut().filter(|state| state.socket.is_some()) {
-            let Some(index) = state.interface_index else { continue };
-            let has_moved =
-                || matches!(udp::current_interface(&state.endpoint), Ok(Some(to)) if to != index);
-            if !deleted.contains(&index) && !has_moved() {
+            if !state.interface_index.is_some_and(|index| deleted.contains(&index)) {
                 continue;
             }
             let (feed, line) = (joined.stats.clone(), state.line);
@@ -44,15 +41,20 @@ fn leave_old(memberships: &mut Memberships, deleted: &[u32], supervisor: &Superv
     }
 }
 
+fn needs_socket(state: &JoinedLine) -> bool {
+    let current = || udp::current_interface(&state.endpoint);
+    match (&state.socket, state.interface_index) {
+        (None, _) => !current().is_err_and(|error| error.is_missing_interface()),
+        (Some(_), Some(index)) => matches!(current(), Ok(Some(to)) if to != index),
+        (Some(_), None) => false,
+    }
+}
+
+/// A line that moves joins before it leaves, and its receiver empties the old socket in between.
 fn join_new(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
     let mut must_retry = false;
     for joined in &mut memberships.joined {
-        let can_join = |state: &&mut JoinedLine| {
-            state.socket.is_none()
-                && !udp::current_interface(&state.endpoint)
-                    .is_err_and(|error| error.is_missing_interface())
-        };
-        for state in joined.lines.iter_mut().filter(can_join) {
+        for state in joined.lines.iter_mut().filter(|state| needs_socket(state)) {
             let (name, line) = (joined.feed.name(), state.line);
             let outcome =
                 JoinedLine::open(&joined.feed, line, &state.endpoint, memberships.buffer_bytes)

@@ -1,27 +1,24 @@
 //! Holds back the messages that follow a hole, until it is filled or given up.
 //!
 //! Every number below a session's highest has been delivered, has been reported, is in a hole, or
-//! is held behind one. So a message is new exactly if it lies in a hole or above the highest. With
-//! no hole open, a packet that is in order goes straight through, and nothing is copied.
+//! is held behind one. So a message is new exactly if it lies in a hole or above the highest.
 
-mod buffer;
 mod timers;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-pub(crate) use buffer::Bodies;
-use buffer::{ReorderBuffer, Run};
 pub(crate) use timers::Timing;
 
+use super::buffer::{Bodies, PacketBuffer, Run};
 use crate::feed::Arrival;
-use crate::feed::format::{Body, Malformed, Packet, Session};
+use crate::feed::format::{Body, Packet, Session};
 use crate::feed::output::{Output, Released, Sink, Stamp};
 use crate::sys::deadline::Deadline;
 
 /// What one feed may have waiting, over all its sessions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Capacity {
     pub bytes: usize,
     pub packets: usize,
@@ -41,8 +38,8 @@ impl Capacity {
 pub(crate) struct Reorder {
     /// In order of session, and then of number.
     holes: VecDeque<Hole>,
-    holes_max: usize,
-    held: ReorderBuffer,
+    capacity: Capacity,
+    held: PacketBuffer,
     timing: Timing,
     pub expiry: Deadline,
     pub next_request: Deadline,
@@ -72,82 +69,61 @@ impl Reorder {
         let capacity = if timing.gap_wait.is_zero() { Capacity::NONE } else { capacity };
         Self {
             holes: VecDeque::with_capacity(capacity.holes),
-            holes_max: capacity.holes,
-            held: ReorderBuffer::new(capacity.bytes, capacity.packets),
+            capacity,
+            held: PacketBuffer::new(capacity.bytes, capacity.packets),
             timing,
             expiry: Deadline::default(),
             next_request: Deadline::default(),
         }
     }
 
-    pub(crate) fn waits(&self) -> bool {
+    fn waits(&self) -> bool {
         !self.timing.gap_wait.is_zero()
     }
 
-    /// Whether delivery has yet to reach the packet, because of a hole.
+    pub(crate) fn has_settings_of(&self, other: &Self) -> bool {
+        (self.timing, self.capacity) == (other.timing, other.capacity)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.holes.is_empty()
+    }
+
+    /// Whether any of the packet's numbers lies in a hole.
     pub(crate) fn awaits(&self, packet: &Packet) -> bool {
-        self.first_hole(packet.session).is_some_and(|index| self.holes[index].first <= packet.first)
+        self.first_hole_within(packet.session, packet.first..packet.end).is_some()
     }
 
     /// Takes a packet from a line. `high` is the number after its session's highest.
-    #[inline]
     pub(crate) fn accept<'a>(
         &mut self,
-        packet: &Packet<'a>,
+        packet: &Packet,
         high: &mut u64,
         arrival: &Arrival,
         output: &Output,
         sink: &mut impl Sink<'a>,
-    ) -> Result<(), Malformed> {
-        let mut rest = *packet;
-        if packet.first == *high && self.holes.is_empty() {
-            let (session, received_ns) = (packet.session, arrival.received_ns);
-            let mut stamp = Stamp { session, sequence: packet.first, received_ns };
-            sink.stamp(stamp);
-            while stamp.sequence < rest.end
-                && let Some(message) = rest.body.next_message()
-            {
-                output.message(&mut stamp, message, sink);
-            }
-            rest.first = stamp.sequence;
-            *high = rest.first;
-            if rest.first == rest.end && rest.body.is_empty() {
-                return Ok(());
-            }
-        }
-        self.accept_irregular(rest, high, arrival, output, sink)
-    }
-
-    #[inline(never)]
-    fn accept_irregular<'a>(
-        &mut self,
-        packet: Packet<'a>,
-        high: &mut u64,
-        arrival: &Arrival,
-        output: &Output,
-        sink: &mut impl Sink<'a>,
-    ) -> Result<(), Malformed> {
+    ) {
         if packet.end > *high {
             self.open(packet.session, *high..packet.end, arrival.now, output, sink);
             *high = packet.end;
         }
-        let outcome = self.fill(&packet, false, arrival, output, sink);
+        self.fill(packet, false, arrival, output, sink);
         if !self.waits() {
             self.flush_all(output, sink);
         }
-        outcome
     }
 
     /// Takes those of the packet's whole messages that lie in holes. The others are repeats.
     pub(crate) fn fill<'a>(
         &mut self,
-        packet: &Packet<'a>,
+        packet: &Packet,
         is_reply: bool,
         arrival: &Arrival,
         output: &Output,
         sink: &mut impl Sink<'a>,
-    ) -> Result<(), Malformed> {
-        let (end, outcome) = packet.check_body();
+    ) {
+        let end = packet.check_body().0;
         let (mut number, mut body, mut new) = (packet.first, packet.body, 0);
         while let Some(index) = self.first_hole_within(packet.session, number..end) {
             let hole = &self.holes[index];
@@ -163,7 +139,6 @@ impl Reorder {
         }
         output.counters.repeats.add(end - packet.first - new);
         output.counters.recovered.add(if is_reply { new } else { 0 });
-        outcome
     }
 
     /// Gives up all of a session's holes.
@@ -192,7 +167,7 @@ impl Reorder {
         output: &Output,
         sink: &mut impl Sink<'a>,
     ) {
-        if self.holes.len() == self.holes_max {
+        if self.holes.len() == self.capacity.holes {
             self.make_room(None, output, sink);
         }
         let expires = now + self.timing.gap_wait;
@@ -207,7 +182,7 @@ impl Reorder {
     fn place<'a>(
         &mut self,
         index: usize,
-        piece: &Piece<'a>,
+        piece: &Piece,
         now: Instant,
         output: &Output,
         sink: &mut impl Sink<'a>,
@@ -218,7 +193,7 @@ impl Reorder {
         let stamp = Stamp { session: hole.session, sequence, received_ns };
         if piece.numbers.start > hole.first {
             let splits = after.first < after.end;
-            if splits && self.holes.len() == self.holes_max {
+            if splits && self.holes.len() == self.capacity.holes {
                 return false;
             }
             let Some(run) = self.held.store(stamp, piece.body) else { return false };
@@ -230,7 +205,7 @@ impl Reorder {
             return true;
         }
         if self.leads(index) {
-            output.messages(stamp, piece.body, sink);
+            sink.released(Released { bodies: Bodies::of(stamp, piece.body), output });
         } else {
             let Some(run) = self.held.store(stamp, piece.body) else { return false };
             self.append_to(index - 1, run);

@@ -15,7 +15,7 @@ const RETRY_MAX: Duration = Duration::from_secs(1);
 /// The longest that a B line gets to fill a hole before the request server is asked.
 const HEAD_START_MAX: Duration = Duration::from_millis(5);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Timing {
     pub(super) gap_wait: Duration,
     /// From a hole's opening to its first request, if there is a request server.

@@ -1,4 +1,4 @@
-//! Copies of the messages that wait for a hole, in a fixed amount of memory.
+//! Copies of the messages that wait for a hole or a verdict, in a fixed amount of memory.
 //!
 //! Room is taken in a circle, in the order of arrival. Copies are released in the order of their
 //! numbers, which is nearly the same, so one that is released early just leaves its room unused for
@@ -11,7 +11,7 @@ use crate::feed::Stamp;
 use crate::feed::format::{Body, Session};
 
 #[derive(Debug)]
-pub(super) struct ReorderBuffer {
+pub(super) struct PacketBuffer {
     bytes: Box<[u8]>,
     records: VecDeque<Record>,
     records_max: usize,
@@ -32,10 +32,11 @@ struct Record {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Run(Option<(usize, usize)>);
 
-/// The copies of a run, in order.
+/// Some packets' messages, in order.
 pub(crate) struct Bodies<'b> {
-    held: &'b ReorderBuffer,
-    next: Option<usize>,
+    /// One that needed no copy.
+    lone: Option<(Stamp, Body<'b>)>,
+    run: Option<(&'b PacketBuffer, usize)>,
 }
 
 impl Run {
@@ -44,7 +45,7 @@ impl Run {
     }
 }
 
-impl ReorderBuffer {
+impl PacketBuffer {
     pub(super) fn new(bytes_max: usize, records_max: usize) -> Self {
         let records = VecDeque::with_capacity(records_max);
         Self { bytes: vec![0; bytes_max].into(), records, records_max, first_id: 0 }
@@ -69,7 +70,7 @@ impl ReorderBuffer {
     }
 
     pub(super) fn bodies(&self, run: Run) -> Bodies<'_> {
-        Bodies { held: self, next: run.0.map(|(first, _)| first) }
+        Bodies { lone: None, run: run.0.map(|(first, _)| (self, first)) }
     }
 
     pub(super) fn release(&mut self, run: Run) {
@@ -106,13 +107,20 @@ impl ReorderBuffer {
     }
 }
 
+impl<'b> Bodies<'b> {
+    pub(super) fn of(stamp: Stamp, body: Body<'b>) -> Self {
+        Self { lone: Some((stamp, body)), run: None }
+    }
+}
+
 impl<'b> Iterator for Bodies<'b> {
     type Item = (Stamp, Body<'b>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let record = &self.held.records[self.next? - self.held.first_id];
-        self.next = record.next_in_run;
-        let bytes = &self.held.bytes[record.place.clone()];
+        let Some((held, id)) = self.run else { return self.lone.take() };
+        let record = &held.records[id - held.first_id];
+        self.run = record.next_in_run.map(|id| (held, id));
+        let bytes = &held.bytes[record.place.clone()];
         Some((record.stamp, Body { bytes, big_endian: record.big_endian }))
     }
 }

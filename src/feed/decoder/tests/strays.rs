@@ -1,0 +1,80 @@
+//! One packet never ends a numbering that goes on arriving.
+
+use Line::{A, B};
+
+use super::*;
+
+const FAR: u64 = 1_000_000_000_000;
+
+#[test]
+fn a_stray_leaves_the_feed_undisturbed_on_either_line() {
+    let strays = [
+        (data("X", 1, 1), 1),
+        (one(FAR), 1),
+        (other(1, 1), 1),
+        (other(3, 3), 1),
+        (heartbeat(session("A"), FAR).into(), 0),
+        (end_of_session(session("A"), FAR).into(), 0),
+    ];
+    for ((stray, unverified), line) in strays.iter().flat_map(|it| [(it, A), (it, B)]) {
+        let (mut rig, mut transcript) = (two_lines(), Vec::new());
+        for number in 1..=30 {
+            transcript.extend(rig.after_ms(100).on(A).decode(&one(number)));
+            transcript.extend(rig.on(B).decode(&one(number)));
+            if number == 3 {
+                (0..2).for_each(|_| transcript.extend(rig.on(line).decode(stray)));
+            }
+        }
+        let notices: Vec<_> =
+            transcript.extract_if(.., |it| it.starts_with("unverified")).collect();
+        assert_eq!(transcript.join(", "), run("A", 1, 30), "{stray:?} on {line:?}");
+        assert_eq!(notices.len(), *unverified, "{stray:?} on {line:?}");
+    }
+}
+
+#[test]
+fn a_corrupt_copy_on_the_b_line_is_no_restart() {
+    let mut rig = two_lines();
+    send_both(&mut rig, 1);
+    rig.on(A).expect(data("A", 2, 4), "A2, A3, A4");
+    [other(2, 2), one(3)].iter().for_each(|packet| rig.on(B).expect(packet, ""));
+    rig.expect_in_the_end("unverified 1");
+}
+
+fn send_both(rig: &mut Rig, number: u64) {
+    rig.on(A).expect(one(number), &format!("A{number}"));
+    rig.on(B).expect(one(number), "");
+}
+
+#[test]
+fn a_long_gap_is_believed_at_the_next_packet_or_when_nothing_else_comes() {
+    let mut rig = Rig::mold();
+    rig.expect(one(1), "A1");
+    rig.expect(one(5000), "");
+    rig.expect(one(5001), "gap A2+4998, A5000, A5001");
+    rig.expect(heartbeat(session("A"), 9002), "");
+    rig.expect_in_the_end("gap A5002+4000");
+}
+
+#[test]
+fn a_feed_that_was_silent_while_a_stray_was_believed_loses_nothing() {
+    for stray in [data("X", 1, 1), other(1, 1)] {
+        let mut rig = two_lines();
+        (1..=2).for_each(|number| send_both(&mut rig, number));
+        rig.on(B).expect(&stray, "");
+        assert_eq!(rig.after_ms(1000).expire().len(), 2);
+        rig.on(A).expect(one(3), "");
+        rig.expect(one(4), "reset A, A3, A4");
+        send_both(&mut rig, 5);
+    }
+}
+
+#[test]
+fn a_feed_outlasts_a_far_number_that_was_believed() {
+    let mut rig = Rig::mold();
+    rig.expect(one(5000), "A5000");
+    rig.expect(heartbeat(session("A"), FAR), "");
+    rig.expect_in_the_end(&format!("gap A5001+{}", FAR - 5001));
+    rig.expect(data("A", 5200, 5200), "");
+    rig.expect(data("A", 5201, 5201), "reset A, A5200, A5201");
+}

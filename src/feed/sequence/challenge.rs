@@ -1,0 +1,201 @@
+//! The packets of one path that do not fit the present numbering, and when they are believed.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::buffer::Run;
+use super::digests::Evidence;
+use super::sender::{Claim, Finding, Fit, Sender, Standing, is_long};
+use super::{NEAR, PATIENCE};
+use crate::feed::Arrival;
+use crate::feed::format::{Packet, Session};
+
+#[derive(Clone, Debug)]
+pub(super) struct Challenge {
+    pub session: Session,
+    pub claim: Claim,
+    /// That of its first packet.
+    pub arrival: Arrival,
+    pub numbers: Range<u64>,
+    /// Its messages in the quarantine.
+    pub held: Run,
+    /// Its last packet, if that says more than its messages do: whether it ends the session.
+    pub heartbeat: Option<bool>,
+    /// When it must be settled, if anything waits for that.
+    pub due: Option<Instant>,
+    /// The session that must have stopped for the claim to be true, and its packets until now.
+    pub rival: Session,
+    rival_packets: u64,
+    /// These count only packets that add something, so a duplicate confirms nothing.
+    packets: u32,
+    others: u32,
+    has_same: bool,
+    has_unknown: bool,
+    is_from_start: bool,
+    /// It began near the start, when nothing at all had come for a while.
+    follows_silence: bool,
+    /// How long a numbering that was ended must go on, to be more than a lagging line's tail.
+    tail_max: Duration,
+}
+
+impl Claim {
+    pub(super) fn rival(self, sender: &Sender) -> Session {
+        match (self, sender.standing) {
+            (Self::Succession(rival), _) | (Self::Resumption(_), Standing::ReplacedBy(rival)) => {
+                rival
+            }
+            _ => sender.session,
+        }
+    }
+}
+
+impl Challenge {
+    pub(super) fn new(
+        claim: Claim,
+        packet: &Packet,
+        arrival: &Arrival,
+        sender: &Sender,
+        rival: &Sender,
+    ) -> Self {
+        // A new session began where it was first heard, if only by a heartbeat.
+        let is_new_session = matches!(claim, Claim::Succession(_));
+        let first =
+            if is_new_session { packet.first.min(sender.present.high) } else { packet.first };
+        Self {
+            session: packet.session,
+            claim,
+            arrival: *arrival,
+            numbers: first..packet.first,
+            held: Run::default(),
+            heartbeat: None,
+            due: None,
+            rival: rival.session,
+            rival_packets: rival.present.packets,
+            // Where no tail is expected, the claim is proven before its packets are due.
+            tail_max: if sender.was_behind(arrival) { 10 * PATIENCE } else { PATIENCE / 2 },
+            packets: 0,
+            others: 0,
+            has_same: false,
+            has_unknown: false,
+            is_from_start: sender.present.is_start(packet.first),
+            follows_silence: sender.present.is_near_start(packet.first)
+                && is_long(sender.received_ns, arrival),
+        }
+    }
+
+    pub(super) fn is_on_path_of(&self, packet: &Packet, arrival: &Arrival) -> bool {
+        (self.session, self.arrival.line, self.arrival.source)
+            == (packet.session, arrival.line, arrival.source)
+    }
+
+    /// Whether the next packet on its path belongs to it. Any other packet refutes it.
+    pub(super) fn goes_on_with(&self, packet: &Packet, finding: &Finding, sender: &Sender) -> bool {
+        let Range { start, end } = self.numbers;
+        let is_near = packet.first.abs_diff(end) <= NEAR;
+        match (self.claim, finding.fit) {
+            (Claim::Succession(_), _) => is_near,
+            (Claim::Restart, Fit::Claims(Claim::Restart)) => {
+                let is_other = finding.evidence == Evidence::Other;
+                packet.first >= end || if is_other { self.others > 0 } else { packet.end >= start }
+            }
+            // A restarted sender passes the old numbers' end, where nothing is left to compare.
+            (Claim::Restart, _) => {
+                self.others > 0
+                    && sender.next_on(&self.arrival).is_none_or(|next| start < next)
+                    && packet.first == end
+            }
+            (Claim::Leap, fit) => is_near && fit == Fit::Claims(Claim::Leap),
+            (claim, fit) => fit == Fit::Claims(claim),
+        }
+    }
+
+    pub(super) fn add(&mut self, packet: &Packet, finding: &Finding) {
+        let Range { start, end } = self.numbers;
+        self.numbers = start.min(packet.first)..end.max(packet.end);
+        let adds = match (packet.is_heartbeat(), self.claim) {
+            (false, _) => self.numbers != (start..end),
+            // A stray heartbeat may come twice, and a session that is over repeats its end.
+            (true, Claim::Leap) => packet.end > end || self.packets == 0,
+            (true, Claim::Resumption(_)) => false,
+            (true, _) => true,
+        };
+        self.packets = self.packets.saturating_add(adds.into());
+        match finding.evidence {
+            _ if !adds || packet.is_heartbeat() => {}
+            Evidence::Other => self.others += 1,
+            // A straggler is one of the old numbering's last packets, and not its first.
+            Evidence::Same if finding.is_stale && self.is_from_start => self.others += 1,
+            Evidence::Same => self.has_same = true,
+            Evidence::Unknown => self.has_unknown = true,
+            Evidence::Unseen => {}
+        }
+    }
+
+    /// Whether its packets so far, the last at `arrival`, bear the claim out.
+    pub(super) fn is_proven(&self, rival: &Sender, arrival: &Arrival) -> bool {
+        let (is_several, is_silent) = (self.packets > 1, is_long(rival.heard_ns, arrival));
+        let has_stopped = !self.is_contested(rival) && rival.has_stopped(arrival);
+        let is_rival_lone = rival.present.packets <= 1;
+        match self.claim {
+            Claim::Restart if self.others > 1 => true,
+            Claim::Restart if self.is_from_start => {
+                has_stopped && (is_several || !self.numbers.is_empty())
+            }
+            Claim::Restart => {
+                has_stopped && is_silent && is_several && (self.follows_silence || !self.has_same)
+            }
+            Claim::Leap => is_several && !self.has_same,
+            Claim::Succession(_) => {
+                !self.numbers.is_empty() && (is_several || has_stopped || is_rival_lone)
+            }
+            Claim::Resumption(_) => {
+                let lasted_ns = arrival.received_ns.saturating_sub(self.arrival.received_ns);
+                let has_lasted = u128::from(lasted_ns) >= self.tail_max.as_nanos();
+                is_several && (is_rival_lone || has_lasted && self.may_resume(rival))
+            }
+        }
+    }
+
+    /// Whether the claim stands when it can wait no longer, for lack of time or else of room.
+    pub(super) fn stands(&self, rival: &Sender, lacks_room: bool) -> bool {
+        let is_several = self.packets > 1;
+        match self.claim {
+            _ if lacks_room && !is_several => false,
+            Claim::Resumption(_) => lacks_room && self.may_resume(rival),
+            _ if self.is_contested(rival) => false,
+            Claim::Restart => {
+                self.others > 0
+                    || self.has_unknown && !self.has_same && (is_several || self.is_from_start)
+            }
+            Claim::Leap => true,
+            Claim::Succession(_) => !self.numbers.is_empty(),
+        }
+    }
+
+    /// Whether later packets could still bear it out, once those that it holds are dropped.
+    pub(super) fn stays_open(&self, rival: &Sender) -> bool {
+        match self.claim {
+            Claim::Restart => !self.is_contested(rival) && (self.is_from_start || !self.has_same),
+            Claim::Resumption(_) => self.may_resume(rival),
+            Claim::Leap | Claim::Succession(_) => false,
+        }
+    }
+
+    pub(super) fn is_replay(&self) -> bool {
+        self.has_same && self.others == 0
+    }
+
+    /// Whether it repeated a numbering that went on meanwhile.
+    pub(super) fn is_copy(&self, rival: &Sender) -> bool {
+        self.claim == Claim::Restart && self.is_replay() && self.is_contested(rival)
+    }
+
+    fn is_contested(&self, rival: &Sender) -> bool {
+        rival.present.packets != self.rival_packets
+    }
+
+    /// Two sessions can be live together, but two numberings of one session cannot.
+    fn may_resume(&self, rival: &Sender) -> bool {
+        self.rival != self.session || !self.is_contested(rival)
+    }
+}

@@ -1,0 +1,214 @@
+//! Digests of a feed's latest messages, which prove that an old number is a copy or that it is not.
+//!
+//! Each message has its own, since two lines may cut their packets differently. They lie in pages
+//! of consecutive numbers, and the oldest page is reused first.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::NEAR;
+use crate::feed::format::Packet;
+
+const PAGE_MESSAGES: usize = 256;
+/// No message has this digest.
+const ABSENT: u64 = 0;
+
+/// What is known of a packet's numbers in one numbering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// They came before with the same bytes.
+    Same,
+    /// They came before with other bytes.
+    Other,
+    /// They have not come before: they are new, in a hole, or in a gap that was reported.
+    Unseen,
+    /// They are old, and their digests are gone or were never taken.
+    Unknown,
+}
+
+/// A numbering's id, and a number divided by [`PAGE_MESSAGES`].
+type Key = (u64, u64);
+
+#[derive(Debug)]
+pub(super) struct Digests {
+    digests: Box<[u64]>,
+    pages: Vec<Page>,
+    indexes: HashMap<Key, usize, ahash::RandomState>,
+    /// The page that was last written, which most often takes the next message too.
+    latest: usize,
+    /// The page to take next.
+    oldest: usize,
+}
+
+#[derive(Debug)]
+struct Page {
+    key: Key,
+    /// From this number on, a message without a digest has not come.
+    complete_from: u64,
+}
+
+impl Digests {
+    /// Takes memory only as it is used.
+    pub(super) fn new(bytes: usize) -> Self {
+        let pages = bytes / size_of::<[u64; PAGE_MESSAGES]>();
+        Self {
+            digests: vec![ABSENT; pages * PAGE_MESSAGES].into(),
+            pages: Vec::with_capacity(pages),
+            // A table that is at most half full clears its tombstones in place, and never grows.
+            indexes: HashMap::with_capacity_and_hasher(2 * pages, Default::default()),
+            latest: 0,
+            oldest: 0,
+        }
+    }
+
+    /// The places for as many of these numbers as lie in one page. `high` is the number after the
+    /// numbering's highest so far.
+    #[inline]
+    pub(super) fn places(&mut self, numbering: u64, numbers: Range<u64>, high: u64) -> &mut [u64] {
+        let key = key(numbering, numbers.start);
+        if self.pages.get(self.latest).is_none_or(|page| page.key != key) {
+            self.latest = self.find_or_take(key, high.min(numbers.start));
+        }
+        &mut self.digests[span(self.latest, &numbers)]
+    }
+
+    /// Notes those of a packet's whole messages that have no digest yet.
+    pub(super) fn record(&mut self, numbering: u64, packet: &Packet, high: u64) {
+        // The pages of a short gap show later that its messages never came.
+        let mut skipped = high.max(packet.first.saturating_sub(NEAR));
+        while skipped < packet.first {
+            skipped += self.places(numbering, skipped..packet.first, high).len() as u64;
+        }
+        let (mut number, end, mut body) = (packet.first, packet.check_body().0, packet.body);
+        while number < end {
+            let places = self.places(numbering, number..end, high);
+            number += places.len() as u64;
+            let messages = std::iter::from_fn(|| body.next_message());
+            for (place, message) in places.iter_mut().zip(messages).filter(|it| *it.0 == ABSENT) {
+                *place = digest(message);
+            }
+        }
+    }
+
+    /// Compares a packet's whole messages with those that had their numbers.
+    pub(super) fn compare(&self, numbering: u64, packet: &Packet, high: u64) -> Evidence {
+        let (mut number, end, mut body) = (packet.first, packet.end.min(high), packet.body);
+        let (mut has_same, mut has_unknown) = (false, false);
+        while number < end && !body.is_empty() {
+            let index = self.indexes.get(&key(numbering, number));
+            let (places, complete_from) = match index {
+                Some(&index) => {
+                    (&self.digests[span(index, &(number..end))], self.pages[index].complete_from)
+                }
+                None => (&[ABSENT; PAGE_MESSAGES][span(0, &(number..end))], u64::MAX),
+            };
+            let messages = std::iter::from_fn(|| body.next_message());
+            for ((&known, message), number) in places.iter().zip(messages).zip(number..end) {
+                match known {
+                    ABSENT => has_unknown |= number < complete_from,
+                    _ if known == digest(message) => has_same = true,
+                    _ => return Evidence::Other,
+                }
+            }
+            number += places.len() as u64;
+        }
+        match (has_same, has_unknown) {
+            (true, _) => Evidence::Same,
+            (false, true) => Evidence::Unknown,
+            (false, false) => Evidence::Unseen,
+        }
+    }
+
+    #[inline(never)]
+    fn find_or_take(&mut self, key: Key, complete_from: u64) -> usize {
+        if let Some(&index) = self.indexes.get(&key) {
+            return index;
+        }
+        let (index, page) = (self.oldest, Page { key, complete_from });
+        self.oldest = (index + 1) % (self.digests.len() / PAGE_MESSAGES);
+        match self.pages.get_mut(index) {
+            Some(old) => {
+                self.indexes.remove(&std::mem::replace(old, page).key);
+                self.digests[index * PAGE_MESSAGES..][..PAGE_MESSAGES].fill(ABSENT);
+            }
+            None => self.pages.push(page),
+        }
+        self.indexes.insert(key, index);
+        index
+    }
+}
+
+#[inline]
+fn key(numbering: u64, number: u64) -> Key {
+    (numbering, number / PAGE_MESSAGES as u64)
+}
+
+/// Where the page at `index` has these numbers, up to its end.
+#[inline]
+fn span(index: usize, numbers: &Range<u64>) -> Range<usize> {
+    let offset = (numbers.start % PAGE_MESSAGES as u64) as usize;
+    let count = (numbers.end - numbers.start).min((PAGE_MESSAGES - offset) as u64) as usize;
+    let start = index * PAGE_MESSAGES + offset;
+    start..start + count
+}
+
+/// One multiplication for each 16 bytes. It need not resist a forger, who could as well send the
+/// next number.
+#[inline(always)]
+pub(super) fn digest(message: &[u8]) -> u64 {
+    // The first digits of the fractions of pi and e.
+    const KEYS: [u64; 2] = [0x243F_6A88_85A3_08D3, 0xB7E1_5162_8AED_2A6A];
+    let mix = |state: u64, block: u128| {
+        let product = u128::from(block as u64 ^ KEYS[0]) * u128::from((block >> 64) as u64 ^ state);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let mut state = KEYS[1].wrapping_mul(message.len() as u64 + 1);
+    let last = if let Some(last) = message.last_chunk() {
+        // The last block overlaps the one before it, in place of padding.
+        for block in message[..message.len() - 1].as_chunks().0 {
+            state = mix(state, u128::from_le_bytes(*block));
+        }
+        u128::from_le_bytes(*last)
+    } else if let Some((head, tail)) = message.first_chunk().zip(message.last_chunk()) {
+        u128::from(u64::from_le_bytes(*head)) << 64 | u128::from(u64::from_le_bytes(*tail))
+    } else {
+        message.iter().fold(0, |block, &byte| block << 8 | u64::from(byte)).into()
+    };
+    mix(state, last) | 1
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::feed::format::pack;
+
+    #[test]
+    fn every_bit_and_the_length_change_a_digest() {
+        let mut digests = HashSet::from([ABSENT]);
+        for length in 0..100 {
+            assert!(digests.insert(digest(&vec![0; length])));
+            for bit in 0..8 * length {
+                let mut message = vec![0; length];
+                message[bit / 8] = 1 << (bit % 8);
+                assert!(digests.insert(digest(&message)), "bit {bit} of {length} bytes");
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_forgotten_is_unknown_even_when_its_page_is_taken_again() {
+        let mut digests = Digests::new(2 * size_of::<[u64; PAGE_MESSAGES]>());
+        let capacity = digests.indexes.capacity();
+        let datagrams = [(1, "a"), (2, "b"), (3, "c"), (3, "x")]
+            .map(|(number, message)| pack([b'S'; 10], number, [message]));
+        let packets = datagrams.each_ref().map(|datagram| Packet::mold(datagram).unwrap());
+        (0..100).for_each(|numbering| digests.record(numbering, &packets[0], 1));
+        digests.record(0, &packets[2], 2);
+
+        use Evidence::*;
+        assert_eq!(packets.map(|it| digests.compare(0, &it, 4)), [Unknown, Unseen, Same, Other]);
+        assert!(digests.indexes.capacity() <= capacity);
+    }
+}
