@@ -24,8 +24,8 @@ struct Share {
     value: fn(&mut Config) -> &mut usize,
 }
 
-const SHARES: [Share; 10] = [
-    // The pool keeps the pages that it has touched, while conflation's tables take as many again.
+const SHARES: [Share; 11] = [
+    // The pool keeps its pages for a while, and conflation's tables take as many again.
     Share {
         name: "total_buffer",
         weight: 6,

@@ -93,8 +93,9 @@ fn iex() {
 }
 
 #[test]
+#[ignore = "set IEX_DEEP to the path of testdata/DEEP10.pcap.gz from timpalpant/go-iex"]
 fn iex_deep_arrives_whole_through_its_restarts() {
-    let Some(path) = capture("iex-deep.pcap.gz") else { return };
+    let path = std::path::PathBuf::from(std::env::var_os("IEX_DEEP").expect("IEX_DEEP is set"));
     with_network(|network| {
         let (address, label) = ("224.2.3.10:16648", "label=iex.{ascii:0:1}");
         let report = inspect(&path, &[&format!("--feed=iextp://{address}?{label}")]);

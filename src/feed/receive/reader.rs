@@ -78,7 +78,6 @@ impl Reader {
         }
         let mut staging = Staging::new(&old.stats.name, context, Instant::now());
         self.decoder.take_over(&mut old.decoder, &mut staging);
-        staging.commit();
     }
 
     /// Routes all that an input's socket holds, before it is closed.
