@@ -211,6 +211,15 @@ impl Config {
         }
     }
 
+    /// Whether the history takes its memory at the start too. Only feeds are sure to use it.
+    pub(crate) fn prefaults_history(&self, host: &Host) -> Result<bool, Error> {
+        let fits = self.history_buffer <= host.memory_bytes.unwrap_or(usize::MAX) / 4;
+        Ok(self.idle == Idle::Spin
+            && !self.feeds.is_empty()
+            && fits
+            && self.prefault_bytes(host)? > 0)
+    }
+
     /// Gives a new connection's socket its share, by how many `others` there are. However they come
     /// and go, no more than `large_sockets` have full-sized buffers at one time.
     pub(crate) fn fit_socket(&self, stream: &TcpStream, others: usize) {

@@ -52,6 +52,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let polls = threads.iter().map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
     // This can take seconds, in which a joined feed would overflow.
     let Rings { fabric, mut writers, readers } = make_rings(&config, &host, &polls)?;
+    let history = make_history(&config, &host, threads.len())?;
     let mounts_lane = writers.split_off_last(1);
     let publisher_lanes = writers.split_off_last(config.max_publishers);
     let supervisor = Supervisor::default();
@@ -82,8 +83,15 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     }
     let server =
         server_info(&config, client_port.as_ref().map(TcpListener::local_addr).transpose()?);
-    let (shared, commands) =
-        share(config, security, server, fabric, publisher_lanes, threads.len(), &supervisor)?;
+    let (shared, commands) = share(
+        config,
+        security,
+        server,
+        (fabric, history),
+        publisher_lanes,
+        threads.len(),
+        &supervisor,
+    )?;
     shared.note_security();
 
     let serving = threads.iter().filter(|thread| thread.serves_clients).count();
@@ -222,6 +230,16 @@ fn make_rings(config: &Config, host: &Host, polls: &[Poll]) -> Result<Rings, Err
         .map_err(|error| explain(error, NO_MEMORY, "lower total_buffer or max_connections"))
 }
 
+fn make_history(config: &Config, host: &Host, threads: usize) -> Result<History, Error> {
+    let retention = Retention::new(config.history, config.history_buffer);
+    let mut history = History::new(retention, RoutingTable::tracks_for(lanes(config, threads)))
+        .map_err(|error| explain(error, NO_MEMORY, "lower history_buffer"))?;
+    if config.prefaults_history(host)? {
+        history.prefault();
+    }
+    Ok(history)
+}
+
 fn lanes(config: &Config, threads: usize) -> usize {
     threads + usize::from(config.store.is_some()) + config.max_publishers + 1
 }
@@ -230,15 +248,12 @@ fn share(
     config: Config,
     security: Security,
     server: ServerInfo,
-    fabric: Arc<Fabric>,
+    (fabric, history): (Arc<Fabric>, History),
     publisher_lanes: Writers,
     threads: usize,
     supervisor: &Supervisor,
 ) -> Result<(Arc<Shared>, channel::Receiver<Command>), Error> {
     let lanes = lanes(&config, threads);
-    let retention = Retention::new(config.history, config.history_buffer);
-    let history = History::new(retention, RoutingTable::tracks_for(lanes))
-        .map_err(|error| explain(error, NO_MEMORY, "lower history_buffer"))?;
     let routing = RoutingTable::new(
         Arc::clone(&fabric),
         history,

@@ -77,6 +77,7 @@ pub(super) struct Placement {
 pub(crate) struct History {
     pub(super) memory: Region,
     pub(super) retention: Retention,
+    is_prefaulted: bool,
     chunks: Slab<Chunk>,
     /// For each track, the [`Placement`]s of as many of its last numbers as there are chunks.
     placements: Slab<AtomicU64>,
@@ -93,11 +94,18 @@ impl History {
         Ok(Self {
             memory: Region::reserve(retention.chunks * retention.chunk_bytes)?,
             retention,
+            is_prefaulted: false,
             chunks: Slab::zeroed(retention.chunks)?,
             placements: Slab::zeroed(tracks * retention.chunks)?,
             heads: (0..tracks).map(|_| CachePadded::default()).collect(),
             has_writer: Slab::zeroed(tracks)?,
         })
+    }
+
+    /// Takes all its memory now and for good, so that no writer ever waits for the kernel.
+    pub(crate) fn prefault(&mut self) {
+        self.memory.prefault();
+        self.is_prefaulted = true;
     }
 
     pub(crate) fn tracks(&self) -> usize {
@@ -133,8 +141,12 @@ impl History {
             }
             let due = Time(chunk.written_at.load(Relaxed)) + self.retention.age + RELEASE_DELAY;
             if due <= now && self.seize(index, Owner::of(state), Owner::NOBODY) {
-                // SAFETY: it has no owner, so nobody can pin it, and our pin keeps writers away.
-                unsafe { self.memory.release(self.range(index, 0..self.retention.chunk_bytes)) };
+                if !self.is_prefaulted {
+                    // SAFETY: it has no owner, so nobody can pin it, and our pin keeps writers away.
+                    unsafe {
+                        self.memory.release(self.range(index, 0..self.retention.chunk_bytes))
+                    };
+                }
                 self.unpin(index);
             } else {
                 next = next.min(due.max(now + RELEASE_DELAY));

@@ -31,7 +31,10 @@ fn read(history: &History, track: Track, cursor: &mut Offset, seen: &mut Vec<Opt
     loop {
         match history.read(track, *cursor) {
             Ok(None) => return,
-            Err(Overrun { resume_at }) => (*cursor, ()) = (resume_at, seen.push(None)),
+            Err(Overrun { resume_at }) => {
+                *cursor = resume_at;
+                seen.push(None);
+            }
             Ok(Some(pinned)) => {
                 for entry in pinned.entries() {
                     *cursor = entry.end;

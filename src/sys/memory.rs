@@ -42,7 +42,7 @@ impl<T> Slab<T> {
         self
     }
 
-    fn advise_huge_pages(&self, values: usize) {
+    pub(super) fn advise_huge_pages(&self, values: usize) {
         let bytes = values.min(self.len) * size_of::<T>();
         // SAFETY: the range is in our own mapping, and this advice leaves its contents alone.
         unsafe { libc::madvise(self.start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };

@@ -18,6 +18,13 @@ impl Region {
         Slab::zeroed(bytes).map(Self)
     }
 
+    /// Has the kernel supply all of it now, in huge pages if it will.
+    pub(crate) fn prefault(&mut self) {
+        self.0.advise_huge_pages(self.0.len());
+        // A read would only map the kernel's page of zeros.
+        self.0.iter_mut().step_by(4096).for_each(|byte| *byte.get_mut() = std::hint::black_box(0));
+    }
+
     /// # Safety
     /// Nobody may write to the range while the slice lives.
     #[inline]

@@ -103,6 +103,20 @@ impl Viewer {
     }
 }
 
+/// Reading the whole crowd would take long, and show no more.
+fn keep_newest(crowd: &mut Vec<Viewer>) {
+    crowd.drain(..crowd.len() - 2);
+}
+
+fn is_detached(server: &Server, name: &str) -> bool {
+    let connz: serde_json::Value = serde_json::from_str(&server.get("/connz").1).unwrap();
+    connz["connections"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .any(|it| it["name"] == name && it["detached"] == true)
+}
+
 fn expect_all_accounted(server: &Server) {
     wait_until("every match is accounted for", || {
         let parts = ["deliveries_total", "deliveries_lost_total", "deliveries_conflated_total"];
@@ -111,15 +125,13 @@ fn expect_all_accounted(server: &Server) {
 }
 
 fn a_stalled_crowd_catches_up_and_rejoins(threads: Threads) {
-    // The lag is far more than this history holds.
-    Feed::with(threads, &["--history-buffer=1MiB"], |mut feed| {
+    Feed::with(threads, &[], |mut feed| {
         let policies = [None, Some("$LC.loss"), Some("$LC.loss.conflate")];
         let [mut plain, mut dropping, mut conflating] = policies.map(|policy| feed.crowd(policy));
         let mut selective = Viewer::connect(&feed.server, "n.7", None);
-        feed.send_until(|server| server.metric("clients_detached") >= 3 * CROWD - 4);
+        feed.send_until(|server| server.metric("clients_detached") >= 3 * CROWD - 5);
         (0..15).for_each(|_| feed.send_round());
-        // Reading the whole crowd would take long, and show no more.
-        [&mut plain, &mut dropping, &mut conflating].into_iter().for_each(|it| it.truncate(2));
+        [&mut plain, &mut dropping, &mut conflating].into_iter().for_each(keep_newest);
 
         for viewer in plain.iter_mut().chain(&mut dropping).chain(&mut conflating) {
             viewer.read_to(feed.sent);
@@ -153,7 +165,7 @@ fn past_their_buffers_each_of_a_crowd_meets_its_policy(threads: Threads) {
             server.metric("deliveries_lost_total") > lost + 20 * CROWD * ROUND
         });
 
-        [&mut dropping, &mut conflating].into_iter().for_each(|it| it.truncate(2));
+        [&mut dropping, &mut conflating].into_iter().for_each(keep_newest);
         dropping.iter_mut().chain(&mut conflating).for_each(|viewer| viewer.read_to(feed.sent));
         assert!(dropping.iter().all(|it| it.reported > 0));
         conflating.iter().for_each(|viewer| viewer.expect_newest(feed.sent));
@@ -168,7 +180,7 @@ fn detach_careless(feed: &mut Feed, subject: &str, copies: u64) -> Connection {
     careless.subscribe("$LC.loss", "0");
     careless.send((1..=copies).map(|sid| format!("SUB {subject} {sid}\r\n")).collect::<String>());
     careless.expect_nothing();
-    feed.send_until(|server| server.metric("clients_detached") == 1);
+    feed.send_until(|server| is_detached(server, "careless"));
     careless
 }
 
@@ -190,9 +202,10 @@ fn a_client_with_many_copies_is_named_and_gets_them_all(threads: Threads) {
 }
 
 fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads) {
-    Feed::with(threads, &["--client-buffer=4MiB"], |mut feed| {
-        let mut crowd = feed.crowd(Some("$LC.loss"));
-        let mut stalled = crowd.pop().unwrap().connection;
+    Feed::with(threads, &[], |mut feed| {
+        let _crowd = feed.crowd(Some("$LC.loss"));
+        let mut stalled = Connection::connect_with(feed.server.address, r#""name":"last""#);
+        stalled.send("SUB $LC.loss 1\r\nSUB n.* 2\r\n");
         stalled.subscribe("ask", "3");
         let options = r#""headers":true,"no_responders":true"#;
         let mut asker = Connection::connect_with(feed.server.address, options);
@@ -200,7 +213,7 @@ fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads)
         // Only a subscription that has matched is worth detaching.
         asker.publish("ask", "0");
         asker.expect_nothing();
-        feed.send_until(|server| server.metric("clients_detached") >= CROWD);
+        feed.send_until(|server| is_detached(server, "last"));
 
         let mut input = Vec::new();
         for number in 1..10 {

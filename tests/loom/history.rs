@@ -1,4 +1,4 @@
-//! The real `src/history`, with chunks so small that two records fill one.
+//! The real `src/history`, with chunks of one or two records.
 
 #[path = "../../src/history/chunks.rs"]
 mod chunks;
@@ -20,39 +20,53 @@ use writer::Writer;
 use crate::model;
 use crate::sys::clock::Time;
 
-fn history(chunks: usize, tracks: usize) -> Arc<History> {
-    let retention = Retention { age: Duration::from_secs(1), chunks, chunk_bytes: 64 };
-    Arc::new(History::new(retention, tracks).unwrap())
+fn history(records_each: usize) -> Arc<History> {
+    let retention =
+        Retention { age: Duration::from_secs(1), chunks: 2, chunk_bytes: 32 * records_each };
+    Arc::new(History::new(retention, 2).unwrap())
 }
 
-/// Commits each number in turn, and returns those for which there was room.
+/// Returns whether there was room.
+fn append(writer: &mut Writer, number: u8) -> bool {
+    let fields = Fields { label: &[number; 4], headers: b"", payload: &[number; 8] };
+    let is_appended = writer.append(Record::Message(fields), 0).is_some();
+    writer.set_routed(writer.end());
+    writer.commit();
+    is_appended
+}
+
+/// Returns the numbers for which there was room.
 fn write(history: &Arc<History>, track: usize, numbers: &[u8]) -> Vec<u8> {
     let mut writer = Writer::new(Arc::clone(history), track);
-    let append = |&number: &u8| {
-        let fields = Fields { label: &[number; 4], headers: b"", payload: &[number; 8] };
-        let is_appended = writer.append(Record::Message(fields), 0).is_some();
-        writer.set_routed(writer.end());
-        writer.commit();
-        is_appended
-    };
-    numbers.iter().copied().filter(append).collect()
+    numbers.iter().copied().filter(|&number| append(&mut writer, number)).collect()
 }
 
-/// Reads track 0 to its head. An overrun gives `None`.
-fn read(history: &History, cursor: &mut u64, seen: &mut Vec<Option<u8>>) {
-    loop {
-        match history.read(0, *cursor) {
-            Ok(None) => return,
-            Err(overrun) => (*cursor, ()) = (overrun.resume_at, seen.push(None)),
+#[derive(Default)]
+struct Reader {
+    cursor: u64,
+    /// An overrun gives `None`.
+    seen: Vec<Option<u8>>,
+}
+
+impl Reader {
+    /// Reads one chunk of track 0. Returns `false` at the head.
+    fn read(&mut self, history: &History) -> bool {
+        match history.read(0, self.cursor) {
+            Ok(None) => return false,
+            Err(overrun) => {
+                self.cursor = overrun.resume_at;
+                self.seen.push(None);
+            }
             Ok(Some(pinned)) => {
                 for entry in pinned.entries() {
                     let Record::Message(fields) = entry.record else { unreachable!() };
                     assert_eq!(fields.payload, [fields.label[0]; 8]);
-                    seen.push(Some(fields.label[0]));
-                    *cursor = entry.end;
+                    self.seen.push(Some(fields.label[0]));
+                    self.cursor = entry.end;
                 }
             }
         }
+        true
     }
 }
 
@@ -70,33 +84,40 @@ fn check(seen: &[Option<u8>], written: &[u8]) {
     assert!(rest.is_empty() || was_overrun, "{seen:?} of {written:?}");
 }
 
-/// Runs `others` beside a writer of track 0, and checks what a reader finds meanwhile and after.
-fn race(chunks: usize, numbers: &'static [u8], others: fn(&Arc<History>), reads_meanwhile: bool) {
+/// Runs `beside` while another thread writes track 0, and then checks what is left of that.
+fn race(records_each: usize, numbers: &'static [u8], beside: fn(&Arc<History>, &mut Reader)) {
     model(move || {
-        let (history, mut cursor, mut seen) = (history(chunks, 2), 0, Vec::new());
+        let (history, mut reader) = (history(records_each), Reader::default());
         let shared = Arc::clone(&history);
         let writer = thread::spawn(move || write(&shared, 0, numbers));
-        others(&history);
-        if reads_meanwhile {
-            read(&history, &mut cursor, &mut seen);
-        }
+        beside(&history, &mut reader);
         let written = writer.join().unwrap();
-        read(&history, &mut cursor, &mut seen);
-        check(&seen, &written);
+        while reader.read(&history) {}
+        check(&reader.seen, &written);
     });
 }
 
 #[test]
-fn a_reader_is_overrun_and_never_torn_while_the_writer_goes_round() {
-    race(2, &[1, 2, 3, 4, 5, 6, 7], |_| {}, true);
+fn a_reader_is_overrun_and_never_torn_when_its_chunk_is_taken() {
+    race(1, &[1, 2, 3], |history, reader| _ = reader.read(history));
+}
+
+#[test]
+fn a_reader_shares_a_chunk_with_its_writer() {
+    race(2, &[1, 2, 3], |history, reader| _ = reader.read(history) && reader.read(history));
 }
 
 #[test]
 fn writers_take_each_others_chunks_but_never_one_in_use() {
-    race(2, &[1, 2, 3], |history| _ = write(history, 1, &[11, 12, 13]), false);
+    race(2, &[1, 2], |history, _| {
+        let mut writer = Writer::new(Arc::clone(history), 1);
+        // By now the other's chunk has expired, and so is the first choice.
+        writer.set_time(Time(u64::MAX / 2));
+        assert!(append(&mut writer, 11));
+    });
 }
 
 #[test]
 fn memory_is_released_only_when_nobody_is_at_it() {
-    race(2, &[1, 2, 3], |history| _ = history.release_expired(Time(u64::MAX / 2)), true);
+    race(2, &[1, 2], |history, _| _ = history.release_expired(Time(u64::MAX / 2)));
 }

@@ -136,6 +136,8 @@ pub mod region {
             unsafe { &mut *self.locate(range, |grain| grain.with_mut(|_| ())) }
         }
 
+        pub fn prefault(&mut self) {}
+
         pub unsafe fn release(&self, range: Range<usize>) {
             // SAFETY: the caller's promise is the real type's.
             unsafe { self.write(range) }.fill(0);

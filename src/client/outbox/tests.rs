@@ -279,8 +279,7 @@ impl World {
                 continue;
             }
             let text = |bytes| str::from_utf8(bytes).unwrap().trim_end();
-            let key: (usize, u32) =
-                (text(message.payload).parse().unwrap(), message.sid as u32);
+            let key: (usize, u32) = (text(message.payload).parse().unwrap(), message.sid as u32);
             assert!(client.matched.contains(&key) && delivered.insert(key), "{key:?}");
             assert!(key.0 >= answered, "{key:?} came after the PONG");
             assert!(

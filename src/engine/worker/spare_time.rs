@@ -13,6 +13,8 @@ use crate::ring::Slot;
 use crate::sys::clock::Time;
 
 const SLICE: Duration = Duration::from_micros(8);
+/// The longest that a scan leaves a feed's socket unread.
+const SCAN_TIME_MAX: Duration = Duration::from_millis(2);
 /// How often clients that have caught up are looked at again.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// The steps of a sweep between two readings of the clock.
@@ -28,6 +30,8 @@ pub(super) struct Queue {
     /// Whether the slow path has moved on since they began to.
     has_news: bool,
     next_poll: Time,
+    /// What sweeping and serving them took in the last turn.
+    last_time: Duration,
 }
 
 impl Queue {
@@ -90,8 +94,10 @@ impl Worker {
         let turn = began.until(self.now);
         let share = (turn / 8).max(SLICE);
         // A scan that is overrun can no longer count. Publishers can wait for it, but no feed can.
+        let other_work = turn + self.catching_up.last_time;
         let scan_time = match self.slow_path.is_at_risk() {
-            true => (turn * if has_feeds { 1 } else { 4 }).max(SLICE),
+            true if has_feeds => other_work.clamp(SLICE, SCAN_TIME_MAX),
+            true => (8 * other_work).max(SLICE),
             false => share,
         };
         self.repeat_for(scan_time, |worker| {
@@ -99,6 +105,7 @@ impl Worker {
             worker.catching_up.has_news |= has_advanced;
             has_advanced
         });
+        let scanned_at = self.now;
         let credits = self.slow_path.take_credits();
         if !credits.is_empty() {
             self.shared.control.send(Command::Credit(credits));
@@ -120,6 +127,7 @@ impl Worker {
             worker.flush(slot);
             true
         });
+        self.catching_up.last_time = scanned_at.until(self.now);
     }
 
     /// Takes steps until one finds nothing to do, or the time is up.
