@@ -43,8 +43,7 @@ pub(crate) struct ClientStats {
     pub(crate) traffic: Traffic,
     /// With tagged patterns.
     pub(crate) subscriptions: Counter,
-    /// The frames a second that it asked of producers, when that was last measured.
-    pub(crate) cost: Counter,
+    pub(crate) cost_thousandths: Counter,
     pub(crate) slot: Slot,
     pub(crate) fabric: Arc<Fabric>,
 }
@@ -68,7 +67,7 @@ impl ClientStats {
             connected: SystemTime::now(),
             traffic: Traffic::default(),
             subscriptions: Counter::default(),
-            cost: Counter::default(),
+            cost_thousandths: Counter::default(),
             slot,
             fabric: Arc::clone(fabric),
         }
@@ -77,6 +76,11 @@ impl ClientStats {
     /// The memory of its backlog, apart from what its socket holds.
     pub(crate) fn lag_bytes(&self) -> usize {
         self.fabric.bytes_held(self.slot)
+    }
+
+    /// Its frames for each routed message, when it was last measured on the fast path.
+    pub(crate) fn cost(&self) -> f64 {
+        self.cost_thousandths.get() as f64 / 1000.0
     }
 
     /// Whether any of its messages come by the slow path.

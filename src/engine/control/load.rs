@@ -49,8 +49,8 @@ impl Control {
         let load = Load { at: now, messages, backlog: stats.backlog() };
         let Verdicts { mut detach, attach } =
             self.triage.review(load, self.registry.is_moving(), |slot| read(fabric, slot));
-        for (slot, cost) in self.triage.costs().filter(|&(_, cost)| cost > 0) {
-            self.connections[&slot].stats.cost.set(cost);
+        for (slot, cost) in self.triage.costs().filter(|&(_, cost)| cost > 0.0) {
+            self.connections[&slot].stats.cost_thousandths.set((cost * 1000.0).round() as u64);
         }
         attach.into_iter().for_each(|slot| self.registry.attach_client(slot));
         detach.retain(|&(slot, _)| self.registry.detach_client(slot));
@@ -61,7 +61,8 @@ impl Control {
 
     fn log_detached(&self, detached: &[(Slot, Reason)], backlog: Duration) {
         let all = detached.iter().map(|(slot, reason)| (&self.connections[slot].stats, reason));
-        let Some((costliest, reason)) = all.max_by_key(|(stats, _)| stats.cost.get()) else {
+        let Some((costliest, reason)) = all.max_by_key(|(stats, _)| stats.cost_thousandths.get())
+        else {
             return;
         };
         let why = match reason {
@@ -78,7 +79,7 @@ impl Control {
             peer = %costliest.peer,
             name = costliest.name,
             user = costliest.user,
-            cost = costliest.cost.get(),
+            cost = costliest.cost(),
             "took clients off the fast path; the costliest {why}"
         );
     }

@@ -118,10 +118,10 @@ impl Triage {
         self.detached -= usize::from(account.is_some_and(|it| it.detached.is_some()));
     }
 
-    /// The frames a second of each client that is on the fast path.
-    pub(super) fn costs(&self) -> impl Iterator<Item = (Slot, u64)> {
+    /// The frames for each message, of each client that is on the fast path.
+    pub(super) fn costs(&self) -> impl Iterator<Item = (Slot, f64)> {
         let attached = self.all().filter(|(_, account)| account.detached.is_none());
-        attached.map(|(slot, account)| (slot, (f64::from(account.frames) / self.seconds) as u64))
+        attached.map(|(slot, account)| (slot, f64::from(account.frames) / self.messages))
     }
 
     /// Says that a client that was picked had subscriptions to move.

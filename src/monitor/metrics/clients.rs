@@ -36,12 +36,12 @@ pub(super) fn write(stats: &Stats, out: &mut Exposition) {
     let family = out.counter("client_deliveries_lost_total", "Deliveries that they lost.");
     sample(family, |&(.., lost)| lost);
 
-    let mut costly: Vec<_> = clients.iter().map(|it| (it, it.cost.get())).collect();
+    let mut costly: Vec<_> = clients.iter().map(|it| (it, it.cost_thousandths.get())).collect();
     costly.retain(|&(_, cost)| cost > 0);
     costly.sort_by_key(|&(_, cost)| Reverse(cost));
-    let help = "Deliveries a second that the costliest clients asked of the fast path.";
+    let help = "Matches for each routed message, of the clients that cost most.";
     let mut family = out.gauge("client_cost", help);
-    for (client, cost) in costly.into_iter().take(CLIENTS_MAX) {
-        family.sample(&[("cid", &client.id.to_string()), ("name", &client.name)], cost);
+    for (client, _) in costly.into_iter().take(CLIENTS_MAX) {
+        family.sample(&[("cid", &client.id.to_string()), ("name", &client.name)], client.cost());
     }
 }
