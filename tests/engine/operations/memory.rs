@@ -130,7 +130,7 @@ fn the_memory_of_a_storm_of_subscriptions_is_given_back() {
     let shapes: [fn(usize) -> String; 3] = [
         |n| format!("SUB > {n}\r\n"),
         |n| format!("SUB a.{n}.*.b{n} {n}\r\n"),
-        |n| format!("SUB a.{} g {n}\r\n", n / 3),
+        |n| format!("SUB a.{} g {n}\r\n", n / 300),
     ];
     let server = Server::start(&[]);
     let mut healthy = server.connect();
