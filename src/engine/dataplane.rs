@@ -9,7 +9,7 @@ use mio::{Events, Poll, Token};
 use super::shared::Shared;
 use super::worker::{TurnTimes, Worker};
 use crate::config::Idle;
-use crate::feed::{FIRST_FEED_TOKEN, Receiver, TURN_FRAMES_MAX};
+use crate::feed::{FIRST_FEED_TOKEN, Receiver, TURN_MATCHES_MAX};
 use crate::ring::Lane;
 use crate::router::Router;
 use crate::supervisor::Phase;
@@ -121,7 +121,7 @@ impl Dataplane {
         while self.router.has_backlog() && began.elapsed() < DRAIN_IDLE_MAX {
             flush_all(&mut self.worker);
             self.router.begin_turn();
-            self.router.route_backlog(TURN_FRAMES_MAX);
+            self.router.route_backlog(TURN_MATCHES_MAX);
             self.router.commit();
             self.router.report_backlog();
         }

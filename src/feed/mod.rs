@@ -25,7 +25,7 @@ pub(crate) use limits::FeedLimits;
 pub(crate) use line::{Arrival, Line};
 pub use offline::{FeedCounts, FeedDecoder, FeedEvent};
 pub(crate) use output::{Notice, Released, Sink, Stamp};
-pub(crate) use receive::{FIRST_FEED_TOKEN, Feeds, LossLog, Receiver, TURN_FRAMES_MAX};
+pub(crate) use receive::{FIRST_FEED_TOKEN, Feeds, LossLog, Receiver, TURN_MATCHES_MAX};
 pub use send::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
 pub use url::Feed;
 pub(crate) use url::Framing;

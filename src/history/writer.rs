@@ -123,6 +123,12 @@ impl Writer {
         self.routed != self.end()
     }
 
+    /// Whether it has pinned all the chunks that it may, which is half of them.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.number + 1 - self.first_pinned >= self.history.retention.chunks as u64 / 2
+    }
+
     /// The start of the backlog, as far as it lies in one chunk. Each record comes with its
     /// offset and its end, and is marked with `generation` as it is taken.
     #[inline]
@@ -232,12 +238,11 @@ impl Writer {
         let preamble =
             [(!feed.is_empty()).then_some(Record::Feed(&feed)), self.origin.map(Record::Origin)];
         let bytes = bytes + preamble.iter().flatten().map(Record::bytes).sum::<usize>();
-        let pinned = self.number + 1 - self.first_pinned;
-        let may = bytes <= self.capacity() && pinned < history.retention.chunks as u64 / 2;
+        let may = bytes <= self.capacity() && !self.is_full();
         let owner = Owner::new(self.track, self.number + 1);
         let taken = may.then(|| history.take(owner, self.now)).flatten();
         if let Some(index) = taken {
-            if pinned > 0 {
+            if self.first_pinned <= self.number {
                 history.set_written_at(self.index, self.now);
             }
             history.set_placement(self.track, self.number, self.placement(self.number));

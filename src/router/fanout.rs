@@ -41,8 +41,8 @@ const SHARED_PAYLOAD_BYTES_MIN: usize = 2048;
 /// How many of a message's targets are on their way into the cache at a time.
 const PREFETCH_AHEAD: usize = 32;
 
-/// One call makes about this many frames at most, so that its caller can see to its sockets.
-const CALL_FRAMES_MAX: u64 = 16 << 10;
+/// One call serves about this many matches at most, so that its caller can see to its sockets.
+const CALL_MATCHES_MAX: u64 = 16 << 10;
 /// This many frames for each message cost about as much as receiving it.
 pub(crate) const MODEST_FAN_OUT: u64 = 4;
 /// After so many frames in batches that had more, the control thread looks at what clients cost.
@@ -78,6 +78,8 @@ enum Source<'a> {
 pub(crate) struct Routed {
     /// How many were routed. The rest must wait until the rings are drained.
     pub(crate) count: usize,
+    /// The work that they were, which includes matches that got no frame.
+    matches: u64,
     wanted: u64,
     denied: u64,
 }
@@ -159,7 +161,7 @@ impl Router {
     }
 
     /// Routes up to [`LABELS_MAX`] messages, whose labels have no empty segment. It stops early if
-    /// the rings [must be drained](Self::must_drain), or after very many frames, but routes at
+    /// the rings [must be drained](Self::must_drain), or after very many matches, but routes at
     /// least one. Nobody sees them until the [`commit`](Self::commit).
     pub(crate) fn route_from(&mut self, messages: &[Message<'_>], ingress: &Ingress<'_>) -> Routed {
         self.mark_published();
@@ -180,11 +182,12 @@ impl Router {
         }
         self.walk.run(&snapshot.trie, messages, |message| message.label);
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
-        let (mut routed, mut frames) = (Routed { count: messages.len(), wanted: 0, denied: 0 }, 0);
+        let (mut routed, mut frames) =
+            (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);
         let mut overflowed = 0u64;
         for (index, message) in messages.iter().enumerate() {
             if self.walk.matched(index) || minds_detached {
-                if index > 0 && (self.must_drain() || frames >= CALL_FRAMES_MAX) {
+                if index > 0 && (self.must_drain() || routed.matches >= CALL_MATCHES_MAX) {
                     routed.count = index;
                     break;
                 }
@@ -204,6 +207,7 @@ impl Router {
                 let sole =
                     sole.filter(|_| ingress.annotations.recipient.is_empty() && !serves_detached);
                 let sent = if sole.is_some_and(|(id, frame)| self.frames.deliver_plain(id, frame)) {
+                    routed.matches += 1;
                     1
                 } else {
                     self.walk.collect(&snapshot.trie, index, &mut self.matches);
@@ -213,6 +217,7 @@ impl Router {
                     if self.matches.is_empty() {
                         continue;
                     }
+                    routed.matches += self.matches.len() as u64;
                     self.upcoming.clear();
                     if (2..=PREFETCH_AHEAD).contains(&self.matches.len())
                         && index + 1 < messages.len()

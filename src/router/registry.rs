@@ -1,5 +1,6 @@
 //! Who subscribes to what. The control thread owns it, and is the trie's only writer.
 
+mod copies;
 mod detach;
 mod links;
 mod release;
@@ -8,6 +9,7 @@ mod tags;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use self::copies::Copies;
 use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
@@ -93,6 +95,7 @@ struct Client {
     /// Its subscriptions are on the slow path, or on their way there.
     is_detached: bool,
     has_been_detached: bool,
+    copies: Copies,
 }
 
 impl Client {
@@ -292,7 +295,12 @@ impl Registry {
             Ok(target)
         });
         let target = attached.inspect_err(|_| self.leave_group(queue_group.as_deref(), is_link))?;
+        let client = self.clients.entry(slot).or_default();
+        let is_surplus =
+            kind == TargetKind::Client && client.copies.add(subject, client.subscriptions.len());
+        client.has_been_detached |= is_surplus;
         let mut subscription = Subscription {
+            is_surplus,
             target,
             detachment: 0,
             born_after: self.detached.last,
@@ -307,7 +315,7 @@ impl Registry {
         }
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
-        if self.client(slot).is_detached {
+        if is_surplus || self.client(slot).is_detached {
             self.detached.enqueue(slot, sid);
         }
         self.watches.touch(subject);
@@ -340,6 +348,11 @@ impl Registry {
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
+        if client.has_been_detached {
+            // These cost the producers, and must not wait their turn among a million others.
+            let attached = subscriptions.values().filter(|it| it.detachment == 0);
+            attached.for_each(|it| self.routing.targets.get(it.target).add_flags(Egress::DEAD));
+        }
         subscriptions.into_values().for_each(|subscription| self.retire(subscription));
         // Fewer are removed within a few turns.
         if client.patterns > 4 * TURN_REMOVALS {
@@ -494,6 +507,7 @@ impl Registry {
         let Some(subscription) = client.subscriptions.remove(sid) else { return };
         let patterns = 1 + subscription.extras.as_ref().map_or(0, |extras| extras.tagged_patterns);
         client.patterns -= patterns;
+        client.copies.remove(&subscription.subject);
         self.patterns -= patterns;
         self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
         if subscription.detachment != 0 {

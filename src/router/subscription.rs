@@ -37,6 +37,8 @@ pub(super) struct Subscription {
     pub(super) detachment: Detachment,
     /// The last detachment, of any client, before it began.
     pub(super) born_after: Detachment,
+    /// Its client had so many copies of it already that it stays on the slow path.
+    pub(super) is_surplus: bool,
     pub(super) subject: Box<[u8]>,
     pub(super) extras: Option<Box<Extras>>,
 }

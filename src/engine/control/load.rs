@@ -39,7 +39,8 @@ impl Control {
         }
     }
 
-    pub(super) fn review_costs(&mut self, now: Time) {
+    pub(super) fn review_costs(&mut self) {
+        let now = Time::now();
         if now < self.next_review() {
             return;
         }

@@ -174,10 +174,10 @@ impl Control {
             self.handle(command);
         }
         self.apply_backlog(began + COALESCE_TIME_MAX);
-        self.review_costs(began.into());
         self.registry.tidy();
         self.publish(began);
         self.complete();
+        self.review_costs();
         self.housekeeping.run(&self.shared.routing, began.into());
         self.reclaim_pool_memory();
         self.links.iter().for_each(|links| links.log_drops(&self.shared.routing));

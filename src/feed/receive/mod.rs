@@ -33,8 +33,8 @@ const BATCH_DATAGRAMS_MAX: usize = 64;
 /// While batches come back full, a turn takes this many before clients are written to. Each
 /// write then carries more, which is how a thread that has fallen behind catches up.
 const TURN_BATCHES_MAX: usize = 16;
-/// After so many frames, a turn routes no more, and only empties the sockets into the history.
-pub(crate) const TURN_FRAMES_MAX: u64 = 16 << 10;
+/// After so many matches, a turn routes no more, and only empties the sockets into the history.
+pub(crate) const TURN_MATCHES_MAX: u64 = 16 << 10;
 /// With up to this many feeds, a thread that spins reads their sockets without the poll, which
 /// makes the kernel do more for each datagram and costs the thread one more system call.
 const UNPOLLED_FEEDS_MAX: usize = 2;
@@ -140,9 +140,9 @@ impl Receiver {
             let retired = self.feeds.change(change, registry, context);
             _ = done.send(retired.map_err(|error| explain(error, "cannot poll a feed", "")));
         }
-        let frames = self.feeds.read(context);
+        let matches = self.feeds.read(context);
         self.feeds.run_timers(context);
-        route(context.router, frames);
+        route(context.router, matches);
         context.router.commit();
         context.router.report_backlog();
         context.has_overflowed
@@ -185,9 +185,9 @@ impl Readers {
         }
     }
 
-    /// Returns how many frames it made.
+    /// Returns how many matches it served.
     fn read(&mut self, context: &mut TurnContext<'_>) -> u64 {
-        let mut frames = 0;
+        let mut matches = 0;
         for _ in 0..TURN_BATCHES_MAX {
             let Some(input) = self.readable.pop_front() else { break };
             let reader = &mut self.readers[input / INPUTS];
@@ -197,10 +197,14 @@ impl Readers {
             if has_more {
                 self.enqueue(input);
             }
-            frames += route(context.router, frames);
+            matches += route(context.router, matches);
             context.router.commit_for_others();
+            // Another batch would have to wait for room, while clients and a stop wait for it.
+            if context.router.feed_track().is_full() {
+                break;
+            }
         }
-        frames
+        matches
     }
 
     fn run_timers(&mut self, context: &mut TurnContext<'_>) {
@@ -270,11 +274,12 @@ impl Readers {
     }
 }
 
-/// Routes as much of the backlog as a turn may that has made `frames`. Returns how many more it made.
+/// Routes as much of the backlog as a turn may after so many `matches`. Returns how many more it
+/// served.
 #[inline]
-fn route(router: &mut Router, frames: u64) -> u64 {
+fn route(router: &mut Router, matches: u64) -> u64 {
     match router.has_backlog() && !router.should_drain() {
-        true => router.route_backlog(TURN_FRAMES_MAX.saturating_sub(frames)),
+        true => router.route_backlog(TURN_MATCHES_MAX.saturating_sub(matches)),
         false => 0,
     }
 }

@@ -92,7 +92,7 @@ impl Output<'_> {
             if !self.router.has_backlog() {
                 return false;
             }
-            self.router.route_backlog(super::TURN_FRAMES_MAX);
+            self.router.route_backlog(super::TURN_MATCHES_MAX);
             self.router.report_backlog();
         }
     }

@@ -40,18 +40,16 @@ impl Router {
     }
 
     /// Routes the backlog until it is empty, the rings [must be drained](Self::must_drain), or
-    /// this has made about `frames_max` frames. Returns how many it made.
-    pub(crate) fn route_backlog(&mut self, frames_max: u64) -> u64 {
+    /// this has served about `matches_max` matches. Returns how many it served.
+    pub(crate) fn route_backlog(&mut self, matches_max: u64) -> u64 {
         let Some(mut track) = self.feed_track.take() else { return 0 };
-        let mut frames = 0;
-        while track.has_backlog() && frames < frames_max && !self.must_drain() {
-            let before = self.frames.counters.matched.get();
-            let routed = self.route_some(&mut track);
+        let mut matches = 0;
+        while track.has_backlog() && matches < matches_max && !self.must_drain() {
+            let routed = self.route_some(&mut track, &mut matches);
             track.set_routed(routed);
-            frames += self.frames.counters.matched.get().wrapping_sub(before);
         }
         self.feed_track = Some(track);
-        frames
+        matches
     }
 
     /// Routes a feed's message for which the history has no room. The backlog must be empty.
@@ -118,7 +116,7 @@ impl Router {
 
     /// Routes the next notice or batch of messages, and returns where the backlog then begins.
     #[inline]
-    fn route_some(&mut self, track: &mut history::Writer) -> Offset {
+    fn route_some(&mut self, track: &mut history::Writer, matches: &mut u64) -> Offset {
         let generation =
             self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
         let mut messages = ArrayVec::<Message<'_>, LABELS_MAX>::new();
@@ -153,9 +151,11 @@ impl Router {
         }
         if !messages.is_empty() {
             self.frames.writer.now = self.backlog_read_at;
-            let count = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets)).count;
-            if count < messages.len() {
-                return offsets[count];
+            let routed = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets));
+            // A message that matches nothing is work too.
+            *matches += routed.matches.max(routed.count as u64);
+            if routed.count < messages.len() {
+                return offsets[routed.count];
             }
         }
         self.backlog_read_at = last_read_at;

@@ -117,7 +117,9 @@ impl Registry {
                 self.detached.queue.pop_front();
                 continue;
             };
-            let should_detach = self.clients.get(&slot).is_some_and(|client| client.is_detached);
+            let should_detach = self.clients.get(&slot).is_some_and(|client| {
+                client.is_detached || client.subscriptions.get(&sid).is_some_and(|it| it.is_surplus)
+            });
             moved += 1 + match should_detach {
                 true => self.detach_subscription(slot, &sid),
                 false => self.attach_subscription(slot, &sid),
@@ -191,7 +193,7 @@ impl Registry {
         let Detached { builder, count, last, begun, .. } = &mut self.detached;
         builder.insert(&steps, subscription.target).expect("it has no limit");
         self.builder.remove(&steps, subscription.target);
-        self.builder.charge(moved_bytes(&steps));
+        self.builder.charge(moved_bytes(subscription));
         let (detachment, selections) = begun.entry(slot).or_insert_with(|| {
             *last = last.checked_add(1).unwrap_or(1);
             (*last, HashMap::new())
@@ -214,7 +216,7 @@ impl Registry {
         let limit = std::mem::replace(&mut self.builder.globs_per_anchor_max, usize::MAX);
         self.builder.insert(&steps, subscription.target).expect("there is no limit");
         self.builder.globs_per_anchor_max = limit;
-        self.builder.refund(moved_bytes(&steps));
+        self.builder.refund(moved_bytes(subscription));
         self.detached.builder.remove(&steps, subscription.target);
         self.detached.count -= 1;
         self.detached.leave(slot, std::mem::take(&mut subscription.detachment), sid);
@@ -224,7 +226,7 @@ impl Registry {
 
     /// Takes a detached subscription that has ended.
     pub(super) fn remove_detached(&mut self, subscription: Subscription) {
-        self.builder.refund(moved_bytes(&all_steps(&subscription, self.limits.pattern)));
+        self.builder.refund(moved_bytes(&subscription));
         self.detached.count -= 1;
         self.detached.removals.push(subscription);
     }
@@ -248,9 +250,10 @@ fn all_steps(subscription: &Subscription, limits: PatternLimits) -> Vec<Vec<Step
     std::iter::once(own).chain(tagged).flat_map(Interest::into_alternatives).collect()
 }
 
-/// About what the steps take in a trie. They still count against the memory for patterns.
-fn moved_bytes(alternatives: &[Vec<Step>]) -> usize {
-    alternatives.iter().map(|steps| 128 + 64 * steps.len()).sum()
+/// About what it takes on the slow path. That still counts against the memory for patterns.
+fn moved_bytes(subscription: &Subscription) -> usize {
+    let lengths = tagged_texts(subscription).map(str::len).chain([subscription.subject.len()]);
+    lengths.map(|bytes| 320 + 8 * bytes).sum()
 }
 
 /// A response queue's subject is its own, while many queues may have the same patterns. So the two

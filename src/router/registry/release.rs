@@ -40,6 +40,7 @@ impl Registry {
         for client in self.clients.values_mut() {
             // Not to fit, which could rebuild a large table that is nearly full.
             client.subscriptions.shrink_to(2 * client.subscriptions.len());
+            client.copies.shrink();
         }
         self.changed = true;
         let generation = Some(self.retired.published(&self.routing) + 1);
