@@ -58,20 +58,6 @@ impl Session {
         *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
     }
 
-    /// `None` if the bytes name no kind of session.
-    #[inline]
-    pub(crate) fn from_bytes(bytes: [u8; Self::BYTES]) -> Option<Self> {
-        let [kind, _, low, high, long @ ..] = bytes;
-        let (short, long) = (u16::from_le_bytes([low, high]), u64::from_le_bytes(long));
-        let channel = Channel { protocol: short, id: (long >> 32) as u32 };
-        match kind {
-            1 => Some(Self::Mold { head: long, tail: short }),
-            2 => Some(Self::IexTp { id: long as u32, channel }),
-            3 => Some(Self::Local { id: long }),
-            _ => None,
-        }
-    }
-
     #[inline]
     pub(crate) fn mold(bytes: &MoldSession) -> Self {
         let [head @ .., ninth, tenth] = *bytes;
@@ -118,12 +104,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_kind_survives_its_bytes() {
-        let iex = Session::IexTp { id: 7, channel: Channel { protocol: 0x8003, id: u32::MAX } };
-        for session in [Session::mold(b"0123456789"), iex, Session::random()] {
-            assert_eq!(Session::from_bytes(session.to_bytes()), Some(session));
+    fn different_sessions_have_different_bytes() {
+        let iex = |id, protocol, channel| Session::IexTp {
+            id,
+            channel: Channel { protocol, id: channel },
+        };
+        let mold = [[0; 10], *b"0123456789", *b"0123456780", *b"1123456789"];
+        let others =
+            [iex(0, 0, 0), iex(1, 0, 0), iex(0, 1, 0), iex(0, 0, 1), Session::Local { id: 0 }];
+        let mut seen = std::collections::HashSet::from([[0; Session::BYTES]]);
+        for session in mold.iter().map(Session::mold).chain(others) {
+            assert!(seen.insert(session.to_bytes()), "{session:?}");
         }
-        assert_eq!(Session::from_bytes([0; _]), None);
         assert_ne!(Session::random(), Session::random());
     }
 
