@@ -10,7 +10,7 @@ use super::NEAR;
 use crate::feed::format::Packet;
 
 const PAGE_MESSAGES: usize = 256;
-/// No message has this digest.
+/// A message has this digest no more often than it has another message's.
 const ABSENT: u64 = 0;
 
 /// What is known of a packet's numbers in one numbering.
@@ -72,7 +72,7 @@ impl Digests {
         &mut self.digests[span(self.latest, &numbers)]
     }
 
-    /// Notes those of a packet's whole messages that have no digest yet.
+    /// Notes those of a packet's whole messages that are new, or have no digest yet.
     pub(super) fn record(&mut self, numbering: u64, packet: &Packet, high: u64) {
         // The pages of a short gap show later that its messages never came.
         let mut skipped = high.max(packet.first.saturating_sub(NEAR));
@@ -82,10 +82,13 @@ impl Digests {
         let (mut number, end, mut body) = (packet.first, packet.check_body().0, packet.body);
         while number < end {
             let places = self.places(numbering, number..end, high);
-            number += places.len() as u64;
-            let messages = std::iter::from_fn(|| body.next_message());
-            for (place, message) in places.iter_mut().zip(messages).filter(|it| *it.0 == ABSENT) {
-                *place = digest(message);
+            for (place, message) in
+                places.iter_mut().zip(std::iter::from_fn(|| body.next_message()))
+            {
+                if *place == ABSENT || number >= high {
+                    *place = digest(message);
+                }
+                number += 1;
             }
         }
     }
@@ -156,25 +159,47 @@ fn span(index: usize, numbers: &Range<u64>) -> Range<usize> {
 /// next number.
 #[inline(always)]
 pub(super) fn digest(message: &[u8]) -> u64 {
-    // The first digits of the fractions of pi and e.
-    const KEYS: [u64; 2] = [0x243F_6A88_85A3_08D3, 0xB7E1_5162_8AED_2A6A];
-    let mix = |state: u64, block: u128| {
-        let product = u128::from(block as u64 ^ KEYS[0]) * u128::from((block >> 64) as u64 ^ state);
-        product as u64 ^ (product >> 64) as u64
+    // The last blocks overlap those before them, in place of padding.
+    let state = match message.len() {
+        65..=96 => mix(mix(SEED, &message[..64]), &message[message.len() - 32..]),
+        33..=64 => mix(mix(SEED, &message[..32]), &message[message.len() - 32..]),
+        16..=32 => mix(mix(SEED, &message[..16]), &message[message.len() - 16..]),
+        8..16 => multiply(SEED, word(message), word(&message[message.len() - 8..])),
+        0..8 => multiply(SEED, message.iter().fold(0, |all, &it| all << 8 | u64::from(it)), 0),
+        _ => mix_long(message),
     };
-    let mut state = KEYS[1].wrapping_mul(message.len() as u64 + 1);
-    let last = if let Some(last) = message.last_chunk() {
-        // The last block overlaps the one before it, in place of padding.
-        for block in message[..message.len() - 1].as_chunks().0 {
-            state = mix(state, u128::from_le_bytes(*block));
-        }
-        u128::from_le_bytes(*last)
-    } else if let Some((head, tail)) = message.first_chunk().zip(message.last_chunk()) {
-        u128::from(u64::from_le_bytes(*head)) << 64 | u128::from(u64::from_le_bytes(*tail))
-    } else {
-        message.iter().fold(0, |block, &byte| block << 8 | u64::from(byte)).into()
-    };
-    mix(state, last) | 1
+    (state.0 ^ state.1).wrapping_add(message.len() as u64)
+}
+
+/// The halves of a product.
+type State = (u64, u64);
+/// The first digits of the fractions of pi and e, with the top bit set.
+const SEED: State = (0xA43F_6A88_85A3_08D3, 0xB7E1_5162_8AED_2A6B);
+
+/// A run of zeros wears a few bits off the state at each block, so it is renewed at every fourth.
+fn mix_long(message: &[u8]) -> State {
+    let renew = |state: State| (state.0 ^ state.1, SEED.1);
+    let pieces = message[..message.len() - 1].as_chunks::<64>().0;
+    let state = pieces.iter().fold(SEED, |state, piece| renew(mix(state, piece)));
+    mix(state, &message[message.len() - 64..])
+}
+
+#[inline(always)]
+fn mix(state: State, blocks: &[u8]) -> State {
+    let blocks = blocks.as_chunks::<16>().0;
+    blocks.iter().fold(state, |state, block| multiply(state, word(block), word(&block[8..])))
+}
+
+/// Both halves are carried on unfolded, in the order that makes a block three instructions on x86.
+#[inline(always)]
+fn multiply(state: State, left: u64, right: u64) -> State {
+    let product = u128::from(state.0 ^ left) * u128::from(state.1 ^ right);
+    ((product >> 64) as u64, product as u64)
+}
+
+#[inline(always)]
+fn word(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*bytes.first_chunk().expect("eight bytes are left"))
 }
 
 #[cfg(test)]
@@ -187,13 +212,30 @@ mod tests {
     #[test]
     fn every_bit_and_the_length_change_a_digest() {
         let mut digests = HashSet::from([ABSENT]);
-        for length in 0..100 {
+        for length in (0..200).chain([1400]) {
             assert!(digests.insert(digest(&vec![0; length])));
             for bit in 0..8 * length {
                 let mut message = vec![0; length];
                 message[bit / 8] = 1 << (bit % 8);
                 assert!(digests.insert(digest(&message)), "bit {bit} of {length} bytes");
             }
+        }
+    }
+
+    #[test]
+    fn sparse_messages_collide_no_more_than_chance_has_it() {
+        let mut digests = Vec::new();
+        for (length, fill) in [(32, 0), (64, 0xFF), (85, 0), (130, 0)] {
+            for (high, low) in (0..8 * length).flat_map(|it| (0..it).map(move |low| (it, low))) {
+                let mut message = vec![fill; length];
+                [high, low].iter().for_each(|bit| message[bit / 8] ^= 1 << (bit % 8));
+                digests.push(digest(&message));
+            }
+        }
+        // Even 48 of the bits tell nearly a million messages apart.
+        for mask in [u64::MAX << 16, u64::MAX >> 16] {
+            let distinct: HashSet<_> = digests.iter().map(|digest| digest & mask).collect();
+            assert_eq!(distinct.len(), digests.len());
         }
     }
 
