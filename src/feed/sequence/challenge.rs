@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 use super::buffer::Run;
 use super::digests::Evidence;
 use super::sender::{Claim, Finding, Fit, Sender, Standing, is_long};
-use super::{NEAR, PATIENCE};
+use super::{FEW_PACKETS, NEAR, PATIENCE};
 use crate::feed::Arrival;
 use crate::feed::format::{Packet, Session};
+
+/// More numbers than an outage skips.
+const FAR: u64 = 1 << 32;
 
 #[derive(Clone, Debug)]
 pub(super) struct Challenge {
@@ -27,15 +30,20 @@ pub(super) struct Challenge {
     pub rival: Session,
     rival_packets: u64,
     /// These count only packets that add something, so a duplicate confirms nothing.
-    packets: u32,
+    packets: u64,
     others: u32,
     has_same: bool,
     has_unknown: bool,
     is_from_start: bool,
     /// It began near the start, when nothing at all had come for a while.
     follows_silence: bool,
-    /// How long a numbering that was ended must go on, to be more than a lagging line's tail.
-    tail_max: Duration,
+    /// It lies in a long gap that little has followed.
+    pub undoes_leap: bool,
+    is_new_path: bool,
+    /// Its path lagged when a restart ended its numbering, so more of that is to be expected.
+    expects_tail: bool,
+    /// When its last packet was received.
+    last_ns: u64,
 }
 
 impl Claim {
@@ -71,8 +79,10 @@ impl Challenge {
             due: None,
             rival: rival.session,
             rival_packets: rival.present.packets,
-            // Where no tail is expected, the claim is proven before its packets are due.
-            tail_max: if sender.was_behind(arrival) { 10 * PATIENCE } else { PATIENCE / 2 },
+            undoes_leap: claim == Claim::Restart && sender.present.is_in_doubtful_gap(first),
+            is_new_path: sender.next_on(arrival).is_none(),
+            expects_tail: sender.was_behind(arrival),
+            last_ns: arrival.received_ns,
             packets: 0,
             others: 0,
             has_same: false,
@@ -98,6 +108,10 @@ impl Challenge {
                 let is_other = finding.evidence == Evidence::Other;
                 packet.first >= end || if is_other { self.others > 0 } else { packet.end >= start }
             }
+            // A capture may end with a heartbeat, which is no sign of life from its first pass.
+            (Claim::Restart, _) if packet.is_heartbeat() && self.is_whole_replay(sender) => {
+                packet.first == end && self.is_new_path
+            }
             // A restarted sender passes the old numbers' end, where nothing is left to compare.
             (Claim::Restart, _) => {
                 self.others > 0
@@ -109,8 +123,9 @@ impl Challenge {
         }
     }
 
-    pub(super) fn add(&mut self, packet: &Packet, finding: &Finding) {
+    pub(super) fn add(&mut self, packet: &Packet, finding: &Finding, arrival: &Arrival) {
         let Range { start, end } = self.numbers;
+        self.last_ns = arrival.received_ns;
         self.numbers = start.min(packet.first)..end.max(packet.end);
         let adds = match (packet.is_heartbeat(), self.claim) {
             (false, _) => self.numbers != (start..end),
@@ -120,6 +135,7 @@ impl Challenge {
             (true, _) => true,
         };
         self.packets = self.packets.saturating_add(adds.into());
+        self.undoes_leap &= matches!(finding.evidence, Evidence::Unseen | Evidence::Unknown);
         match finding.evidence {
             _ if !adds || packet.is_heartbeat() => {}
             Evidence::Other => self.others += 1,
@@ -141,17 +157,19 @@ impl Challenge {
             Claim::Restart if self.is_from_start => {
                 has_stopped && (is_several || !self.numbers.is_empty())
             }
+            // Late packets of a line that lags are old and unseen too, but they do not go on.
             Claim::Restart => {
-                has_stopped && is_silent && is_several && (self.follows_silence || !self.has_same)
+                let goes_on = !self.has_same && (self.undoes_leap || self.has_lasted(PATIENCE));
+                has_stopped && is_silent && is_several && (self.follows_silence || goes_on)
             }
-            Claim::Leap => is_several && !self.has_same,
+            Claim::Leap => is_several && !self.has_same && !self.is_far(rival),
             Claim::Succession(_) => {
                 !self.numbers.is_empty() && (is_several || has_stopped || is_rival_lone)
             }
             Claim::Resumption(_) => {
-                let lasted_ns = arrival.received_ns.saturating_sub(self.arrival.received_ns);
-                let has_lasted = u128::from(lasted_ns) >= self.tail_max.as_nanos();
-                is_several && (is_rival_lone || has_lasted && self.may_resume(rival))
+                // Where no tail is expected, the claim is proven before its packets are due.
+                let tail_max = if self.expects_tail { 10 * PATIENCE } else { PATIENCE / 2 };
+                is_several && (is_rival_lone || self.has_lasted(tail_max) && self.may_resume(rival))
             }
         }
     }
@@ -161,13 +179,16 @@ impl Challenge {
         let is_several = self.packets > 1;
         match self.claim {
             _ if lacks_room && !is_several => false,
-            Claim::Resumption(_) => lacks_room && self.may_resume(rival),
+            Claim::Resumption(_) if lacks_room => self.may_resume(rival),
             _ if self.is_contested(rival) => false,
-            Claim::Restart => {
-                self.others > 0
-                    || self.has_unknown && !self.has_same && (is_several || self.is_from_start)
+            Claim::Resumption(_) => {
+                is_several && !self.expects_tail && rival.present.packets <= FEW_PACKETS
             }
-            Claim::Leap => true,
+            Claim::Restart if self.others > 0 => true,
+            Claim::Restart if self.has_same => !lacks_room && self.is_whole_replay(rival),
+            Claim::Restart if is_several => self.has_unknown || self.undoes_leap,
+            Claim::Restart => self.has_unknown && self.is_from_start,
+            Claim::Leap => is_several || !self.is_far(rival),
             Claim::Succession(_) => !self.numbers.is_empty(),
         }
     }
@@ -177,7 +198,8 @@ impl Challenge {
         match self.claim {
             Claim::Restart => !self.is_contested(rival) && (self.is_from_start || !self.has_same),
             Claim::Resumption(_) => self.may_resume(rival),
-            Claim::Leap | Claim::Succession(_) => false,
+            Claim::Leap => !self.is_contested(rival),
+            Claim::Succession(_) => false,
         }
     }
 
@@ -188,6 +210,37 @@ impl Challenge {
     /// Whether it repeated a numbering that went on meanwhile.
     pub(super) fn is_copy(&self, rival: &Sender) -> bool {
         self.claim == Claim::Restart && self.is_replay() && self.is_contested(rival)
+    }
+
+    /// Whether it is one more pass of the replay that `earlier` was, and not a copy of that pass.
+    pub(super) fn follows(&self, earlier: &Self) -> bool {
+        (self.claim, self.arrival.line) == (Claim::Restart, earlier.arrival.line)
+            && self.is_from_start
+            && earlier.is_replay()
+            && self.arrival.received_ns > earlier.last_ns
+    }
+
+    /// Takes the numbering that has just begun for its rival.
+    pub(super) fn contest(&mut self, rival: &Sender) {
+        self.rival_packets = rival.present.packets;
+    }
+
+    /// Whether it has repeated all of a numbering, which had nothing to add meanwhile.
+    fn is_whole_replay(&self, rival: &Sender) -> bool {
+        self.is_replay()
+            && self.is_from_start
+            // A network's duplicates keep their source.
+            && self.packets > if self.is_new_path { 1 } else { FEW_PACKETS }
+            && self.numbers.end >= rival.present.high
+            && !self.is_contested(rival)
+    }
+
+    fn is_far(&self, rival: &Sender) -> bool {
+        self.numbers.start.saturating_sub(rival.present.high) > FAR
+    }
+
+    fn has_lasted(&self, time: Duration) -> bool {
+        u128::from(self.last_ns.saturating_sub(self.arrival.received_ns)) >= time.as_nanos()
     }
 
     fn is_contested(&self, rival: &Sender) -> bool {

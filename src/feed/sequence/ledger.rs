@@ -5,7 +5,7 @@ use super::challenge::Challenge;
 use super::digests::{Digests, Evidence};
 use super::drops::{Overrun, Unverified};
 use super::reorder::Reorder;
-use super::sender::{Claim, Finding, Fit, Sender, Standing};
+use super::sender::{Claim, Finding, Fit, Leap, Numbering, Sender, Standing};
 use super::senders::Senders;
 use crate::feed::Arrival;
 use crate::feed::format::{Packet, Session};
@@ -56,6 +56,10 @@ impl Ledger {
         if establishes(packet, sender) {
             sender.standing = Standing::Established;
             output.note_channel(packet.session);
+        }
+        let Numbering { high: from, packets: packets_before, .. } = sender.present;
+        if packet.first.saturating_sub(from) > NEAR {
+            sender.present.leap = Some(Leap { from, to: packet.first, packets_before });
         }
         sender.hear(packet, arrival);
         sender.follow(sender.present.id, packet.end, arrival);
@@ -135,6 +139,11 @@ impl Ledger {
             Claim::Resumption(id) => *self.senders[index].numbering(id),
             Claim::Succession(_) if old.packets > 0 => old,
             Claim::Succession(_) => self.senders.new_numbering(origin),
+            Claim::Restart if challenge.undoes_leap => {
+                self.close(index, output, sink);
+                self.senders[index].rewind(first);
+                self.senders[index].present
+            }
             Claim::Restart => {
                 let mut new =
                     self.senders.new_numbering(if first == old.origin { first } else { origin });

@@ -34,6 +34,8 @@ use crate::sys::deadline::Deadline;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A difference in numbers that ordinary loss explains.
 const NEAR: u64 = 1024;
+/// So few packets may all be strays or duplicates.
+const FEW_PACKETS: u64 = 8;
 const CHALLENGES_MAX: usize = 16;
 
 #[derive(Debug)]
@@ -45,6 +47,8 @@ pub(super) struct Sequencer {
     /// The sender of the last packet, which most often sends the next one too.
     latest: usize,
     has_forgotten: bool,
+    /// The earliest time for a challenge or a notice. The owner asks at every turn, so it is kept.
+    due: Deadline,
 }
 
 /// What becomes of a challenge's packets.
@@ -68,7 +72,14 @@ impl Sequencer {
         };
         // The other half is for its records, and for the index of the digests.
         let quarantine = PacketBuffer::new(quarantine_bytes / 2, quarantine_bytes / 256);
-        Self { ledger, challenges: ArrayVec::new(), quarantine, latest: 0, has_forgotten: false }
+        Self {
+            ledger,
+            challenges: ArrayVec::new(),
+            quarantine,
+            latest: 0,
+            has_forgotten: false,
+            due: Deadline::default(),
+        }
     }
 
     #[inline]
@@ -140,16 +151,22 @@ impl Sequencer {
     /// A packet that was received at `until_ns` or later came after these.
     pub(super) fn kernel_dropped(&mut self, datagrams: u64, until_ns: u64, now: Instant) {
         self.ledger.overrun.add(datagrams, until_ns, now, &self.ledger.senders);
+        self.update_due();
     }
 
     /// When [`expire`](Self::expire) next has something to do.
     #[inline]
     pub(super) fn expiry(&self) -> Deadline {
         let mut expiry = self.ledger.reorder.expiry;
-        expiry.bring_forward(self.ledger.unverified.due);
-        expiry.bring_forward(self.ledger.overrun.due);
-        self.challenges.iter().for_each(|challenge| expiry.bring_forward(challenge.due));
+        expiry.bring_forward(self.due.time());
         expiry
+    }
+
+    fn update_due(&mut self) {
+        self.due = Deadline::default();
+        self.due.bring_forward(self.ledger.unverified.due);
+        self.due.bring_forward(self.ledger.overrun.due);
+        self.challenges.iter().for_each(|challenge| self.due.bring_forward(challenge.due));
     }
 
     #[inline]
@@ -170,6 +187,7 @@ impl Sequencer {
         if has_come(unverified.due) {
             unverified.report(sink);
         }
+        self.update_due();
     }
 
     /// Settles, reports and passes on all that waits, since nothing more will come.
@@ -183,6 +201,7 @@ impl Sequencer {
         reorder.flush_all(output, sink);
         overrun.report(senders, sink);
         unverified.report(sink);
+        self.update_due();
     }
 
     /// The index of the packet's sender. An unknown session without one whole message is noise.
@@ -205,6 +224,7 @@ impl Sequencer {
             self.ledger.close(index, output, sink);
             output.counters.senders_forgotten.add(1);
             self.has_forgotten = true;
+            self.update_due();
         }
         let index = self.ledger.senders.admit(packet, arrival, surplus);
         // Nothing else can tell of what it lost while it was forgotten.
@@ -223,10 +243,12 @@ impl Sequencer {
         output: &Output,
         sink: &mut impl Sink<'a>,
     ) -> Result<(), Malformed> {
+        self.ledger.senders[self.latest].lower_origin(packet);
         while let Err((at, verdict)) = self.try_accept(packet, arrival, output, sink) {
             self.settle(at, verdict, arrival.now, output, sink);
         }
         self.ledger.senders[self.latest].received_ns = arrival.received_ns;
+        self.update_due();
         packet.check_body().1
     }
 
@@ -274,7 +296,7 @@ impl Sequencer {
             return Err((oldest, self.verdict_now(oldest, true)));
         }
         let challenge = &mut self.challenges[at];
-        challenge.add(packet, &finding);
+        challenge.add(packet, &finding, arrival);
         if challenge.is_proven(self.ledger.rival(self.latest, challenge.rival), arrival) {
             self.settle(at, Verdict::Upheld, arrival.now, output, sink);
         }
@@ -359,7 +381,15 @@ impl Sequencer {
                 self.challenges.insert(at, challenge);
             }
             // The other line's packets were most likely making the same claim.
-            Verdict::Upheld => self.refute_all(session, now, output, sink),
+            Verdict::Upheld => {
+                let is_copy = |it: &Challenge| it.session == session && !it.follows(&challenge);
+                while let Some(at) = self.challenges.iter().position(is_copy) {
+                    self.settle(at, Verdict::Refuted, now, output, sink);
+                }
+                for later in self.challenges.iter_mut().filter(|it| it.session == session) {
+                    later.contest(&self.ledger.senders[index]);
+                }
+            }
             Verdict::Refuted => {}
         }
     }

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use arrayvec::ArrayVec;
 
 use super::digests::{Digests, Evidence};
-use super::{NEAR, PATIENCE};
+use super::{FEW_PACKETS, NEAR, PATIENCE};
 use crate::feed::format::{Packet, Session};
 use crate::feed::{Arrival, Line};
 
@@ -53,6 +53,15 @@ pub(super) struct Numbering {
     pub packets: u64,
     /// It began with an earlier numbering's bytes, so bytes cannot tell the two apart.
     pub is_replay: bool,
+    pub leap: Option<Leap>,
+}
+
+/// A numbering's last skip of more than [`NEAR`] numbers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Leap {
+    pub from: u64,
+    pub to: u64,
+    pub packets_before: u64,
 }
 
 #[derive(Debug)]
@@ -101,7 +110,7 @@ pub(super) enum Claim {
 
 impl Numbering {
     pub(super) fn starting_at(id: u64, origin: u64) -> Self {
-        Self { id, origin, high: origin, packets: 0, is_replay: false }
+        Self { id, origin, high: origin, packets: 0, is_replay: false, leap: None }
     }
 
     /// Whether a number is where this numbering began, or where any does.
@@ -111,6 +120,14 @@ impl Numbering {
 
     pub(super) fn is_near_start(&self, number: u64) -> bool {
         number.saturating_sub(self.origin) < NEAR
+    }
+
+    /// Whether it leapt over a number, and so little has followed that strays may have done it.
+    pub(super) fn is_in_doubtful_gap(&self, number: u64) -> bool {
+        self.leap.is_some_and(|leap| {
+            (leap.from..leap.to).contains(&number)
+                && self.packets - leap.packets_before <= FEW_PACKETS
+        })
     }
 
     fn compare(&self, packet: &Packet, digests: &Digests) -> Evidence {
@@ -149,6 +166,20 @@ impl Sender {
         self.received_ns = arrival.received_ns;
         self.hear(packet, arrival);
         true
+    }
+
+    /// Lets a session's first messages overrule the heartbeats before them, which may be strays.
+    pub(super) fn lower_origin(&mut self, packet: &Packet) {
+        let Numbering { origin, high, .. } = &mut self.present;
+        if matches!(self.standing, Standing::Candidate { .. })
+            && packet.first < *origin
+            && origin == high
+            && !packet.is_heartbeat()
+            && packet.is_intact()
+        {
+            (*origin, *high) = (packet.first, packet.first);
+            self.paths.clear();
+        }
     }
 
     /// The present numbering goes on.
@@ -212,6 +243,11 @@ impl Sender {
             _ if skipped > leap_max || skipped > 0 && earlier.is_some() => Fit::Claims(Claim::Leap),
             _ if is_new && leaves_early => Fit::Claims(Claim::Leap),
             _ if is_new || is_live && is_heartbeat => Fit::Current,
+            Evidence::Unseen | Evidence::Unknown
+                if is_live && numbering.is_in_doubtful_gap(packet.first) =>
+            {
+                Fit::Claims(Claim::Restart)
+            }
             // Only a path that moves on from a proven copy, without a break, is known to lag.
             Evidence::Unknown
                 if !is_onward || path.is_none_or(|it| is_long(it.received_ns, arrival)) =>
@@ -239,10 +275,12 @@ impl Sender {
         let on_line = self.paths.iter().filter(|path| path.line == arrival.line);
         let own = path.map(index_of).or_else(|| on_line.map(index_of).max());
         let advances = path.is_some_and(|it| packet.end > it.next || packet.first == it.next);
-        // A new source, or a fall of more than halfway, is how a line meets the next restart.
+        // A line meets the next restart with a new source, or with a fall: any after a silence, which
+        // may hide the old numbers' end, and otherwise one from that end to less than halfway.
         let turns = path.is_none_or(|path| {
             let origin = self.numbering_at(index_of(path)).origin;
-            !advances && self.has_finished(path) && packet.first <= origin.midpoint(path.next)
+            let falls_far = self.has_finished(path) && packet.first <= origin.midpoint(path.next);
+            !advances && (falls_far || is_long(path.received_ns, arrival))
         });
         let from = own.map_or(0, |own| last.min(own + usize::from(turns)));
 
@@ -296,6 +334,14 @@ impl Sender {
             self.earlier.push(std::mem::replace(&mut self.present, numbering));
         }
         self.has_ended = false;
+    }
+
+    /// Takes the present numbering back to a number that it leapt over.
+    pub(super) fn rewind(&mut self, number: u64) {
+        (self.present.high, self.present.leap) = (number, None);
+        for path in self.paths.iter_mut().filter(|path| path.numbering == self.present.id) {
+            path.next = path.next.min(number);
+        }
     }
 
     /// The present one, if that with this id is forgotten.

@@ -82,6 +82,46 @@ fn a_replay_that_begins_at_once_is_a_restart_if_it_outlasts_the_silence() {
 }
 
 #[test]
+fn a_short_capture_arrives_as_often_as_it_is_replayed_without_a_pause() {
+    let pass = [one(1), data("A", 2, 3), heartbeat(session("A"), 4).into()];
+    for (packets, lines) in [(2, &[A][..]), (3, &[A]), (2, &[A, B]), (3, &[A, B])] {
+        let (mut rig, mut transcript) = (two_lines(), Vec::new());
+        for source_port in 1..=3 {
+            for packet in &pass[..packets] {
+                for &line in lines {
+                    transcript.extend(rig.after_ms(1).on(line).via(source_port).decode(packet));
+                }
+            }
+        }
+        assert_eq!(transcript.join(", "), "A1, A2, A3");
+        rig.expect_in_the_end("reset A, A1, A2, A3, reset A, A1, A2, A3");
+    }
+}
+
+#[test]
+fn late_packets_of_a_lagging_line_are_no_restart_though_only_a_gap_told_of_them() {
+    let mut rig = two_lines();
+    rig.on(A).expect(one(1), "A1");
+    rig.expect(one(5), "");
+    rig.expect_in_the_end("gap A2+3, A5");
+    rig.after_ms(5000).on(B);
+    [1, 5, 3, 4].iter().for_each(|&number| rig.expect(one(number), ""));
+    rig.expect_in_the_end("");
+}
+
+#[test]
+fn a_lagging_line_that_lost_the_old_end_meets_the_restart_as_a_copy() {
+    let mut rig = two_lines();
+    send(rig.on(A), 1..=4);
+    rig.after_ms(2000).expect(one(1), "reset A, A1");
+    rig.expect(other(2, 3), "x2, x3");
+    rig.after_ms(5000).on(B).expect(data("A", 1, 3), "");
+    rig.after_ms(2000).expect(one(1), "");
+    rig.expect(other(2, 4), "x4");
+    rig.expect_in_the_end("");
+}
+
+#[test]
 fn silence_is_measured_where_datagrams_arrive_and_not_where_they_are_read() {
     let mut rig = Rig::mold();
     let mut transcript = Transcript::default();

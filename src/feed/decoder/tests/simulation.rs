@@ -6,8 +6,9 @@ use fastrand::Rng;
 
 use super::*;
 
-/// The environment variable of this name gives another number.
+/// The environment variable of this name gives another number, and `SEED` gives the first.
 const SEEDS: u64 = 200;
+const PACKET_MESSAGES_MAX: u64 = 5;
 const GAP_WAIT_US: u64 = 50_000;
 /// A packet waits for a second at most, and then so does its merged notice.
 const UNVERIFIED_WITHIN_US: u64 = 2_000_000;
@@ -124,7 +125,7 @@ impl World {
             self.arrive(0, index, 0, heartbeat(name, 1).into());
         }
         for packet in 0..packets {
-            let end = next + self.rng.u64(1..6);
+            let end = next + self.rng.u64(1..=PACKET_MESSAGES_MAX);
             for path in 0..self.conditions.paths.len() {
                 let cut = if path == 1 { self.rng.u64(next..end) } else { next };
                 self.send(time_us, index, path, next..cut);
@@ -182,7 +183,7 @@ impl World {
     fn send_stray(&mut self, time_us: u64, index: usize, next: u64) {
         let name = session(&self.numberings[index].session);
         let packet = match self.rng.u8(..4) {
-            0 => pack(session(&format!("X{}", self.events_made)), 1, ["stray"]),
+            0 => pack(session(&format!("X{}", self.events_made)), 1, ["foreign"]),
             1 => pack(name, self.rng.u64(1 << 40..1 << 41), ["stray"]),
             2 => heartbeat(name, self.rng.u64(1 << 40..1 << 41)).into(),
             _ => pack(name, self.rng.u64(2..next / 2), ["stray"]),
@@ -265,15 +266,18 @@ impl World {
             || !self.conditions.is_faultless() && (is_disturbed || server_loss != Some(0.0))
     }
 
-    /// Each message that arrived is delivered once and in order, or is covered by a notice. Returns how many are
-    /// only covered.
+    /// Each message that arrived, or that a later one revealed, is delivered once and in order, or
+    /// is covered by a notice. No notice covers more than it counts. Returns how many messages
+    /// arrived and are only covered.
     fn check(&self, transcript: &[(u64, String)]) -> Result<u64, String> {
         let (mut delivered, mut gaps, mut unverified) = (HashMap::new(), Vec::new(), Vec::new());
-        let mut highest = HashMap::new();
+        let (mut highest, mut unverified_messages) = (HashMap::new(), 0);
         for (time_us, entry) in transcript {
             match entry.split_once(' ') {
+                // Another session's packet may be a new sender's, and so may be delivered.
+                None if entry == "stray" => return Err("a stray was delivered".into()),
                 None => {
-                    *delivered.entry(entry.as_str()).or_insert(0_u64) += 1;
+                    *delivered.entry(entry.as_str()).or_insert(0_usize) += 1;
                     if let Some((index, number)) = entry.split_once('.').filter(|it| it.0 != "all")
                     {
                         let number: u64 = number.parse().unwrap();
@@ -286,45 +290,68 @@ impl World {
                     let (place, count) = gap.split_once('+').unwrap();
                     let (name, first) = place.split_at(place.rfind(['S', '-']).unwrap() + 1);
                     let [first, count] = [first, count].map(|it| it.parse::<u64>().unwrap());
-                    gaps.push((*time_us, name, first..first + count));
+                    if count > 1000 {
+                        return Err(format!("a stray caused {entry}"));
+                    }
+                    gaps.extend((first..first + count).map(|number| (*time_us, name, number)));
                 }
-                Some(("unverified", _)) => unverified.push(*time_us),
+                Some(("unverified", datagrams)) => {
+                    unverified.push(*time_us);
+                    unverified_messages += PACKET_MESSAGES_MAX * datagrams.parse::<u64>().unwrap();
+                }
                 Some(_) => {}
             }
         }
-        // For each label: how often it was sent, how often it arrived, and how often with no notice.
-        let mut labels = BTreeMap::<String, [u64; 3]>::new();
-        for (index, Numbering { session, began_us, ends, .. }) in self.numberings.iter().enumerate()
-        {
+        // The runs that sent each label, which are several if it is common to them.
+        let mut labels = BTreeMap::<_, Vec<usize>>::new();
+        for (index, Numbering { ends, .. }) in self.numberings.iter().enumerate() {
             for number in 1..ends[ends.len() - 1] {
-                let arrivals = self.arrivals.get(&(index, number)).map_or(&[][..], Vec::as_slice);
-                let is_in_gap = gaps.iter().any(|(time_us, name, numbers)| {
-                    numbers.contains(&number) && time_us >= began_us && name == session
-                });
-                let is_unverified = arrivals.iter().any(|&at| {
-                    unverified.iter().any(|it| (at..=at + UNVERIFIED_WITHIN_US).contains(it))
-                });
-                let [sent, arrived, owed] = labels.entry(self.label(index, number)).or_default();
-                *sent += 1;
-                *arrived += u64::from(!arrivals.is_empty());
-                *owed += u64::from(!arrivals.is_empty() && !is_in_gap && !is_unverified);
+                labels.entry((self.label(index, number), number)).or_default().push(index);
             }
         }
-        labels.iter().try_fold(0, |covered, (label, &[sent, arrived, owed])| {
-            match delivered.get(label.as_str()).copied().unwrap_or(0) {
-                count if count > sent => Err(format!("{label} came twice")),
-                count if count < owed => Err(format!("{label} was lost in silence")),
-                count => Ok(covered + arrived.saturating_sub(count)),
+        let mut covered = 0;
+        for ((label, number), mut runs) in labels {
+            let count = delivered.get(label.as_str()).copied().unwrap_or(0);
+            if count > runs.len() {
+                return Err(format!("{label} came twice"));
             }
-        })
+            let arrivals = |index| self.arrivals.get(&(index, number)).into_iter().flatten();
+            let has_arrived = |&index: &usize| arrivals(index).next().is_some();
+            covered +=
+                runs.iter().filter(|it| has_arrived(it)).count().saturating_sub(count) as u64;
+            runs.retain(|it| has_arrived(it) || highest.get(&*it.to_string()) > Some(&number));
+            let mut missing = runs.len().saturating_sub(count);
+            for index in runs {
+                let Numbering { session, began_us, .. } = &self.numberings[index];
+                let is_its_gap = |it: &(u64, &str, u64)| {
+                    it.0 >= *began_us && (it.1, it.2) == (session.as_str(), number)
+                };
+                let is_unverified = |&at: &u64| {
+                    unverified.iter().any(|it| (at..=at + UNVERIFIED_WITHIN_US).contains(it))
+                };
+                if missing == 0 {
+                    break;
+                } else if let Some(at) = gaps.iter().position(is_its_gap) {
+                    gaps.remove(at);
+                    missing -= 1;
+                } else if unverified_messages > 0 && arrivals(index).any(is_unverified) {
+                    (unverified_messages, missing) = (unverified_messages - 1, missing - 1);
+                }
+            }
+            if missing > 0 {
+                return Err(format!("{label} was lost in silence"));
+            }
+        }
+        Ok(covered)
     }
 }
 
 #[test]
 fn each_message_is_delivered_once_or_covered_by_a_notice() {
-    let seeds = std::env::var("SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (first, seeds) = (setting("SEED", 0), setting("SEEDS", SEEDS));
     let (mut faults, mut worlds_with_loss) = (Vec::new(), 0);
-    for seed in 0..seeds {
+    for seed in first..first + seeds {
         let mut world = World::new(seed);
         let transcript = world.run();
         match world.check(&transcript) {
@@ -334,5 +361,6 @@ fn each_message_is_delivered_once_or_covered_by_a_notice() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!((seeds / 10..seeds * 3 / 4).contains(&worlds_with_loss), "{worlds_with_loss}");
+    let is_varied = (seeds / 10..seeds * 3 / 4).contains(&worlds_with_loss);
+    assert!(is_varied || seeds < SEEDS, "{worlds_with_loss}");
 }

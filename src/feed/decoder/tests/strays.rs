@@ -70,11 +70,60 @@ fn a_feed_that_was_silent_while_a_stray_was_believed_loses_nothing() {
 }
 
 #[test]
-fn a_feed_outlasts_a_far_number_that_was_believed() {
-    let mut rig = Rig::mold();
-    rig.expect(one(5000), "A5000");
-    rig.expect(heartbeat(session("A"), FAR), "");
-    rig.expect_in_the_end(&format!("gap A5001+{}", FAR - 5001));
-    rig.expect(data("A", 5200, 5200), "");
-    rig.expect(data("A", 5201, 5201), "reset A, A5200, A5201");
+fn a_far_number_is_not_believed_by_itself_even_on_an_idle_feed() {
+    for (stray, notice) in [(one(FAR), "unverified 1"), (heartbeat(session("A"), FAR).into(), "")] {
+        let mut rig = Rig::mold();
+        rig.expect(one(1), "A1");
+        rig.after_ms(5000).expect(stray, "");
+        rig.expect_in_the_end(notice);
+        rig.expect(one(2), "A2");
+    }
+}
+
+#[test]
+fn far_numbers_are_believed_only_if_the_feed_does_not_go_on() {
+    for goes_on in [true, false] {
+        let mut rig = two_lines();
+        send_both(&mut rig, 1);
+        [FAR, FAR + 1].iter().for_each(|&number| rig.on(B).expect(one(number), ""));
+        if goes_on {
+            rig.on(A).expect(one(2), "A2");
+            rig.expect_in_the_end("unverified 2");
+        } else {
+            rig.expect_in_the_end(&format!("gap A2+{}, {}", FAR - 2, run("A", FAR, FAR + 1)));
+        }
+    }
+}
+
+#[test]
+fn a_feed_goes_on_from_where_it_was_after_strays_that_were_taken_for_a_long_gap() {
+    for line in [A, B] {
+        let mut rig = two_lines();
+        send_both(&mut rig, 7);
+        [9000, 9001].iter().for_each(|&number| rig.on(B).expect(one(number), ""));
+        rig.after_ms(50).on(line).expect(one(8), "gap A8+8992, A9000, A9001");
+        rig.expect(one(9), "");
+        rig.expect_in_the_end("reset A, A8, A9");
+        send_both(&mut rig, 10);
+    }
+}
+
+#[test]
+fn a_session_that_outlasts_a_few_packets_of_another_loses_nothing() {
+    let mut rig = two_lines();
+    (1..=2).for_each(|number| send_both(&mut rig, number));
+    rig.expect(data("X", 1, 1), "");
+    rig.expect(data("X", 2, 2), "reset X, X1, X2");
+    (3..=4).for_each(|number| rig.on(A).expect(one(number), ""));
+    rig.expect_in_the_end("reset A, A3, A4");
+}
+
+#[test]
+fn a_stray_heartbeat_before_the_first_message_costs_nothing() {
+    for number in [100, FAR] {
+        let mut rig = two_lines();
+        rig.on(B).expect(heartbeat(session("A"), number), "");
+        (1..=3).for_each(|number| send_both(&mut rig, number));
+        rig.expect_in_the_end("");
+    }
 }
