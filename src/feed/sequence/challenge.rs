@@ -6,12 +6,9 @@ use std::time::{Duration, Instant};
 use super::buffer::Run;
 use super::digests::Evidence;
 use super::sender::{Claim, Finding, Fit, Sender, Standing, is_long};
-use super::{FEW_PACKETS, NEAR, PATIENCE};
+use super::{FAR, FEW_PACKETS, NEAR, PATIENCE};
 use crate::feed::Arrival;
 use crate::feed::format::{Packet, Session};
-
-/// More numbers than an outage skips.
-const FAR: u64 = 1 << 32;
 
 #[derive(Clone, Debug)]
 pub(super) struct Challenge {
@@ -37,7 +34,7 @@ pub(super) struct Challenge {
     is_from_start: bool,
     /// It began near the start, when nothing at all had come for a while.
     follows_silence: bool,
-    /// It lies in a long gap that little has followed.
+    /// It lies in a gap that strays may have caused.
     pub undoes_leap: bool,
     is_new_path: bool,
     /// Its path lagged when a restart ended its numbering, so more of that is to be expected.
@@ -69,6 +66,7 @@ impl Challenge {
         let is_new_session = matches!(claim, Claim::Succession(_));
         let first =
             if is_new_session { packet.first.min(sender.present.high) } else { packet.first };
+        let falls_back = sender.falls_back_after_silence(packet, arrival);
         Self {
             session: packet.session,
             claim,
@@ -79,7 +77,8 @@ impl Challenge {
             due: None,
             rival: rival.session,
             rival_packets: rival.present.packets,
-            undoes_leap: claim == Claim::Restart && sender.present.is_in_doubtful_gap(first),
+            undoes_leap: claim == Claim::Restart
+                && sender.present.is_in_doubtful_gap(first, falls_back),
             is_new_path: sender.next_on(arrival).is_none(),
             expects_tail: sender.was_behind(arrival),
             last_ns: arrival.received_ns,
@@ -184,7 +183,10 @@ impl Challenge {
             Claim::Resumption(_) => {
                 is_several && !self.expects_tail && rival.present.packets <= FEW_PACKETS
             }
-            Claim::Restart if self.others > 0 => true,
+            // One corrupt copy among true ones is no restart, unless they come from the start.
+            Claim::Restart if self.others > 0 => {
+                !self.has_same || self.is_from_start || self.follows_silence
+            }
             Claim::Restart if self.has_same => !lacks_room && self.is_whole_replay(rival),
             Claim::Restart if is_several => self.has_unknown || self.undoes_leap,
             Claim::Restart => self.has_unknown && self.is_from_start,

@@ -5,7 +5,7 @@ use super::challenge::Challenge;
 use super::digests::{Digests, Evidence};
 use super::drops::{Overrun, Unverified};
 use super::reorder::Reorder;
-use super::sender::{Claim, Finding, Fit, Leap, Numbering, Sender, Standing};
+use super::sender::{Claim, Finding, Fit, Sender, Standing};
 use super::senders::Senders;
 use crate::feed::Arrival;
 use crate::feed::format::{Packet, Session};
@@ -57,10 +57,7 @@ impl Ledger {
             sender.standing = Standing::Established;
             output.note_channel(packet.session);
         }
-        let Numbering { high: from, packets: packets_before, .. } = sender.present;
-        if packet.first.saturating_sub(from) > NEAR {
-            sender.present.leap = Some(Leap { from, to: packet.first, packets_before });
-        }
+        sender.present.note_skip_to(packet.first);
         sender.hear(packet, arrival);
         sender.follow(sender.present.id, packet.end, arrival);
         self.digests.record(sender.present.id, packet, sender.present.high);

@@ -34,6 +34,8 @@ use crate::sys::deadline::Deadline;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A difference in numbers that ordinary loss explains.
 const NEAR: u64 = 1024;
+/// More numbers than an outage skips.
+const FAR: u64 = 1 << 32;
 /// So few packets may all be strays or duplicates.
 const FEW_PACKETS: u64 = 8;
 const CHALLENGES_MAX: usize = 16;

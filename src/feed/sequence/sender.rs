@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use arrayvec::ArrayVec;
 
 use super::digests::{Digests, Evidence};
-use super::{FEW_PACKETS, NEAR, PATIENCE};
+use super::{FAR, FEW_PACKETS, NEAR, PATIENCE};
 use crate::feed::format::{Packet, Session};
 use crate::feed::{Arrival, Line};
 
@@ -53,15 +53,15 @@ pub(super) struct Numbering {
     pub packets: u64,
     /// It began with an earlier numbering's bytes, so bytes cannot tell the two apart.
     pub is_replay: bool,
-    pub leap: Option<Leap>,
+    leap: Option<Leap>,
 }
 
-/// A numbering's last skip of more than [`NEAR`] numbers.
+/// A numbering's last skip.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Leap {
-    pub from: u64,
-    pub to: u64,
-    pub packets_before: u64,
+struct Leap {
+    from: u64,
+    to: u64,
+    packets_before: u64,
 }
 
 #[derive(Debug)]
@@ -122,11 +122,24 @@ impl Numbering {
         number.saturating_sub(self.origin) < NEAR
     }
 
-    /// Whether it leapt over a number, and so little has followed that strays may have done it.
-    pub(super) fn is_in_doubtful_gap(&self, number: u64) -> bool {
-        self.leap.is_some_and(|leap| {
-            (leap.from..leap.to).contains(&number)
-                && self.packets - leap.packets_before <= FEW_PACKETS
+    pub(super) fn note_skip_to(&mut self, to: u64) {
+        if to > self.high {
+            // One stray may follow another.
+            let from = self.doubtful_leap(false).map_or(self.high, |leap| leap.from);
+            self.leap = Some(Leap { from, to, packets_before: self.packets });
+        }
+    }
+
+    /// Whether it skipped a number, and strays may have made it do so. A line that lags passes
+    /// through short gaps all the time, so those count only for a path that `falls_back`.
+    pub(super) fn is_in_doubtful_gap(&self, number: u64, falls_back: bool) -> bool {
+        self.doubtful_leap(falls_back).is_some_and(|leap| (leap.from..leap.to).contains(&number))
+    }
+
+    fn doubtful_leap(&self, may_be_short: bool) -> Option<Leap> {
+        self.leap.filter(|leap| {
+            let (skipped, since) = (leap.to - leap.from, self.packets - leap.packets_before);
+            skipped > FAR || since <= FEW_PACKETS && (skipped > NEAR || may_be_short)
         })
     }
 
@@ -244,7 +257,7 @@ impl Sender {
             _ if is_new && leaves_early => Fit::Claims(Claim::Leap),
             _ if is_new || is_live && is_heartbeat => Fit::Current,
             Evidence::Unseen | Evidence::Unknown
-                if is_live && numbering.is_in_doubtful_gap(packet.first) =>
+                if is_live && numbering.is_in_doubtful_gap(packet.first, false) =>
             {
                 Fit::Claims(Claim::Restart)
             }
@@ -357,6 +370,12 @@ impl Sender {
     /// The id of the numbering that the arrival's path carries.
     pub(super) fn numbering_on(&self, arrival: &Arrival) -> Option<u64> {
         self.path(arrival).map(|path| path.numbering)
+    }
+
+    /// Whether the packet is behind its own path by more than reordering explains.
+    pub(super) fn falls_back_after_silence(&self, packet: &Packet, arrival: &Arrival) -> bool {
+        self.path(arrival)
+            .is_some_and(|it| packet.first < it.next && is_long(it.received_ns, arrival))
     }
 
     pub(super) fn was_behind(&self, arrival: &Arrival) -> bool {

@@ -109,6 +109,38 @@ fn a_feed_goes_on_from_where_it_was_after_strays_that_were_taken_for_a_long_gap(
 }
 
 #[test]
+fn an_idle_feed_goes_on_from_where_it_was_after_a_stray_that_skipped_a_little() {
+    let mut rig = Rig::mold();
+    rig.expect(one(5000), "A5000");
+    rig.expect(other(5100, 5100), "gap A5001+99, x5100");
+    rig.after_ms(1000).expect(one(5001), "");
+    rig.expect(one(5002), "reset A, A5001, A5002");
+    rig.expect(data("A", 5003, 5100), &run("A", 5003, 5100));
+    rig.via(2).expect(one(5100), "");
+    rig.expect_in_the_end("");
+}
+
+#[test]
+fn no_number_of_far_strays_silences_a_feed() {
+    let mut rig = two_lines();
+    send_both(&mut rig, 1);
+    for number in (FAR..).step_by(2).take(30) {
+        rig.after_ms(100).decode(&one(number));
+    }
+    rig.after_ms(1000).expire();
+    rig.on(A).expect(one(2), "");
+    rig.expect(one(3), "reset A, A2, A3");
+}
+
+#[test]
+fn true_copies_after_a_corrupt_one_are_no_restart_though_the_feed_falls_silent() {
+    let mut rig = two_lines();
+    (1..=4).for_each(|number| send_both(&mut rig, number));
+    [other(2, 2), one(3), one(4)].iter().for_each(|packet| rig.on(B).expect(packet, ""));
+    rig.expect_in_the_end("unverified 1");
+}
+
+#[test]
 fn a_session_that_outlasts_a_few_packets_of_another_loses_nothing() {
     let mut rig = two_lines();
     (1..=2).for_each(|number| send_both(&mut rig, number));
