@@ -22,12 +22,12 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn judge(&self, index: usize, packet: &Packet, arrival: &Arrival) -> Finding {
+    pub(super) fn classify(&self, index: usize, packet: &Packet, arrival: &Arrival) -> Finding {
         let sender = &self.senders[index];
         // After an overflow, a long gap is no surprise.
         let leap_max = NEAR.saturating_mul(1 + self.overrun.datagrams);
         let fills_hole = self.reorder.awaits(packet);
-        let finding = sender.judge(packet, arrival, &self.digests, fills_hole, leap_max);
+        let finding = sender.classify(packet, arrival, &self.digests, fills_hole, leap_max);
         if matches!(sender.standing, Standing::Candidate { .. })
             && packet.is_intact()
             && let Some(old) = self.senders.predecessor(packet.session, arrival)

@@ -9,6 +9,8 @@ mod challenge;
 mod digests;
 mod drops;
 mod ledger;
+mod numbering;
+mod quarantine;
 mod reorder;
 mod sender;
 mod senders;
@@ -19,13 +21,13 @@ use arrayvec::ArrayVec;
 pub(super) use buffer::Bodies;
 use buffer::PacketBuffer;
 use challenge::Challenge;
-use digests::{Digests, Evidence, digest};
+use digests::{Digests, digest};
 use ledger::Ledger;
 pub(super) use reorder::{Capacity, Reorder, Timing};
-use sender::{Claim, Fit, Standing};
+use sender::Standing;
 use senders::Senders;
 
-use super::format::{Body, Malformed, Packet, Session};
+use super::format::{Malformed, Packet};
 use super::output::{Output, Sink, Stamp};
 use super::{Arrival, FeedLimits};
 use crate::sys::deadline::Deadline;
@@ -51,15 +53,6 @@ pub(super) struct Sequencer {
     has_forgotten: bool,
     /// The earliest time for a challenge or a notice. The owner asks at every turn, so it is kept.
     due: Deadline,
-}
-
-/// What becomes of a challenge's packets.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Upheld,
-    Refuted,
-    /// They are dropped, but later ones may yet bear the claim out.
-    Open,
 }
 
 impl Sequencer {
@@ -178,9 +171,7 @@ impl Sequencer {
 
     pub(super) fn expire<'a>(&mut self, now: Instant, output: &Output, sink: &mut impl Sink<'a>) {
         let has_come = |due: Option<Instant>| due.is_some_and(|due| due <= now);
-        while let Some(at) = self.challenges.iter().position(|it| has_come(it.due)) {
-            self.settle(at, self.verdict_now(at, false), now, output, sink);
-        }
+        self.settle_due(Some(now), output, sink);
         let Ledger { senders, reorder, unverified, overrun, .. } = &mut self.ledger;
         reorder.expire(now, output, sink);
         if has_come(overrun.due) {
@@ -194,11 +185,7 @@ impl Sequencer {
 
     /// Settles, reports and passes on all that waits, since nothing more will come.
     pub(super) fn finish<'a>(&mut self, output: &Output, sink: &mut impl Sink<'a>) {
-        while let Some((at, due)) =
-            (0..).zip(&self.challenges).find_map(|(at, it)| Some((at, it.due?)))
-        {
-            self.settle(at, self.verdict_now(at, false), due, output, sink);
-        }
+        self.settle_due(None, output, sink);
         let Ledger { senders, reorder, unverified, overrun, .. } = &mut self.ledger;
         reorder.flush_all(output, sink);
         overrun.report(senders, sink);
@@ -235,180 +222,5 @@ impl Sequencer {
             output.reset(packet.session, sink);
         }
         Ok(index)
-    }
-
-    #[inline(never)]
-    fn accept_irregular<'a>(
-        &mut self,
-        packet: &Packet,
-        arrival: &Arrival,
-        output: &Output,
-        sink: &mut impl Sink<'a>,
-    ) -> Result<(), Malformed> {
-        self.ledger.senders[self.latest].lower_origin(packet);
-        while let Err((at, verdict)) = self.try_accept(packet, arrival, output, sink) {
-            self.settle(at, verdict, arrival.now, output, sink);
-        }
-        self.ledger.senders[self.latest].received_ns = arrival.received_ns;
-        self.update_due();
-        packet.check_body().1
-    }
-
-    /// Delivers, drops or holds a packet, unless a challenge must be settled first.
-    fn try_accept<'a>(
-        &mut self,
-        packet: &Packet,
-        arrival: &Arrival,
-        output: &Output,
-        sink: &mut impl Sink<'a>,
-    ) -> Result<(), (usize, Verdict)> {
-        let Self { ledger, challenges, latest: index, .. } = self;
-        let (finding, sender) = (ledger.judge(*index, packet, arrival), &ledger.senders[*index]);
-        let open = challenges.iter().position(|it| it.is_on_path_of(packet, arrival));
-        let is_first_of_restart = sender.present.is_near_start(packet.first);
-        let at = match (open, finding.fit) {
-            (Some(at), _) if challenges[at].goes_on_with(packet, &finding, sender) => at,
-            (Some(at), _) => return Err((at, Verdict::Refuted)),
-            (None, Fit::Current) => {
-                ledger.deliver(*index, packet, arrival, output, sink);
-                return Ok(());
-            }
-            // A copy is held only where it could be one of a restart's first messages.
-            (None, Fit::Claims(claim))
-                if claim != Claim::Restart
-                    || finding.evidence != Evidence::Same
-                    || is_first_of_restart =>
-            {
-                let rival = ledger.rival(*index, claim.rival(sender));
-                let challenge = Challenge::new(claim, packet, arrival, sender, rival);
-                challenges.try_push(challenge).map_err(|_| (0, Verdict::Refuted))?;
-                challenges.len() - 1
-            }
-            (None, _) => {
-                ledger.discard(*index, packet, &finding, arrival, output, sink);
-                ledger.follow(*index, packet, &finding, arrival);
-                return Ok(());
-            }
-        };
-        if !self.hold(at, packet, arrival) {
-            let Some(oldest) = self.challenges.iter().position(|it| !it.held.is_empty()) else {
-                self.ledger.discard(self.latest, packet, &finding, arrival, output, sink);
-                return Ok(());
-            };
-            return Err((oldest, self.verdict_now(oldest, true)));
-        }
-        let challenge = &mut self.challenges[at];
-        challenge.add(packet, &finding, arrival);
-        if challenge.is_proven(self.ledger.rival(self.latest, challenge.rival), arrival) {
-            self.settle(at, Verdict::Upheld, arrival.now, output, sink);
-        }
-        Ok(())
-    }
-
-    /// Copies a packet to the quarantine. Returns whether there was room.
-    fn hold(&mut self, at: usize, packet: &Packet, arrival: &Arrival) -> bool {
-        let (challenge, whole_end) = (&mut self.challenges[at], packet.check_body().0);
-        if whole_end > packet.first {
-            let (session, received_ns) = (packet.session, arrival.received_ns);
-            let stamp = Stamp { session, sequence: packet.first, received_ns };
-            let body = packet.body.split(whole_end - packet.first).0;
-            let Some(run) = self.quarantine.store(stamp, body) else { return false };
-            challenge.held = self.quarantine.join(challenge.held, run);
-        }
-        let says_more = packet.is_heartbeat() || whole_end < packet.end;
-        challenge.heartbeat = says_more.then_some(packet.ends_session);
-        challenge.due.get_or_insert(arrival.now + PATIENCE);
-        true
-    }
-
-    /// The verdict on a challenge that can wait no longer.
-    fn verdict_now(&self, at: usize, lacks_room: bool) -> Verdict {
-        let challenge = &self.challenges[at];
-        let rival = self.ledger.rival(self.sender_of(challenge), challenge.rival);
-        match (challenge.stands(rival, lacks_room), challenge.stays_open(rival)) {
-            (true, _) => Verdict::Upheld,
-            (false, true) => Verdict::Open,
-            (false, false) => Verdict::Refuted,
-        }
-    }
-
-    /// Empties a challenge. Each of its packets is judged afresh, since much may have changed.
-    fn settle<'a>(
-        &mut self,
-        at: usize,
-        verdict: Verdict,
-        now: Instant,
-        output: &Output,
-        sink: &mut impl Sink<'a>,
-    ) {
-        let mut challenge = self.challenges.remove(at);
-        let (index, session) = (self.sender_of(&challenge), challenge.session);
-        if verdict == Verdict::Upheld {
-            // After a restart, their bytes might pass for the new numbering's first.
-            while let Some(at) = (self.challenges.iter())
-                .position(|it| it.session == session && it.is_copy(&self.ledger.senders[index]))
-            {
-                self.settle(at, Verdict::Refuted, now, output, sink);
-            }
-            self.ledger.uphold(index, &challenge, output, sink);
-        }
-        let Self { ledger, quarantine, .. } = self;
-        let mut take = |packet: Packet, received_ns| {
-            let arrival = &Arrival { now, received_ns, ..challenge.arrival };
-            let finding = ledger.judge(index, &packet, arrival);
-            match (finding.fit, verdict) {
-                (Fit::Current, _) | (Fit::Claims(Claim::Leap), Verdict::Upheld) => {
-                    return ledger.deliver(index, &packet, arrival, output, sink);
-                }
-                (_, Verdict::Open) => {}
-                _ => ledger.follow(index, &packet, &finding, arrival),
-            }
-            ledger.discard(index, &packet, &finding, arrival, output, sink);
-        };
-        let mut last_ns = challenge.arrival.received_ns;
-        for (Stamp { sequence: first, received_ns, .. }, body) in quarantine.bodies(challenge.held)
-        {
-            let end = first + body.count();
-            take(Packet { session, first, end, ends_session: false, body }, received_ns);
-            last_ns = received_ns;
-        }
-        if let Some(ends_session) = challenge.heartbeat.take() {
-            let (end, body) = (challenge.numbers.end, Body { bytes: &[], big_endian: true });
-            take(Packet { session, first: end, end, ends_session, body }, last_ns);
-        }
-        quarantine.release(std::mem::take(&mut challenge.held));
-        match verdict {
-            Verdict::Open => {
-                challenge.due = None;
-                self.challenges.insert(at, challenge);
-            }
-            // The other line's packets were most likely making the same claim.
-            Verdict::Upheld => {
-                let is_copy = |it: &Challenge| it.session == session && !it.follows(&challenge);
-                while let Some(at) = self.challenges.iter().position(is_copy) {
-                    self.settle(at, Verdict::Refuted, now, output, sink);
-                }
-                for later in self.challenges.iter_mut().filter(|it| it.session == session) {
-                    later.contest(&self.ledger.senders[index]);
-                }
-            }
-            Verdict::Refuted => {}
-        }
-    }
-
-    fn refute_all<'a>(
-        &mut self,
-        session: Session,
-        now: Instant,
-        output: &Output,
-        sink: &mut impl Sink<'a>,
-    ) {
-        while let Some(at) = self.challenges.iter().position(|it| it.session == session) {
-            self.settle(at, Verdict::Refuted, now, output, sink);
-        }
-    }
-
-    fn sender_of(&self, challenge: &Challenge) -> usize {
-        self.ledger.senders.find(challenge.session).expect("a forgotten sender has no challenge")
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 
-use super::sender::{Numbering, Sender, Standing};
+use super::numbering::Numbering;
+use super::sender::{Sender, Standing};
 use crate::feed::Arrival;
 use crate::feed::format::{Packet, Session};
 
