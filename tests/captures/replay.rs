@@ -88,6 +88,27 @@ fn it_keeps_the_captures_pace_unless_given_another() {
 }
 
 #[test]
+fn a_short_capture_that_is_replayed_twice_without_a_pause_arrives_twice() {
+    with_network(|network| {
+        let url = network.group().url("mold", "");
+        let server = Server::start(&["--feed", &url]);
+        let mut client = server.connect();
+        client.subscribe("px.>", "1");
+
+        let labels = ["px.1", "px.2", "px.3"];
+        let packets = (1..).zip(labels).map(|(number, label)| mold::packet("S", number, &[label]));
+        let file = pcap(&Vec::from_iter(packets.map(|packet| frame(FROM, GROUP, packet))));
+        for _ in 0..2 {
+            on_file("replay", &file, &["--to", &url, "--ttl=0", "--rate=0"]).expect(0, "sent 3");
+        }
+        for label in labels.repeat(2) {
+            assert_eq!(client.message().subject, label);
+        }
+        assert_eq!(server.metric("feed_resets_total"), 1);
+    });
+}
+
+#[test]
 fn several_senders_stay_apart_on_their_way_to_a_server() {
     with_network(|network| {
         let url = network.group().url("mold", "");

@@ -125,6 +125,8 @@ fn gaps_that_add_up_past_every_counter_leave_the_server_running() {
         for round in 1..=3 {
             let session = format!("S{round}");
             group.send(mold::packet(&session, 1, &["m 1"]));
+            // It takes two packets to make so long a gap credible.
+            group.send(mold::heartbeat(&session, u64::MAX - 1));
             group.send(mold::heartbeat(&session, u64::MAX));
             server.wait_for_metric("feed_gaps_total", round);
             while client.message().subject != "m" {}
