@@ -226,3 +226,25 @@ fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads)
         assert_eq!(asked.map(|it| it.text().to_owned()).collect::<String>(), "0123456789");
     });
 }
+
+#[test]
+fn the_memory_of_backlogs_and_of_the_history_is_given_back() {
+    Feed::with(Threads::Shared, &["--history=1s", "--client-buffer=128MiB"], |mut feed| {
+        let at_rest = feed.server.process.resident_kib();
+        let (stalled, mut publisher) =
+            (Viewer::connect(&feed.server, "big", None), feed.server.connect());
+        (0..1000).for_each(|_| publisher.publish("big", [1; 80_000]));
+        publisher.expect_nothing();
+        feed.send_round();
+        assert!(feed.server.process.resident_kib() > at_rest + (60 << 10));
+
+        drop(stalled);
+        wait_until("it is back", || feed.server.process.resident_kib() < at_rest + (16 << 10));
+        feed.server.wait_for_metric("history_bytes", 0);
+        // What was released serves again.
+        let mut reader = Viewer::connect(&feed.server, "big", None).connection;
+        (0..500).for_each(|_| publisher.publish("big", [2; 80_000]));
+        (0..500).for_each(|_| assert!(reader.message().payload == [2; 80_000]));
+        feed.send_round();
+    });
+}

@@ -12,6 +12,7 @@ on_both_layouts!(
     a_steady_reader_with_a_small_buffer_loses_nothing,
     a_steady_reader_with_the_default_buffer_loses_nothing,
     nobody_waits_for_a_client_that_has_stopped,
+    nobody_waits_for_a_reader_that_chose_to_lose_messages,
     one_write_of_tiny_publishes_fits_a_small_buffer,
 );
 
@@ -109,8 +110,7 @@ fn a_reader_that_is_already_behind_is_still_paced_for() {
 
 fn nobody_waits_for_a_client_that_has_stopped(threads: Threads) {
     let server = Server::start_on(threads, &["--client-buffer=256KiB"]);
-    let (mut stopped, mut publisher) = (subscriber(&server), server.connect());
-    stopped.subscribe("$LC.loss", "2");
+    let (_stopped, mut publisher) = (subscriber(&server), server.connect());
     let mut publish = || {
         (0..500).for_each(|_| publisher.publish("a", [0; 16_000]));
         publisher.expect_nothing();
@@ -122,6 +122,33 @@ fn nobody_waits_for_a_client_that_has_stopped(threads: Threads) {
         server.metric("deliveries_lost_total") > 0
     });
     assert_eq!(publish(), publish());
+}
+
+fn nobody_waits_for_a_reader_that_chose_to_lose_messages(threads: Threads) {
+    for policy in ["$LC.loss", "$LC.loss.conflate"] {
+        let server = Server::start_on(threads, &["--client-buffer=256KiB"]);
+        let (mut reader, mut publisher) = (subscriber(&server), server.connect());
+        reader.subscribe(policy, "2");
+        for _ in 0..100 {
+            (0..20).for_each(|_| publisher.publish("a", [0; 16_000]));
+            reader.message();
+        }
+        publisher.expect_nothing();
+        assert!(reader.drain().iter().any(|message| message.subject == "$LC.loss"));
+        assert_eq!(server.metric(PAUSES), 0);
+    }
+}
+
+#[test]
+fn nobody_waits_for_a_slow_reader_while_another_keeps_up() {
+    let server = Server::start_on(Threads::Shared, &["--client-buffer=4MiB"]);
+    let (_slow, mut healthy, mut publisher) =
+        (subscriber(&server), subscriber(&server), server.connect());
+    while server.metric("connections_closed_total reason=\"slow\"") == 0 {
+        (0..10).for_each(|_| publisher.publish("a", [0; 16_000]));
+        (0..10).for_each(|_| assert_eq!(healthy.message().payload.len(), 16_000));
+    }
+    assert_eq!(server.metric(PAUSES), 0);
 }
 
 /// Its socket finds a little room long after it stopped, which must not pass for reading.

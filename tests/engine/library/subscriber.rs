@@ -194,3 +194,16 @@ fn limits_are_named_and_change_nothing() {
     publisher.publish("a", b"unwanted").unwrap();
     assert_eq!(successor.try_recv().unwrap(), None);
 }
+
+#[test]
+fn a_subscriber_reads_its_own_lag() {
+    let (_engine, mut publisher, mut subscriber) = start(Config::new());
+    subscriber.add("", ["a"]).unwrap();
+    assert_eq!(subscriber.lag(), 0);
+    (0..1000).for_each(|_| publisher.publish("a", &[0; 1000]).unwrap());
+    for left in (1..=1000).rev() {
+        assert!((left * 1000..left * 1400 + 50_000).contains(&subscriber.lag()), "{left}");
+        subscriber.try_recv().unwrap().unwrap();
+    }
+    assert_eq!(subscriber.lag(), 0);
+}
