@@ -99,6 +99,14 @@ fn a_short_capture_arrives_as_often_as_it_is_replayed_without_a_pause() {
 }
 
 #[test]
+fn the_start_of_a_quick_replay_that_overflows_the_quarantine_is_a_gap() {
+    let mut rig = forgetful("");
+    send(&mut rig, 1..=20);
+    (1..=20).for_each(|number| rig.via(2).expect(one(number), ""));
+    rig.expect_in_the_end(&format!("reset A, gap A1+16, {}", run("A", 17, 20)));
+}
+
+#[test]
 fn late_packets_of_a_lagging_line_are_no_restart_though_only_a_gap_told_of_them() {
     let mut rig = two_lines();
     rig.on(A).expect(one(1), "A1");

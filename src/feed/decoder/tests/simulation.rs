@@ -186,7 +186,13 @@ impl World {
             0 => pack(session(&format!("X{}", self.events_made)), 1, ["foreign"]),
             1 => pack(name, self.rng.u64(1 << 40..1 << 41), ["stray"]),
             2 => heartbeat(name, self.rng.u64(1 << 40..1 << 41)).into(),
-            _ => pack(name, self.rng.u64(2..next / 2), ["stray"]),
+            _ => {
+                // In a hole, nothing could tell it from the message that is awaited.
+                let number = self.rng.u64(2..next / 2);
+                let mut arrivals = self.arrivals.get(&(index, number)).into_iter().flatten();
+                let has_come = arrivals.any(|&at| at < time_us);
+                pack(name, if has_come { number } else { 1 << 40 }, ["stray"])
+            }
         };
         let path = self.rng.usize(..self.conditions.paths.len());
         let time_us = time_us + self.conditions.paths[path].lag_us;
