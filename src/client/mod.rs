@@ -38,6 +38,11 @@ pub(crate) enum Closed {
          $LC.loss so that messages are dropped instead"
     )]
     Slow,
+    #[error(
+        "its queue groups, UNSUB limits or requests held up a feed, and cannot be served in spare \
+         time; have it subscribe to less, or give the server more cores"
+    )]
+    Costly,
     #[error("it left pings unanswered; raise ping_interval or max_pings_out if it is alive")]
     Stale,
     #[error("the server is in lame duck mode")]

@@ -65,6 +65,8 @@ pub(crate) struct Session {
     batches_in_flight: u32,
     counts: Counts,
     has_pinged: bool,
+    /// It has subscribed without echo.
+    shuns_echo: bool,
     /// An `INFO` that waits for that.
     info: Option<Box<[u8]>>,
 }
@@ -88,6 +90,7 @@ impl Session {
             batches_in_flight: 0,
             counts,
             has_pinged: false,
+            shuns_echo: false,
             info: None,
         }
     }
@@ -208,6 +211,7 @@ impl Session {
                     headers,
                     echo,
                 };
+                self.shuns_echo |= !echo;
                 self.changes.push(Change::Subscribe { request, verbose });
             }
             Operation::Unsubscribe { sid, after } => {
@@ -270,8 +274,13 @@ impl Session {
     ) -> usize {
         let annotations =
             Annotations { requester: Requester(&self.requester), ..Annotations::NONE };
-        let ingress =
-            Ingress { slot: Some(self.slot), annotations, hides_reply, ..Ingress::ENGINE };
+        let ingress = Ingress {
+            slot: Some(self.slot),
+            annotations,
+            hides_reply,
+            shuns_echo: self.shuns_echo,
+            ..Ingress::ENGINE
+        };
         let routed = router.route_from(messages, &ingress);
         for index in routed.denied() {
             let denial = if hides_reply { denial::of_reply } else { denial::of_label };

@@ -101,6 +101,10 @@ pub(super) enum WorkerCommand {
         slot: Slot,
         closing_line: Vec<u8>,
     },
+    /// At once, since it holds up a feed.
+    CloseCostly {
+        slot: Slot,
+    },
     /// Send the client what it is owed and close, for lame duck mode. It is repeated each second.
     Dismiss {
         slot: Slot,

@@ -125,6 +125,11 @@ impl Dataplane {
             self.router.commit();
             self.router.report_backlog();
         }
+        if self.router.has_backlog() {
+            tracing::warn!(
+                "stopped in an overload, with messages that were read and not yet routed"
+            );
+        }
         self.shared.supervisor.remove_producer();
         let (mut progress, mut last_progress) = (None, Instant::now());
         while last_progress.elapsed() < DRAIN_IDLE_MAX && began.elapsed() < DRAIN_TIME_MAX {

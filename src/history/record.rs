@@ -7,14 +7,15 @@ use crate::sys::memory::copy_short;
 
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// A message's body is its label, its headers and its payload. Any other record has no label, and
-/// has its kind in place of the length of the headers.
+/// A message's body is its label, reply subject, headers and payload. Any other record has no
+/// label, and has its kind in place of the length of the headers.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, packed)]
 struct Header {
     generation: u32,
     body_bytes: u32,
     label_bytes: u16,
+    reply_bytes: u16,
     headers_bytes: u16,
 }
 
@@ -37,6 +38,7 @@ pub(crate) enum Record<'a> {
 pub(crate) struct Fields<'a> {
     /// Never empty.
     pub(crate) label: &'a [u8],
+    pub(crate) reply: &'a [u8],
     pub(crate) headers: &'a [u8],
     pub(crate) payload: &'a [u8],
 }
@@ -53,6 +55,13 @@ pub(crate) struct Origin {
     pub(crate) read_at: u64,
 }
 
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(crate) fn plain(label: &'a [u8], payload: &'a [u8]) -> Self {
+        Self { label, reply: b"", headers: b"", payload }
+    }
+}
+
 impl Origin {
     pub(crate) fn read_at(self) -> Time {
         Time(self.read_at)
@@ -65,10 +74,14 @@ impl<'a> Record<'a> {
     pub(super) fn bytes(&self) -> usize {
         HEADER_BYTES
             + match self {
-                Self::Message(Fields { label, headers, payload }) => {
-                    let fits =
-                        (label.len() | headers.len()) <= u16::MAX.into() && !label.is_empty();
-                    if fits { label.len() + headers.len() + payload.len() } else { usize::MAX / 4 }
+                Self::Message(Fields { label, reply, headers, payload }) => {
+                    let fits = (label.len() | reply.len() | headers.len()) <= u16::MAX.into()
+                        && !label.is_empty();
+                    if fits {
+                        label.len() + reply.len() + headers.len() + payload.len()
+                    } else {
+                        usize::MAX / 4
+                    }
                 }
                 Self::Feed(text) | Self::Notice(text) => text.len(),
                 Self::Origin(_) => size_of::<Origin>(),
@@ -82,24 +95,26 @@ impl<'a> Record<'a> {
         let body_bytes = body.len() as u32;
         let mut other = |kind, bytes| {
             body.copy_from_slice(bytes);
-            (0, kind)
+            (0, 0, kind)
         };
-        let (label_bytes, headers_bytes) = match self {
+        let (label_bytes, reply_bytes, headers_bytes) = match self {
             Self::Feed(name) => other(FEED, name),
             Self::Origin(origin) => other(ORIGIN, bytemuck::bytes_of(origin)),
             Self::Notice(json) => other(NOTICE, json),
-            Self::Message(Fields { label, headers, payload }) => {
+            Self::Message(Fields { label, reply, headers, payload }) => {
                 let (label_space, rest) = body.split_at_mut(label.len());
+                let (reply_space, rest) = rest.split_at_mut(reply.len());
                 let (headers_space, payload_space) = rest.split_at_mut(headers.len());
                 copy_short(label, label_space);
-                if !headers.is_empty() {
+                if reply.len() + headers.len() > 0 {
+                    reply_space.copy_from_slice(reply);
                     headers_space.copy_from_slice(headers);
                 }
                 copy_short(payload, payload_space);
-                (label.len() as u16, headers.len() as u16)
+                (label.len() as u16, reply.len() as u16, headers.len() as u16)
             }
         };
-        let fields = Header { generation, body_bytes, label_bytes, headers_bytes };
+        let fields = Header { generation, body_bytes, label_bytes, reply_bytes, headers_bytes };
         header.copy_from_slice(bytemuck::bytes_of(&fields));
     }
 
@@ -131,8 +146,9 @@ impl Header {
         match (self.label_bytes, self.headers_bytes) {
             (1.., _) => {
                 let (label, rest) = body.split_at(self.label_bytes.into());
+                let (reply, rest) = rest.split_at(self.reply_bytes.into());
                 let (headers, payload) = rest.split_at(self.headers_bytes.into());
-                Record::Message(Fields { label, headers, payload })
+                Record::Message(Fields { label, reply, headers, payload })
             }
             (0, ORIGIN) => Record::Origin(bytemuck::pod_read_unaligned(body)),
             (0, FEED) => Record::Feed(body),

@@ -17,7 +17,8 @@ fn at(seconds: u64) -> Time {
 /// A message whose payload follows from its number.
 fn append(writer: &mut Writer, number: u64) -> bool {
     let payload = vec![number as u8; number as usize * 37 % 900];
-    let fields = Fields { label: &number.to_ne_bytes(), headers: b"h", payload: &payload };
+    let fields =
+        Fields { label: &number.to_ne_bytes(), reply: b"r", headers: b"h", payload: &payload };
     writer.append(Record::Message(fields), 7).is_some()
 }
 

@@ -197,11 +197,13 @@ impl Router {
                         false
                     }
                     Source::Published => {
-                        minds_detached
-                            && !self.append_published(message, ingress, snapshot.generation)
+                        minds_detached && !self.append_published(message, ingress, &snapshot)
                     }
                     Source::Unappended => minds_detached,
                 };
+                let is_deferred_request =
+                    minds_detached && !serves_detached && !message.reply.is_empty();
+                routed.wanted |= u64::from(is_deferred_request) << index;
                 let plain = PlainFrame::new(message);
                 let sole = self.walk.sole_value(index).zip(plain.as_ref());
                 let sole =

@@ -9,7 +9,7 @@ mod tags;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use self::copies::Copies;
+use self::copies::{COPIES_MAX, Copies};
 use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
@@ -315,7 +315,7 @@ impl Registry {
         }
         self.builder.charge(subscription.name_bytes());
         self.client(slot).subscriptions.insert(sid.clone(), subscription);
-        if is_surplus || self.client(slot).is_detached {
+        if is_surplus {
             self.detached.enqueue(slot, sid);
         }
         self.watches.touch(subject);
@@ -508,6 +508,13 @@ impl Registry {
         let patterns = 1 + subscription.extras.as_ref().map_or(0, |extras| extras.tagged_patterns);
         client.patterns -= patterns;
         client.copies.remove(&subscription.subject);
+        if client.has_been_detached && client.subscriptions.len() == COPIES_MAX as usize {
+            for (sid, other) in &mut client.subscriptions {
+                if std::mem::take(&mut other.is_surplus) {
+                    self.detached.enqueue(slot, sid);
+                }
+            }
+        }
         self.patterns -= patterns;
         self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
         if subscription.detachment != 0 {

@@ -180,7 +180,7 @@ fn detach_careless(feed: &mut Feed, subject: &str, copies: u64) -> Connection {
     careless.subscribe("$LC.loss", "0");
     careless.send((1..=copies).map(|sid| format!("SUB {subject} {sid}\r\n")).collect::<String>());
     careless.expect_nothing();
-    feed.send_until(|server| is_detached(server, "careless"));
+    feed.send_until(|server| server.metric("clients_detached") == 1);
     careless
 }
 

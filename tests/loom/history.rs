@@ -28,7 +28,7 @@ fn history(records_each: usize) -> Arc<History> {
 
 /// Returns whether there was room.
 fn append(writer: &mut Writer, number: u8) -> bool {
-    let fields = Fields { label: &[number; 4], headers: b"", payload: &[number; 8] };
+    let fields = Fields { label: &[number; 2], reply: b"", headers: b"", payload: &[number; 8] };
     let is_appended = writer.append(Record::Message(fields), 0).is_some();
     writer.set_routed(writer.end());
     writer.commit();

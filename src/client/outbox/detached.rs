@@ -19,6 +19,8 @@ pub(super) struct Marks {
 pub(super) struct Piece {
     pub(super) frames: Vec<u8>,
     pub(super) messages: u64,
+    /// There is more before the mark.
+    pub(super) has_more: bool,
     losses: Losses,
     /// A count of messages that is only a lower bound.
     inexact: Option<u64>,
@@ -49,8 +51,10 @@ impl Outbox {
         if !self.accepts_loss() {
             return self.is_abandoned || !(has_overflowed || review.has_lost);
         }
-        // The log of one that conflates has a limit of its own.
-        if has_overflowed && !self.listeners.conflates {
+        // The log of one that conflates passes its limit only while another of its members reads.
+        if has_overflowed
+            && (!self.listeners.conflates || review.lag_bytes / 2 > self.reader.bytes_max())
+        {
             self.drop_deferred(slow_path);
         }
         true
@@ -79,6 +83,12 @@ impl Outbox {
             // Any count at all closes a client that cannot be told.
             losses.add(LossCause::Slow, replayed.lost + u64::from(replayed.is_inexact));
         }
-        Some(Piece { frames, messages: replayed.messages, losses, inexact })
+        Some(Piece {
+            frames,
+            messages: replayed.messages,
+            has_more: !replayed.is_done,
+            losses,
+            inexact,
+        })
     }
 }

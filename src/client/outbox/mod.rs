@@ -195,8 +195,9 @@ impl Outbox {
             match self.write_some(socket, runs) {
                 Ok(Some(bytes)) => written += bytes,
                 Ok(None) if self.after_round.is_some() => {
-                    if !self.gather(slow_path)? && self.front.is_empty() {
-                        return Ok(Flushed::Waiting);
+                    if let Some(flushed) = self.gather(slow_path)?.filter(|_| self.front.is_empty())
+                    {
+                        return Ok(flushed);
                     }
                 }
                 Ok(None) => return Ok(Flushed::All),
@@ -271,21 +272,24 @@ impl Outbox {
     }
 
     /// Gathers what comes next, up to frames that can be written straight from the rings, and ends
-    /// the round if that is its last. Returns `false` if it has to wait for the slow path.
-    fn gather(&mut self, slow_path: &mut SlowPath) -> Result<bool, Closed> {
+    /// the round if that is its last. Returns how the flush ends if the slow path cut it short.
+    fn gather(&mut self, slow_path: &mut SlowPath) -> Result<Option<Flushed>, Closed> {
         let (mut has_marks, mut is_told) = (false, true);
         while self.front.len() < GATHER_BYTES_MAX && is_told {
             if !self.marks.owed.is_empty() {
                 has_marks = true;
                 let Some(piece) = self.replay(slow_path, GATHER_BYTES_MAX - self.front.len())
                 else {
-                    return Ok(false);
+                    return Ok(Some(Flushed::Waiting));
                 };
                 piece.report(|it| {
                     is_told &= write_report(&mut self.front, &self.listeners.sids, it)
                 });
                 self.counts.delivered += piece.messages;
                 join(&mut self.front, piece.frames);
+                if piece.has_more && is_told {
+                    return Ok(Some(Flushed::Partly));
+                }
                 continue;
             }
             let step = self.reader.report(|report| match report {
@@ -306,7 +310,7 @@ impl Outbox {
                 ControlFlow::Break(true) => self.marks.owed.append(&mut self.marks.heads),
             }
         }
-        if is_told { Ok(true) } else { Err(Closed::Slow) }
+        if is_told { Ok(None) } else { Err(Closed::Slow) }
     }
 }
 

@@ -182,7 +182,7 @@ impl World {
             let message = if is_request { message.with_reply("r") } else { message };
             self.routers[source - 1].route_from(&[message], &Ingress::ENGINE);
         } else {
-            let fields = Fields { label: message.label, headers: b"", payload: message.payload };
+            let fields = Fields::plain(message.label, message.payload);
             if self.routers[0].feed_track().append(Record::Message(fields), 0).is_none() {
                 self.commit();
                 self.routers[0].route_unappended(message);
@@ -326,6 +326,9 @@ fn simulate(client_bytes: usize, history_chunks: usize) -> Vec<(u64, bool)> {
     let run = |seed| {
         println!("seed {seed}");
         let mut world = World::new(seed, client_bytes, history_chunks);
+        // With a crowd, requests take the slow path too.
+        (0..seed % 4 / 3 * 40).for_each(|_| world.subscribe(0, "a.*"));
+        world.control();
         (0..500).for_each(|_| world.step());
         world.settle();
         (0..CLIENTS).map(|slot| world.check(slot)).collect::<Vec<_>>()
@@ -369,4 +372,45 @@ fn messages_on_the_slow_path_count_towards_a_limit() {
     publish(&mut world, 20);
     world.settle();
     assert_eq!(world.clients[1].0.take_counts().delivered, 10);
+}
+
+#[test]
+fn a_stalled_client_that_has_left_a_selection_holds_only_its_own_backlog() {
+    let mut world = World::new(0, 1 << 20, 16);
+    let publish = |world: &mut World| {
+        world.routers[1].route_all(&[Message::new("a.x", &[0; 500]); 10], &Ingress::ENGINE);
+        world.commit();
+        world.control();
+        while world.slow_path.scan() {}
+        (0..20).for_each(|_| world.sweep());
+        while world.flush(1, usize::MAX) != Flushed::All {}
+    };
+    [1, 2].into_iter().for_each(|slot| world.subscribe(slot, "a.*"));
+    world.control();
+    publish(&mut world);
+    assert!(world.registry.detach_client(1) && world.registry.detach_client(2));
+    (0..2).for_each(|_| publish(&mut world));
+    world.registry.unsubscribe(2, world.last_sid.to_string().as_bytes(), 0);
+    world.control();
+    (0..100).for_each(|_| publish(&mut world));
+    assert!(world.routing.fabric.bytes_in_use() < 50_000);
+    world.settle();
+    assert_eq!([1, 2].map(|slot| world.clients[slot].0.take_counts().delivered), [1030, 30]);
+}
+
+#[test]
+fn an_edit_fails_cleanly_when_others_have_taken_a_detached_globs_room() {
+    let mut world = World::new(0, 1 << 20, 16);
+    let set = |glob: &str| Edit::Set(vec![glob.parse().unwrap()]);
+    world.subscribe(1, "in");
+    let sid = world.last_sid.to_string();
+    world.registry.edit(1, sid.as_bytes(), b"", set("*Q?*")).unwrap();
+    world.control();
+    world.routers[1].route_all(&[Message::new("in", b"")], &Ingress::ENGINE);
+    assert!(world.registry.detach_client(1));
+    world.control();
+    let others = ["$LC.match.?*Q*", "$LC.match.??*Q*", "$LC.match.???*Q*", "$LC.match.*Q??*"];
+    others.into_iter().for_each(|subject| world.subscribe(2, subject));
+    assert!(world.registry.edit(1, sid.as_bytes(), b"", set("*Q???*")).is_err());
+    assert_eq!(world.registry.list(1, sid.as_bytes(), b""), ["*Q?*"]);
 }

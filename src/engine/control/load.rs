@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::Control;
 use super::triage::{Load, Reading, Reason, Verdicts};
+use crate::engine::commands::WorkerCommand;
 use crate::ring::{Fabric, Slot};
+use crate::router::Registry;
 use crate::sys::clock::Time;
 
 /// The times between reviews: while a feed has a backlog, when one is asked for, and while any
@@ -17,11 +19,12 @@ const QUIET_INTERVAL: Duration = Duration::from_millis(250);
 /// A review reads every client, so a crowd has fewer.
 const INTERVAL_FOR_EACH: Duration = Duration::from_micros(10);
 
-pub(super) fn read(fabric: &Fabric, slot: Slot) -> Reading {
+pub(super) fn read(fabric: &Fabric, registry: &Registry, slot: Slot) -> Reading {
     Reading {
         frames: fabric.frames(slot),
         pace: fabric.pace(slot),
         lag_bytes: fabric.bytes_held(slot),
+        patterns: registry.patterns_of(slot),
     }
 }
 
@@ -48,8 +51,9 @@ impl Control {
         self.shared.routing.wants_review.store(false, Relaxed);
         let messages = stats.routed(|router| &router.messages);
         let load = Load { at: now, messages, backlog: stats.backlog() };
-        let Verdicts { mut detach, attach } =
-            self.triage.review(load, self.registry.is_moving(), |slot| read(fabric, slot));
+        let Verdicts { mut detach, attach, close } =
+            self.triage
+                .review(load, self.registry.is_moving(), |slot| read(fabric, &self.registry, slot));
         for (slot, cost) in self.triage.costs().filter(|&(_, cost)| cost > 0.0) {
             self.connections[&slot].stats.cost_thousandths.set((cost * 1000.0).round() as u64);
         }
@@ -58,6 +62,10 @@ impl Control {
         detach.iter().for_each(|&(slot, reason)| self.triage.note_detached(slot, reason));
         stats.control.detachments.add(detach.len() as u64);
         self.log_detached(&detach, load.backlog);
+        for slot in close {
+            self.triage.remove(slot);
+            self.send_to_worker(slot, WorkerCommand::CloseCostly { slot });
+        }
     }
 
     fn log_detached(&self, detached: &[(Slot, Reason)], backlog: Duration) {

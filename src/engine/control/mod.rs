@@ -272,7 +272,11 @@ impl Control {
         let slot = record.stats.slot;
         self.shared.config.fit_socket(&connection.transport.stream, self.connections.len());
         if record.client.is_some() {
-            self.triage.add(slot, record.stats.id, load::read(self.shared.fabric(), slot));
+            self.triage.add(
+                slot,
+                record.stats.id,
+                load::read(self.shared.fabric(), &self.registry, slot),
+            );
         }
         self.connections.insert(slot, record);
         self.send_to_worker(slot, WorkerCommand::Adopt { slot, connection: Box::new(connection) });

@@ -17,6 +17,8 @@ const FAN_OUT_OF_REPEATS: f64 = 256.0;
 const NOTABLE_RATE: f64 = 200_000.0;
 /// A backlog of this age is an overload, unless it is being routed twice as fast as it came.
 const BACKLOG_MAX: Duration = Duration::from_millis(50);
+/// From this age, a costly client whose subscriptions cannot be moved is closed.
+const BACKLOG_TO_CLOSE: Duration = Duration::from_millis(500);
 /// Nobody comes back for this long after an overload.
 const CALM: Duration = Duration::from_secs(1);
 /// A client that lags by no more than this has caught up.
@@ -52,6 +54,7 @@ pub(super) struct Reading {
     pub(super) frames: u32,
     pub(super) pace: Pace,
     pub(super) lag_bytes: usize,
+    pub(super) patterns: usize,
 }
 
 struct Account {
@@ -61,16 +64,17 @@ struct Account {
     /// The frames between the last two readings, and whether it was stalled at both.
     frames: u32,
     is_stalled: bool,
-    /// If it is detached: why, and its frames for each message before that.
-    detached: Option<(Reason, f64)>,
-    /// It has just been picked, and picking it again would find nothing more to move.
-    spared_until: Time,
+    /// If it is detached: why, and its frames for each message and its patterns before that.
+    detached: Option<(Reason, f64, usize)>,
+    /// It has just been picked, and had nothing to move.
+    immovable_until: Time,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Verdicts {
     pub(super) detach: Vec<(Slot, Reason)>,
     pub(super) attach: Vec<Slot>,
+    pub(super) close: Vec<Slot>,
 }
 
 pub(super) struct Triage {
@@ -108,9 +112,9 @@ impl Triage {
 
     pub(super) fn add(&mut self, slot: Slot, id: u64, last: Reading) {
         self.accounts.resize_with(self.accounts.len().max(slot as usize + 1), || None);
-        let (frames, is_stalled, detached, spared_until) = Default::default();
+        let (frames, is_stalled, detached, immovable_until) = Default::default();
         self.accounts[slot as usize] =
-            Some(Account { id, last, frames, is_stalled, detached, spared_until });
+            Some(Account { id, last, frames, is_stalled, detached, immovable_until });
     }
 
     pub(super) fn remove(&mut self, slot: Slot) {
@@ -127,9 +131,11 @@ impl Triage {
     /// Says that a client that was picked had subscriptions to move.
     pub(super) fn note_detached(&mut self, slot: Slot, reason: Reason) {
         let Some(account) = &mut self.accounts[slot as usize] else { return };
-        let before = account.detached.map(|(_, fan_out)| fan_out);
+        let before = account.detached.map(|(_, fan_out, _)| fan_out);
         let fan_out = f64::from(account.frames) / self.messages;
-        account.detached = Some((reason, fan_out.max(before.unwrap_or_default())));
+        account.detached =
+            Some((reason, fan_out.max(before.unwrap_or_default()), account.last.patterns));
+        account.immovable_until = Time::default();
         self.detached += usize::from(before.is_none());
         self.is_unsettled = true;
     }
@@ -153,10 +159,11 @@ impl Triage {
             account.frames = now.frames.wrapping_sub(last.frames);
             account.is_stalled = last.pace == Pace::Stalled && now.pace == Pace::Stalled;
             frames += f64::from(account.frames);
-            if let Some((reason, fan_out)) = account.detached
+            if let Some((reason, fan_out, patterns)) = account.detached
                 && [last, now].iter().all(|reading| is_fit_to_return(reading, reason))
             {
-                ready.push((fan_out, slot));
+                let share_left = (now.patterns as f64 / patterns.max(1) as f64).min(1.0);
+                ready.push((fan_out * share_left, slot));
             }
         }
         if std::mem::replace(&mut self.is_unsettled, are_moving)
@@ -170,36 +177,45 @@ impl Triage {
             1.0 + (before.backlog.as_secs_f64() - load.backlog.as_secs_f64()) / self.seconds;
         if load.backlog >= BACKLOG_MAX && speed < 2.0 {
             self.calm_from = load.at + CALM;
-            let movable: f64 = self.candidates().map(|(_, it)| f64::from(it.frames)).sum();
+            let movable: f64 = self.suspects().map(|(_, it)| f64::from(it.frames)).sum();
             let allowed = (movable * (speed / 2.0).max(0.125)).max(FAN_OUT_ALLOWED * self.messages);
             if movable > allowed {
                 self.capacity = frames / self.seconds;
-                return Verdicts { detach: self.shed(movable - allowed), attach: Vec::new() };
+                return self.shed(movable - allowed);
             }
         }
         self.capacity *= CAPACITY_GROWTH_PER_SECOND.powf(self.seconds);
         let attach =
             if load.at >= self.calm_from { self.readmit(ready, frames) } else { Vec::new() };
-        Verdicts { detach: self.find_waste(), attach }
+        Verdicts { detach: self.find_waste(), attach, close: Vec::new() }
     }
 
     /// Picks clients with so many frames: first those that do not read, then those that cost most,
     /// and of those that cost about the same, the newest.
-    fn shed(&mut self, mut frames: f64) -> Vec<(Slot, Reason)> {
+    fn shed(&mut self, mut frames: f64) -> Verdicts {
         let rank = |(slot, it): (Slot, &Account)| {
             let is_stalled = it.last.pace == Pace::Stalled;
             // Clients that want the same differ by a batch, so their costs are rounded.
             let cost = (f64::from(it.frames) / self.messages).log2().round() as i32;
             (Reverse((is_stalled, cost, it.id)), slot, it.frames)
         };
-        let mut ranked: Vec<_> = self.candidates().map(rank).collect();
+        let mut ranked: Vec<_> = self.suspects().map(rank).collect();
         ranked.sort_unstable();
-        let picked = ranked.into_iter().map_while(|(Reverse((is_stalled, ..)), slot, own)| {
-            let is_needed = frames > 0.0 || is_stalled;
+        let mut verdicts = Verdicts::default();
+        for (Reverse((is_stalled, ..)), slot, own) in ranked {
+            let is_immovable =
+                self.accounts[slot as usize].as_ref().is_some_and(|it| !self.is_movable(it));
+            if is_immovable {
+                let must_close = frames > 0.0 && self.last.backlog >= BACKLOG_TO_CLOSE;
+                verdicts.close.extend(must_close.then_some(slot));
+            } else if frames > 0.0 || is_stalled {
+                verdicts
+                    .detach
+                    .push((slot, if is_stalled { Reason::Stalled } else { Reason::Overload }));
+            }
             frames -= f64::from(own);
-            is_needed.then_some((slot, if is_stalled { Reason::Stalled } else { Reason::Overload }))
-        });
-        self.spare(picked.collect())
+        }
+        Verdicts { detach: self.pick(verdicts.detach), ..verdicts }
     }
 
     /// Picks the clients whose frames are not worth making, even by a thread that has the time.
@@ -213,7 +229,7 @@ impl Triage {
                 .is_notable(account.frames.into(), FAN_OUT_OF_REPEATS)
                 .then_some((slot, Reason::Repeats)),
         });
-        self.spare(picked.collect())
+        self.pick(picked.collect())
     }
 
     /// Takes back the cheapest of those that are ready, as far as there is room.
@@ -234,7 +250,7 @@ impl Triage {
         }
         for &slot in &taken {
             let account = self.accounts[slot as usize].as_mut().expect("it was just read");
-            (account.detached, account.spared_until) = (None, Time::default());
+            (account.detached, account.immovable_until) = (None, Time::default());
         }
         self.detached -= taken.len();
         taken
@@ -244,16 +260,30 @@ impl Triage {
         frames > fan_out * self.messages && frames > NOTABLE_RATE * self.seconds
     }
 
-    fn spare(&mut self, picked: Vec<(Slot, Reason)>) -> Vec<(Slot, Reason)> {
+    /// They count as immovable until they are [known](Self::note_detached) to have moved.
+    fn pick(&mut self, picked: Vec<(Slot, Reason)>) -> Vec<(Slot, Reason)> {
         for &(slot, _) in &picked {
             let account = self.accounts[slot as usize].as_mut().expect("it was just read");
-            account.spared_until = self.last.at + CALM;
+            account.immovable_until = self.last.at + CALM;
         }
         picked
     }
 
     fn candidates(&self) -> impl Iterator<Item = (Slot, &Account)> {
-        self.all().filter(|(_, it)| it.frames > 0 && it.spared_until <= self.last.at)
+        self.all().filter(|(_, it)| it.frames > 0 && self.is_movable(it))
+    }
+
+    /// Those that may have to pay for an overload. One that cannot move pays only if it is costly
+    /// or stalled, and then no cheaper client pays in its place.
+    fn suspects(&self) -> impl Iterator<Item = (Slot, &Account)> {
+        let is_costly = |it: &Account| f64::from(it.frames) > FAN_OUT_ALLOWED * self.messages;
+        self.all().filter(move |(_, it)| {
+            it.frames > 0 && (self.is_movable(it) || it.is_stalled || is_costly(it))
+        })
+    }
+
+    fn is_movable(&self, account: &Account) -> bool {
+        account.immovable_until <= self.last.at
     }
 
     fn all(&self) -> impl Iterator<Item = (Slot, &Account)> {
@@ -285,12 +315,19 @@ mod tests {
         /// By slot: its frames for each message, and what a review finds.
         clients: Vec<(f64, Reading)>,
         detached: Vec<bool>,
+        immovable: Option<Slot>,
     }
 
     impl Server {
         fn new(capacity: f64, crowds: &[(usize, f64, Pace)]) -> Self {
             let each = |&(count, fan_out, pace)| {
-                vec![(fan_out, Reading { frames: 0, pace, lag_bytes: 0 }); count]
+                vec![
+                    (
+                        fan_out,
+                        Reading { frames: 0, pace, lag_bytes: 0, patterns: fan_out as usize + 1 }
+                    );
+                    count
+                ]
             };
             let (clients, mut triage) =
                 (crowds.iter().flat_map(each).collect::<Vec<_>>(), Triage::new());
@@ -300,6 +337,7 @@ mod tests {
                 load: Load::default(),
                 capacity,
                 detached: vec![false; clients.len()],
+                immovable: None,
                 clients,
             }
         }
@@ -324,7 +362,9 @@ mod tests {
             let verdicts =
                 self.triage.review(self.load, false, |slot| self.clients[slot as usize].1);
             verdicts.attach.iter().for_each(|&slot| self.detached[slot as usize] = false);
-            for (slot, reason) in verdicts.detach {
+            verdicts.close.iter().for_each(|&slot| self.clients[slot as usize].0 = 0.0);
+            let is_movable = |&(slot, _): &(Slot, _)| Some(slot) != self.immovable;
+            for (slot, reason) in verdicts.detach.into_iter().filter(is_movable) {
                 self.triage.note_detached(slot, reason);
                 self.detached[slot as usize] = true;
             }
@@ -367,6 +407,17 @@ mod tests {
         let mut server = Server::new(50e6, &[(1, 10_000.0, Pace::KeepsUp), (3, 1.0, Pace::Pacing)]);
         assert!(server.run(5) <= BACKLOG_MAX);
         assert_eq!((server.run(1000), server.attached()), (Duration::ZERO, vec![1, 2, 3]));
+        (server.clients[0].0, server.clients[0].1.patterns) = (1.0, 2);
+        assert_eq!((server.run(5), server.triage.detached), (Duration::ZERO, 0));
+    }
+
+    #[test]
+    fn a_costly_client_that_cannot_move_is_closed_and_nobody_pays_in_its_place() {
+        let mut server =
+            Server::new(50e6, &[(1, 10_000.0, Pace::KeepsUp), (10, 1.0, Pace::Pacing)]);
+        server.immovable = Some(0);
+        assert!(server.run(50) < BACKLOG_TO_CLOSE + 2 * TICK);
+        assert_eq!((server.clients[0].0, server.triage.detached), (0.0, 0));
     }
 
     #[test]

@@ -243,6 +243,7 @@ impl Worker {
             WorkerCommand::Close { slot, closing_line } => self.update(slot, |connection| {
                 connection.begin_closing(Closed::ByServer, &closing_line)
             }),
+            WorkerCommand::CloseCostly { slot } => self.close(slot, Closed::Costly),
             WorkerCommand::Dismiss { slot } => {
                 self.update(slot, Connection::dismiss);
                 self.ready().insert(slot);
@@ -429,7 +430,7 @@ impl Worker {
     /// The control thread does the rest, logging included, which could block.
     fn close(&mut self, slot: Slot, reason: Closed) {
         let Some(mut connection) = self.connections[slot as usize].take() else { return };
-        if !matches!(reason, Closed::ByPeer | Closed::Slow) {
+        if !matches!(reason, Closed::ByPeer | Closed::Slow | Closed::Costly) {
             connection.transport.finish(&mut self.scratch);
         }
         let undelivered = self.forget_detached(connection.id());

@@ -61,7 +61,7 @@ impl<'r> Staging<'r> {
 impl Output<'_> {
     #[inline(always)]
     fn message(&mut self, label: &[u8], payload: &[u8]) {
-        let record = Record::Message(Fields { label, headers: b"", payload });
+        let record = Record::Message(Fields::plain(label, payload));
         if self.router.feed_track().append(record, 0).is_none() {
             self.message_without_room(label, payload);
         }
@@ -69,7 +69,7 @@ impl Output<'_> {
 
     #[cold]
     fn message_without_room(&mut self, label: &[u8], payload: &[u8]) {
-        let record = Record::Message(Fields { label, headers: b"", payload });
+        let record = Record::Message(Fields::plain(label, payload));
         if !self.make_room(|router| router.feed_track().append(record, 0).is_some()) {
             self.router.route_unappended(Message::plain(label, payload));
         }

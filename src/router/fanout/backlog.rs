@@ -9,6 +9,7 @@ use crate::history::{self, Fields, Offset, Record};
 use crate::ring::{LossCause, Mark};
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
+use crate::router::table::Snapshot;
 use crate::router::trie::LABELS_MAX;
 use crate::sys::clock::Time;
 
@@ -87,18 +88,19 @@ impl Router {
         &mut self,
         message: &Message<'_>,
         ingress: &Ingress<'_>,
-        generation: u64,
+        snapshot: &Snapshot,
     ) -> bool {
         let &Message { label, reply, headers, payload } = message;
-        let track = &mut self.published_track;
-        self.frames.writer.mark.offset = track.end();
-        // A request must learn whether anyone took it, and a sender may have asked for no echo.
-        let is_appended = reply.is_empty()
-            && !ingress.needs_filter(message)
-            && !ingress.slot.is_some_and(|slot| self.frames.routing.fabric.is_detached(slot))
-            && track
-                .append(Record::Message(Fields { label, headers, payload }), generation as u32)
-                .is_some();
+        self.frames.writer.mark.offset = self.published_track.end();
+        let is_detached = |slot| self.frames.routing.fabric.is_detached(slot);
+        // A request must learn whether anyone took it, and only a crowd is sure to.
+        let is_crowd = |trie| self.detached_walk.matches_many(trie, label, &mut self.upcoming);
+        let may_wait = !ingress.needs_filter(message)
+            && !(ingress.shuns_echo && ingress.slot.is_some_and(is_detached))
+            && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
+        let (record, track) =
+            (Record::Message(Fields { label, reply, headers, payload }), &mut self.published_track);
+        let is_appended = may_wait && track.append(record, snapshot.generation as u32).is_some();
         track.set_routed(track.end());
         is_appended
     }

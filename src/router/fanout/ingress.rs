@@ -23,6 +23,8 @@ pub(crate) struct Ingress<'a> {
     pub(crate) is_recorder: bool,
     /// The sender may not have others answer to its reply subject. Only a recorder is told it.
     pub(crate) hides_reply: bool,
+    /// The sender may have subscriptions that take nothing of its own.
+    pub(crate) shuns_echo: bool,
 }
 
 impl Ingress<'_> {
@@ -36,6 +38,7 @@ impl Ingress<'_> {
         is_foreign: false,
         is_recorder: false,
         hides_reply: false,
+        shuns_echo: false,
     };
 
     #[inline]

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-const COPIES_MAX: u32 = 256;
+pub(super) const COPIES_MAX: u32 = 256;
 /// Most clients have fewer subscriptions than this, and so need no table.
 const UNCOUNTED: usize = 64;
 

@@ -1,7 +1,7 @@
 //! Moves subscriptions between the producers' trie and the [slow path](crate::router::SlowPath).
 //!
-//! A detached subscription is in a second trie, for the few messages that must know all their
-//! matches at once, such as requests.
+//! A detached subscription is in a second trie, for the few messages whose fate depends on their
+//! matches, such as requests.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;

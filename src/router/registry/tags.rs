@@ -133,9 +133,12 @@ impl Registry {
         Interest::of_accepted_pattern(text, self.limits.pattern)
     }
 
-    /// Puts back what was there a moment ago, and so has room.
+    /// Puts back what was there a moment ago.
     fn reattach(&mut self, slot: Slot, sid: &[u8], target: TargetId, interest: &Interest) {
-        self.try_attach(slot, sid, target, interest).expect("it fitted before");
+        // A subscription that came back from the slow path may have been past the limit.
+        let limit = std::mem::replace(&mut self.builder.globs_per_anchor_max, usize::MAX);
+        self.try_attach(slot, sid, target, interest).expect("there is no limit");
+        self.builder.globs_per_anchor_max = limit;
     }
 
     fn detach(&mut self, slot: Slot, sid: &[u8], target: TargetId, interest: &Interest) {

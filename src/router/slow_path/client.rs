@@ -17,6 +17,9 @@ use crate::router::frame;
 /// A member's frames of one message are made at one time, so this bounds that work.
 const MEMBER_SIDS_MAX: usize = 32;
 
+/// Members that are owed nothing take time too.
+const REPLAY_STEPS_MAX: usize = 512;
+
 /// A place in each of a group's logs. A log that has begun since is at its start.
 #[derive(Clone)]
 struct Places(SmallVec<[Totals; 1]>);
@@ -137,6 +140,10 @@ impl Client {
         }
     }
 
+    pub(super) fn members(&self) -> usize {
+        self.members.len()
+    }
+
     /// Takes the members of one detachment.
     pub(super) fn add(&mut self, selections: &mut Selections, members: Vec<Member>) {
         for member in &members {
@@ -221,7 +228,7 @@ impl Client {
                 let kept = if self.has_dropped { 0 } else { to.stored - from.stored };
                 lost += (to.matched - from.matched - kept) * sids;
                 if kept > 0 {
-                    log.first_needed = log.first_needed.min(from.matched);
+                    log.keep(from.matched, member.ends.as_ref().map(|_| to.matched));
                     lag_bytes += (to.bytes - from.bytes).min(log.memory as u64) * sids;
                 }
             }
@@ -262,7 +269,10 @@ impl Client {
             let queue = (0..self.members.len()).map(|member| Reverse((0, member))).collect();
             Merge { track: until.track, scanned, queue }
         });
-        while out.len() < bytes_max {
+        for _ in 0..REPLAY_STEPS_MAX {
+            if out.len() >= bytes_max {
+                break;
+            }
             let next = merge.queue.peek_mut().filter(|next| next.0.0 < until.offset);
             let Some(mut next) = next else {
                 replayed.is_done = true;
@@ -319,6 +329,7 @@ impl Member {
         replayed: &mut Replayed,
     ) -> Step {
         let (group, sids) = (selections.get(self.group), self.sids.len() as u64);
+        group.sweeps_unread = 0;
         let Some(index) = group.logs.iter().position(|log| log.track == track) else {
             return Step::Done;
         };

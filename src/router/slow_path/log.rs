@@ -1,6 +1,7 @@
 //! The messages of one track that one selection has matched, kept once for all its members.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -51,26 +52,41 @@ pub(super) struct Log {
     /// If it conflates: each label's one entry.
     latest: Option<HashMap<Box<[u8]>, u64, ahash::RandomState>>,
     pub(super) memory: usize,
-    /// As far as the present sweep has found, no member needs an entry before this one.
-    pub(super) first_needed: u64,
+    /// What the present sweep has found that members need: all from this entry on, and the spans
+    /// of those that have left.
+    needed_from: u64,
+    needed_spans: BinaryHeap<Reverse<(u64, u64)>>,
+    /// Where trimming goes on.
+    trimmed_to: u64,
 }
 
 impl Log {
     pub(super) fn new(track: Track, conflates: bool) -> Self {
-        let (totals, entries) = Default::default();
+        let (totals, entries, needed_spans) = Default::default();
         let latest = conflates.then(HashMap::default);
-        Self { track, totals, entries, latest, memory: 0, first_needed: 0 }
+        Self {
+            track,
+            totals,
+            entries,
+            latest,
+            memory: 0,
+            needed_from: 0,
+            needed_spans,
+            trimmed_to: 0,
+        }
     }
 
-    /// Whether a message with this label would take an older one's place.
-    pub(super) fn would_replace(&self, label: &[u8]) -> bool {
-        self.latest.as_ref().is_some_and(|latest| latest.contains_key(label))
+    /// Whether a message would take an older one's place.
+    pub(super) fn would_replace(&self, message: &Message<'_>) -> bool {
+        message.reply.is_empty()
+            && self.latest.as_ref().is_some_and(|it| it.contains_key(message.label))
     }
 
     pub(super) fn store(&mut self, frame: Arc<[u8]>, offset: Offset) {
         let (index, entry) = (self.totals.matched, Entry { before: self.totals, offset, frame });
-        if let Some(latest) = &mut self.latest {
-            let label = entry.message().label;
+        let Message { label, reply, .. } = entry.message();
+        // Each request is owed its own answer, so none replaces another.
+        if let Some(latest) = self.latest.as_mut().filter(|_| reply.is_empty()) {
             match latest.get_mut(label) {
                 Some(old) => {
                     let old = self.entries.remove(&std::mem::replace(old, index));
@@ -88,14 +104,34 @@ impl Log {
         self.entries.range(range).next().map(|(_, entry)| entry)
     }
 
-    /// Removes the first entry if nobody needs it, and says whether.
+    /// Says that a member needs the entries from this one on, or else only up to its end.
+    pub(super) fn keep(&mut self, from: u64, end: Option<u64>) {
+        match end {
+            Some(end) => self.needed_spans.push(Reverse((from, end))),
+            None => self.needed_from = self.needed_from.min(from),
+        }
+    }
+
+    /// Removes an entry that nobody needs, or passes a span. Returns `false` if there is neither.
     pub(super) fn trim_one(&mut self) -> bool {
-        let first = self.entries.first_entry().filter(|first| *first.key() < self.first_needed);
-        let Some(entry) = first.map(|first| first.remove()) else { return false };
-        self.memory -= entry.memory();
-        if let Some(latest) = &mut self.latest {
-            latest.remove(entry.message().label);
+        let unneeded = self.trimmed_to..self.needed_from.max(self.trimmed_to);
+        let Some((&index, _)) = self.entries.range(unneeded).next() else { return false };
+        if let Some(&Reverse((_, end))) = self.needed_spans.peek().filter(|it| it.0.0 <= index) {
+            self.needed_spans.pop();
+            self.trimmed_to = self.trimmed_to.max(end);
+        } else if let Some(entry) = self.entries.remove(&index) {
+            self.memory -= entry.memory();
+            let message = entry.message();
+            if let Some(latest) = self.latest.as_mut().filter(|_| message.reply.is_empty()) {
+                latest.remove(message.label);
+            }
         }
         true
+    }
+
+    /// Ends a sweep. In the next, the members say again what they need.
+    pub(super) fn forget_needs(&mut self) {
+        (self.needed_from, self.trimmed_to) = (self.totals.matched, 0);
+        self.needed_spans = BinaryHeap::new();
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::SlowPath;
-use crate::history::{Overrun, Record, Track};
+use super::{Direction, SlowPath};
+use crate::history::{Fields, Offset, Overrun, Record, Track};
 use crate::router::message::Message;
 use crate::router::trie::LABELS_MAX;
 
@@ -77,7 +77,7 @@ impl SlowPath {
             Ok(None) => return false,
             Err(Overrun { resume_at }) => {
                 self.scanned[track] = resume_at;
-                self.note_overrun();
+                self.note_overrun(track, resume_at);
                 return true;
             }
         };
@@ -88,9 +88,8 @@ impl SlowPath {
             if is_too_new || batch.len() >= self.batch_max || entry.end > self.heads[track] {
                 break;
             }
-            if let Record::Message(fields) = entry.record {
-                let message = Message::plain(fields.label, fields.payload);
-                batch.push((message.with_headers(fields.headers), entry.offset));
+            if let Record::Message(Fields { label, reply, headers, payload }) = entry.record {
+                batch.push((Message { label, reply, headers, payload }, entry.offset));
             }
             self.scanned[track] = entry.end;
         }
@@ -107,9 +106,13 @@ impl SlowPath {
 
     /// Nobody can tell what the records held, so every client may have missed some.
     #[cold]
-    fn note_overrun(&mut self) {
+    fn note_overrun(&mut self, track: Track, resume_at: Offset) {
         self.counters.history_overruns.add(1);
-        self.pending.iter_mut().for_each(|pending| pending.may_have_missed = true);
+        for pending in &mut self.pending {
+            if let Direction::Detach { heads, .. } = &pending.change.direction {
+                pending.may_have_missed |= heads[track] < resume_at;
+            }
+        }
         let Some(selections) = self.selections.as_deref_mut() else { return };
         self.clients.values_mut().for_each(|client| client.note_overrun(selections));
     }

@@ -77,6 +77,8 @@ pub(super) struct Group {
     pub(super) sids: usize,
     /// The members that still match, and have not had their backlogs dropped.
     pub(super) readers: usize,
+    /// The sweeps since any member last read.
+    pub(super) sweeps_unread: u8,
     /// The number of the last message that it matched, which may match it in several ways.
     last_message: u64,
 }
@@ -135,8 +137,15 @@ impl Selections {
         self.trie.insert(&selection.alternatives(self.limits), id).expect("it has no limit");
         self.ids.insert(selection.clone(), id);
         let logs = SmallVec::new();
-        self.groups[id as usize] =
-            Some(Group { selection, logs, members: 0, sids: 0, readers: 0, last_message: 0 });
+        self.groups[id as usize] = Some(Group {
+            selection,
+            logs,
+            members: 0,
+            sids: 0,
+            readers: 0,
+            sweeps_unread: 0,
+            last_message: 0,
+        });
         id
     }
 
@@ -165,12 +174,14 @@ impl Selections {
                     group.logs.len() - 1
                 });
                 let log = &mut group.logs[place];
-                // Other logs are bounded by their members, who lose their backlogs at the limit.
+                // Members lose their backlogs at their limits, which bounds a log. But while none
+                // reads, a full log that conflates serves them better by refusing new labels.
+                let refuses_labels = *conflates && group.sweeps_unread > 1;
                 let has_room = || {
                     self.fabric.has_room_beside(log.memory)
-                        && (!conflates || log.memory < self.fabric.client_bytes())
+                        && (!refuses_labels || log.memory < self.fabric.client_bytes())
                 };
-                if group.readers > 0 && (has_room() || log.would_replace(message.label)) {
+                if group.readers > 0 && (has_room() || log.would_replace(message)) {
                     let frame = shared_frame.get_or_insert_with(|| frame::to_local(message));
                     self.memory -= log.memory;
                     log.store(Arc::clone(frame), *offset);
@@ -200,8 +211,8 @@ impl Selections {
         if left == 0 {
             return true;
         }
-        // The next sweep's members lower these.
-        group.logs.iter_mut().for_each(|log| log.first_needed = log.totals.matched);
+        group.logs.iter_mut().for_each(Log::forget_needs);
+        group.sweeps_unread = group.sweeps_unread.saturating_add(1);
         if group.members == 0 && group.logs.iter().all(|log| log.memory == 0) {
             self.trie.remove(&group.selection.alternatives(self.limits), id);
             self.ids.remove(&group.selection);

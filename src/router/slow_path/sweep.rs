@@ -61,7 +61,7 @@ impl SlowPath {
         } else {
             sweep.clients.extend(self.clients.keys());
             sweep.groups = selections.groups.len() as GroupId;
-            let jobs = sweep.clients.len() as u32 + sweep.groups;
+            let jobs = self.clients.values().map(|it| 1 + it.members() as u32 / 4).sum::<u32>();
             sweep.next_at = now + INTERVAL_MIN.max(INTERVAL_FOR_EACH * jobs);
         }
         None

@@ -155,6 +155,21 @@ impl Walk {
         self.append(trie, 0, values);
     }
 
+    /// Matches one label, and says in bounded time whether it has more than a few dozen values.
+    pub(crate) fn matches_many(
+        &mut self,
+        trie: &Trie,
+        label: &[u8],
+        scratch: &mut Vec<u32>,
+    ) -> bool {
+        const FEW: usize = 32;
+        self.run(trie, &[label], |label| label);
+        scratch.clear();
+        self.sample(trie, 0, FEW, scratch);
+        scratch.len() >= FEW
+            || self.state.hits.as_slice().iter().any(|hit| hit.values.is_directory())
+    }
+
     #[inline]
     fn append(&self, trie: &Trie, label: usize, values: &mut Vec<u32>) {
         let mut index = self.state.last_hits[label];
