@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::chunks::{History, Offset, Owner, Placement, Track};
 use super::record::{Origin, Record};
 use crate::sys::clock::Time;
+use crate::sys::memory::prefetch;
 
 /// Room for the name of any feed.
 const NAME_BYTES: usize = 256;
@@ -148,6 +149,8 @@ impl Writer {
         let end = self.history.start_of(number) + at.bytes as u64;
         std::iter::from_fn(move || {
             let offset = end - rest.len() as u64;
+            // Each record's place depends on the last, and a batch is larger than the first cache.
+            [512, 576].into_iter().for_each(|ahead| prefetch(rest, ahead));
             let record = Record::split_off_under(generation, &mut rest)?;
             Some((record, offset, end - rest.len() as u64))
         })

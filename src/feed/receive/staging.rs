@@ -106,7 +106,7 @@ impl<'a> Sink<'a> for Staging<'_> {
         self.output.router.feed_track().set_origin(origin);
     }
 
-    #[inline]
+    #[inline(always)]
     fn message(&mut self, label: &'a [u8], payload: &'a [u8]) {
         self.output.message(label, payload);
     }

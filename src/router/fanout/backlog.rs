@@ -95,8 +95,9 @@ impl Router {
         let is_detached = |slot| self.frames.routing.fabric.is_detached(slot);
         // A request must learn whether anyone took it, and only a crowd is sure to.
         let is_crowd = |trie| self.detached_walk.matches_many(trie, label, &mut self.upcoming);
+        let must_skip_sender = ingress.shuns_echo && ingress.slot.is_some_and(is_detached);
         let may_wait = !ingress.needs_filter(message)
-            && !(ingress.shuns_echo && ingress.slot.is_some_and(is_detached))
+            && !must_skip_sender
             && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
         let (record, track) =
             (Record::Message(Fields { label, reply, headers, payload }), &mut self.published_track);
