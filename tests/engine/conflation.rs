@@ -5,7 +5,7 @@ use std::io::Write;
 
 use socket2::SockRef;
 
-use crate::common::{Connection, Frame, Server, Threads, mold, with_network};
+use crate::common::{Connection, Frame, Server, Threads, mold, wait_until, with_network};
 
 on_both_layouts!(
     a_stalled_client_gets_the_newest_of_each_label,
@@ -122,7 +122,8 @@ fn past_the_buffer_new_labels_are_dropped(threads: Threads) {
     let mut viewer = Viewer::connect(&server);
     let subject = |number| if number % 2 == 1 { "n.hot".to_owned() } else { format!("n.{number}") };
     publish(&server, 0..2 * FLOOD, subject);
-    assert!(server.metric("buffered_bytes") < 3 << 20);
+    // The publisher is not paced, so it may have been ahead of the viewer's worker.
+    wait_until("only the table is left", || server.metric("buffered_bytes") < 3 << 20);
     viewer.settle(2 * FLOOD);
     assert_eq!(viewer.newest["n.hot"], 2 * FLOOD - 1);
     assert!(viewer.reported("slow") > 0);
