@@ -37,9 +37,9 @@ pub(crate) enum Pace {
     Stalled,
 }
 
-/// The shared end of one ring.
+/// The shared end of one ring. All that a commit touches is in its first cache line.
 #[derive(Zeroable)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Ring {
     /// A [`Tail`](super::record::Tail).
     pub(super) tail: AtomicU64,

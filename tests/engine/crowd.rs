@@ -56,8 +56,13 @@ impl Feed {
         }
     }
 
-    fn crowd(&self, policy: Option<&str>) -> Vec<Viewer> {
-        (0..CROWD).map(|_| Viewer::connect(&self.server, "n.*", policy)).collect()
+    /// One crowd for each policy. They connect in turns, since the newest are detached first.
+    fn crowds<const N: usize>(&self, policies: [Option<&str>; N]) -> [Vec<Viewer>; N] {
+        let mut crowds = [const { Vec::new() }; N];
+        for index in (0..N).cycle().take(N * CROWD as usize) {
+            crowds[index].push(Viewer::connect(&self.server, "n.*", policies[index]));
+        }
+        crowds
     }
 }
 
@@ -127,9 +132,9 @@ fn expect_all_accounted(server: &Server) {
 fn a_stalled_crowd_catches_up_and_rejoins(threads: Threads) {
     Feed::with(threads, &[], |mut feed| {
         let policies = [None, Some("$LC.loss"), Some("$LC.loss.conflate")];
-        let [mut plain, mut dropping, mut conflating] = policies.map(|policy| feed.crowd(policy));
+        let [mut plain, mut dropping, mut conflating] = feed.crowds(policies);
         let mut selective = Viewer::connect(&feed.server, "n.7", None);
-        feed.send_until(|server| server.metric("clients_detached") >= 3 * CROWD - 5);
+        feed.send_until(|server| server.metric("clients_detached") >= CROWD);
         (0..15).for_each(|_| feed.send_round());
         [&mut plain, &mut dropping, &mut conflating].into_iter().for_each(keep_newest);
 
@@ -156,7 +161,7 @@ fn past_their_buffers_each_of_a_crowd_meets_its_policy(threads: Threads) {
     const SLOW: &str = "connections_closed_total reason=\"slow\"";
     Feed::with(threads, &["--client-buffer=2MiB"], |mut feed| {
         let policies = [None, Some("$LC.loss"), Some("$LC.loss.conflate")];
-        let [_plain, mut dropping, mut conflating] = policies.map(|policy| feed.crowd(policy));
+        let [_plain, mut dropping, mut conflating] = feed.crowds(policies);
         feed.send_until(|server| server.metric("clients_detached") >= CROWD);
         feed.send_until(|server| server.metric(SLOW) == CROWD);
         // The counters tell of the loss before the clients read.
@@ -203,7 +208,7 @@ fn a_client_with_many_copies_is_named_and_gets_them_all(threads: Threads) {
 
 fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads) {
     Feed::with(threads, &[], |mut feed| {
-        let _crowd = feed.crowd(Some("$LC.loss"));
+        let _crowd = feed.crowds([Some("$LC.loss")]);
         let mut stalled = Connection::connect_with(feed.server.address, r#""name":"last""#);
         stalled.send("SUB $LC.loss 1\r\nSUB n.* 2\r\n");
         stalled.subscribe("ask", "3");

@@ -69,8 +69,8 @@ pub mod memory {
         to.copy_from_slice(from);
     }
 
-    /// Small, so that a few frames cross a block.
-    pub const BLOCK_BYTES: usize = 136;
+    /// Small, so that a few frames cross a block. A record of losses and one frame must fit.
+    pub const BLOCK_BYTES: usize = 160;
 
     pub struct Blocks(Region);
 
