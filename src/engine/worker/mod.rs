@@ -215,7 +215,11 @@ impl Worker {
         match command {
             WorkerCommand::Adopt { slot, connection } => self.adopt(slot, connection),
             WorkerCommand::Listeners { slot, listeners } => {
-                self.update(slot, |connection| connection.outbox.set_listeners(listeners));
+                self.update(slot, |connection| {
+                    connection.outbox.set_listeners(listeners);
+                    // Publishers must know before the client is told that its choice holds.
+                    connection.check_progress();
+                });
                 // Its policy may have changed.
                 self.ready().insert(slot);
             }
