@@ -253,7 +253,7 @@ impl Reader {
     }
 
     /// The memory that its rings pin.
-    pub(crate) fn bytes_held(&self) -> usize {
+    pub(crate) fn ring_bytes(&self) -> usize {
         self.fabric.client(self.slot).ring_blocks.load(Relaxed) as usize * BLOCK_BYTES
     }
 

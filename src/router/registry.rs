@@ -199,7 +199,7 @@ impl Registry {
             let own = Interest::of_subject(&subscription.subject, self.limits.pattern);
             let own = own.expect("it was accepted before");
             journal.record(true, || own, subscription.queue_group(), kind);
-            let tagged = subscription.extras.iter().flat_map(|it| it.tags.values().flatten());
+            let tagged = subscription.tagged_texts();
             tagged.for_each(|text| journal.record(true, || self.reparse(text), None, kind));
         }
         journal.take()

@@ -63,6 +63,11 @@ impl Subscription {
         self.extras.as_ref()?.tags.get(tag)
     }
 
+    /// The patterns of all its tags.
+    pub(super) fn tagged_texts(&self) -> impl Iterator<Item = &str> {
+        self.extras.iter().flat_map(|it| it.tags.values().flatten()).map(|text| &**text)
+    }
+
     pub(super) fn queue_group(&self) -> Option<&[u8]> {
         self.extras.as_ref()?.queue_group.as_deref()
     }

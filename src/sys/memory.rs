@@ -48,6 +48,17 @@ impl<T> Slab<T> {
         unsafe { libc::madvise(self.start.as_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
     }
 
+    /// Gives whole pages back to the kernel, after which they read as zeros.
+    ///
+    /// # Safety
+    /// The caller must be allowed to store zeros in these bytes.
+    pub(super) unsafe fn release(&self, bytes: Range<usize>) {
+        assert!(bytes.start <= bytes.end && bytes.end <= self.bytes());
+        let start = self.start.as_ptr().wrapping_byte_add(bytes.start);
+        // SAFETY: the range is in our own private mapping, and the caller may overwrite it.
+        unsafe { libc::madvise(start.cast(), bytes.len(), libc::MADV_DONTNEED) };
+    }
+
     fn bytes(&self) -> usize {
         self.len * size_of::<T>()
     }
@@ -107,10 +118,8 @@ impl Blocks {
         let start = (blocks.start as usize * BLOCK_BYTES).next_multiple_of(RELEASE_BYTES);
         let end = blocks.end as usize * BLOCK_BYTES / RELEASE_BYTES * RELEASE_BYTES;
         if start < end {
-            assert!(end <= self.0.bytes());
-            let address = self.0.start.as_ptr().wrapping_byte_add(start).cast();
-            // SAFETY: the range is in our own mapping, and the caller may overwrite it.
-            unsafe { libc::madvise(address, end - start, libc::MADV_DONTNEED) };
+            // SAFETY: the bytes lie within the blocks, which the caller may overwrite.
+            unsafe { self.0.release(start..end) };
         }
     }
 

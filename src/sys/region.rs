@@ -47,9 +47,8 @@ impl Region {
     /// # Safety
     /// Nobody else may touch the range during the call.
     pub(crate) unsafe fn release(&self, range: Range<usize>) {
-        let bytes = self.locate(range);
-        // SAFETY: the range is in our own mapping, and the caller may overwrite it.
-        unsafe { libc::madvise(bytes.cast(), bytes.len(), libc::MADV_DONTNEED) };
+        // SAFETY: the caller excludes other access.
+        unsafe { self.0.release(range) };
     }
 
     #[inline]

@@ -14,11 +14,10 @@ pub(crate) unsafe trait Atomics {}
 
 /// Makes values zero, and frees their pages. Both ends must be multiples of [`RELEASE_BYTES`].
 pub(crate) fn release_pages<T: Atomics>(slab: &Slab<T>, range: Range<usize>) {
-    let (start, bytes) = (slab[range.clone()].as_ptr(), range.len() * size_of::<T>());
-    assert!(bytes.is_multiple_of(RELEASE_BYTES), "the kernel would round {bytes} bytes up");
-    // SAFETY: the range is in the slab's private mapping, where this has the effect of storing
-    // zeros, which `Atomics` permits.
-    unsafe { libc::madvise(start.cast_mut().cast(), bytes, libc::MADV_DONTNEED) };
+    let bytes = range.start * size_of::<T>()..range.end * size_of::<T>();
+    assert!(bytes.len().is_multiple_of(RELEASE_BYTES), "the kernel would round {bytes:?} up");
+    // SAFETY: `Atomics` permits storing zeros behind a shared reference.
+    unsafe { slab.release(bytes) };
 }
 
 /// Frees the pages of the heap that hold nothing. glibc otherwise keeps all below its last block.

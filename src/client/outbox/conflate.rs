@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use super::conflation_table::{ConflationTable, Entry};
-use super::{Closed, FLUSH_BYTES_MAX, Flushed, Outbox, join, write_losses, write_notice};
+use super::{
+    Closed, FLUSH_BYTES_MAX, Flushed, Outbox, join, write_losses, write_notice, write_report,
+};
 use crate::ring::{LossCause, Losses, Report};
 use crate::router::{LossNotice, SlowPath};
 
@@ -53,16 +55,9 @@ impl Outbox {
             if has_replayed {
                 continue;
             }
-            let step = self.reader.report(|report| match report {
-                Report::Mark(mark) => self.marks.owed.push(mark),
-                report => add_report(&mut table, report),
-            });
-            match step {
-                ControlFlow::Break(true) if self.marks.heads.is_empty() => {
-                    table.add_replies(self.after_round.take().unwrap_or_default());
-                }
-                ControlFlow::Break(true) => self.marks.owed.append(&mut self.marks.heads),
-                _ => {}
+            let step = self.marks.report(&mut self.reader, |report| add_report(&mut table, report));
+            if step == ControlFlow::Break(true) {
+                table.add_replies(self.after_round.take().unwrap_or_default());
             }
         }
         // They count as delivered when they leave the table.
@@ -137,8 +132,8 @@ impl Outbox {
                 }
                 Some(Entry::Notice(json)) => write_notice(&mut self.front, sids, &json),
                 Some(Entry::Lost(losses)) => {
-                    has_unreported_loss |= sids.is_empty() && losses[LossCause::Slow] > 0;
-                    write_losses(&mut self.front, sids, *losses);
+                    has_unreported_loss |=
+                        !write_report(&mut self.front, sids, Report::Lost(*losses));
                 }
                 Some(Entry::Replies(replies)) => join(&mut self.front, replies.into()),
                 None => is_empty = true,

@@ -3,8 +3,10 @@
 //! While a client is detached, a [mark](Mark) precedes each frame in its rings, and a round ends
 //! with a mark for the head of each track. What lies before a mark is replayed first.
 
+use std::ops::ControlFlow;
+
 use super::Outbox;
-use crate::ring::{LossCause, Losses, Mark, Report};
+use crate::ring::{LossCause, Losses, Mark, Reader, Report};
 use crate::router::{LossNotice, Review, SlowPath};
 
 #[derive(Default)]
@@ -13,6 +15,25 @@ pub(super) struct Marks {
     pub(super) owed: Vec<Mark>,
     /// These come at the end of the round.
     pub(super) heads: Vec<Mark>,
+}
+
+impl Marks {
+    /// As [`Reader::report`], but it keeps the marks, and a round is over only after its heads.
+    pub(super) fn report(
+        &mut self,
+        reader: &mut Reader,
+        mut report: impl FnMut(Report<'_>),
+    ) -> ControlFlow<bool> {
+        let step = reader.report(|next| match next {
+            Report::Mark(mark) => self.owed.push(mark),
+            other => report(other),
+        });
+        if step == ControlFlow::Break(true) && !self.heads.is_empty() {
+            self.owed.append(&mut self.heads);
+            return ControlFlow::Continue(());
+        }
+        step
+    }
 }
 
 /// What a step of replaying found. The reports come before the frames.
@@ -47,7 +68,7 @@ impl Outbox {
         self.reader.set_deferred(review.lag_bytes);
         self.reader.end_detachments(review.ended_detachments);
         let has_overflowed = review.lag_bytes > 0
-            && review.lag_bytes + self.reader.bytes_held() > self.reader.bytes_max();
+            && review.lag_bytes + self.reader.ring_bytes() > self.reader.bytes_max();
         if !self.accepts_loss() {
             return self.is_abandoned || !(has_overflowed || review.has_lost);
         }

@@ -161,7 +161,7 @@ impl Outbox {
             }
         }
         // The slow path conflates for a whole crowd at once, so it is left to while the rings allow.
-        let has_room = || self.reader.bytes_held() < self.reader.bytes_max() / 8;
+        let has_room = || self.reader.ring_bytes() < self.reader.bytes_max() / 8;
         if self.listeners.conflates
             && flushed == Flushed::Blocked
             && !(self.reader.is_detached() && has_room())
@@ -292,9 +292,8 @@ impl Outbox {
                 }
                 continue;
             }
-            let step = self.reader.report(|report| match report {
-                Report::Mark(mark) => self.marks.owed.push(mark),
-                report => is_told &= write_report(&mut self.front, &self.listeners.sids, report),
+            let step = self.marks.report(&mut self.reader, |report| {
+                is_told &= write_report(&mut self.front, &self.listeners.sids, report);
             });
             match step {
                 ControlFlow::Continue(()) => {}
@@ -303,11 +302,10 @@ impl Outbox {
                     self.reader.copy_frames(&mut self.front, GATHER_BYTES_MAX);
                 }
                 ControlFlow::Break(false) => break,
-                ControlFlow::Break(true) if self.marks.heads.is_empty() => {
+                ControlFlow::Break(true) => {
                     join(&mut self.front, self.after_round.take().unwrap_or_default());
                     break;
                 }
-                ControlFlow::Break(true) => self.marks.owed.append(&mut self.marks.heads),
             }
         }
         if is_told { Ok(None) } else { Err(Closed::Slow) }

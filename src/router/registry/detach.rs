@@ -239,20 +239,17 @@ fn may_detach(subscription: &Subscription) -> bool {
     })
 }
 
-fn tagged_texts(subscription: &Subscription) -> impl Iterator<Item = &str> {
-    subscription.extras.iter().flat_map(|it| it.tags.values().flatten()).map(|text| &**text)
-}
-
 /// All that it has in a trie.
 fn all_steps(subscription: &Subscription, limits: PatternLimits) -> Vec<Vec<Step>> {
     let own = Interest::of_subject(&subscription.subject, limits).expect("it was accepted before");
-    let tagged = tagged_texts(subscription).map(|text| Interest::of_accepted_pattern(text, limits));
+    let tagged =
+        subscription.tagged_texts().map(|text| Interest::of_accepted_pattern(text, limits));
     std::iter::once(own).chain(tagged).flat_map(Interest::into_alternatives).collect()
 }
 
 /// About what it takes on the slow path. That still counts against the memory for patterns.
 fn moved_bytes(subscription: &Subscription) -> usize {
-    let lengths = tagged_texts(subscription).map(str::len).chain([subscription.subject.len()]);
+    let lengths = subscription.tagged_texts().map(str::len).chain([subscription.subject.len()]);
     lengths.map(|bytes| 320 + 8 * bytes).sum()
 }
 
@@ -262,7 +259,7 @@ fn wanted_by(
     subscription: &Subscription,
     limits: PatternLimits,
 ) -> impl Iterator<Item = Wanted> + use<> {
-    let texts: BTreeSet<&str> = tagged_texts(subscription).collect();
+    let texts: BTreeSet<&str> = subscription.tagged_texts().collect();
     let subject = String::from_utf8_lossy(&subscription.subject);
     let is_covered = texts
         .iter()
