@@ -62,7 +62,10 @@ impl Numbering {
     fn doubtful_leap(&self, may_be_short: bool) -> Option<Leap> {
         self.leap.filter(|leap| {
             let (skipped, since) = (leap.to - leap.from, self.packets - leap.packets_before);
-            skipped > FAR || since <= FEW_PACKETS && (skipped > NEAR || may_be_short)
+            // Otherwise a handful of strays could silence a feed for hours.
+            let is_outweighed = skipped > since.saturating_mul(NEAR).min(FAR);
+            is_outweighed && skipped > NEAR
+                || since <= FEW_PACKETS && (skipped > NEAR || may_be_short)
         })
     }
 

@@ -133,6 +133,19 @@ fn no_number_of_far_strays_silences_a_feed() {
 }
 
 #[test]
+fn a_feed_goes_on_after_dozens_of_strays_that_skipped_millions() {
+    let mut rig = two_lines();
+    send_both(&mut rig, 1);
+    (5_000_000..5_000_050).for_each(|number| _ = rig.on(B).decode(&one(number)));
+    let mut transcript = Vec::new();
+    for number in 2..=30 {
+        transcript.extend(rig.after_ms(100).on(A).decode(&one(number)));
+    }
+    let resumed = transcript.rsplit(|it| it == "reset A").next().unwrap();
+    assert_eq!(resumed.join(", "), run("A", 2, 30));
+}
+
+#[test]
 fn true_copies_after_a_corrupt_one_are_no_restart_though_the_feed_falls_silent() {
     let mut rig = two_lines();
     (1..=4).for_each(|number| send_both(&mut rig, number));
