@@ -2,8 +2,6 @@
 //!
 //! Both end with the payload and CR LF, so rings of either kind can share a long payload.
 
-use std::sync::Arc;
-
 use super::link_frame::LinkForm;
 use super::message::Message;
 use super::target::ShortSid;
@@ -86,8 +84,13 @@ pub(super) fn with_local_parts<R>(
     use_parts(&[bytemuck::bytes_of(&lengths), label, reply, headers, payload, END])
 }
 
-pub(super) fn to_local(message: &Message<'_>) -> Arc<[u8]> {
-    with_local_parts(message, |parts| parts.concat().into())
+/// Appends a local frame.
+pub(super) fn write_local(out: &mut Vec<u8>, message: &Message<'_>) {
+    with_local_parts(message, |parts| parts.iter().for_each(|part| out.extend_from_slice(part)));
+}
+
+pub(super) fn local_len(message: &Message<'_>) -> usize {
+    with_local_parts(message, |parts| parts.iter().map(|part| part.len()).sum())
 }
 
 /// Reads the local frame at the start of `bytes`, and returns its length too.

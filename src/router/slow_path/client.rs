@@ -229,7 +229,7 @@ impl Client {
                 lost += (to.matched - from.matched - kept) * sids;
                 if kept > 0 {
                     log.keep(from.matched, member.ends.as_ref().map(|_| to.matched));
-                    lag_bytes += (to.bytes - from.bytes).min(log.memory as u64) * sids;
+                    lag_bytes += (to.bytes - from.bytes).min(log.bytes as u64) * sids;
                 }
             }
             let is_done = member.ends.is_some() && member.owed(&group.logs) == 0;

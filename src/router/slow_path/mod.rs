@@ -11,6 +11,7 @@
 mod client;
 mod log;
 mod scan;
+mod segment;
 mod selection;
 mod sweep;
 

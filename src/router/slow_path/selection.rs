@@ -10,7 +10,6 @@ use super::log::Log;
 use crate::history::{Offset, Track};
 use crate::label::{PatternLimits, Step};
 use crate::ring::Fabric;
-use crate::router::frame;
 use crate::router::interest::Interest;
 use crate::router::message::Message;
 use crate::router::rules::{Checker, Rules};
@@ -158,7 +157,7 @@ impl Selections {
             self.walk.collect(&trie, index, &mut self.matches);
             self.messages += 1;
             matches += self.matches.len();
-            let (mut shared_frame, before) = (None, self.memory);
+            let before = self.memory;
             for &id in &self.matches {
                 let group = self.groups[id as usize].as_mut().expect("the trie names it");
                 let Selection { rules, conflates, .. } = &group.selection;
@@ -179,12 +178,11 @@ impl Selections {
                 let refuses_labels = *conflates && group.sweeps_unread > 1;
                 let has_room = || {
                     self.fabric.has_room_beside(log.memory)
-                        && (!refuses_labels || log.memory < self.fabric.client_bytes())
+                        && (!refuses_labels || log.bytes < self.fabric.client_bytes())
                 };
                 if group.readers > 0 && (has_room() || log.would_replace(message)) {
-                    let frame = shared_frame.get_or_insert_with(|| frame::to_local(message));
                     self.memory -= log.memory;
-                    log.store(Arc::clone(frame), *offset);
+                    log.store(message, *offset);
                     self.memory += log.memory;
                 } else {
                     log.totals.matched += 1;
@@ -195,23 +193,21 @@ impl Selections {
         (matches, owed)
     }
 
-    /// Frees up to `count` entries that no member needs, and then the group if it has no members.
+    /// Frees some entries that no member needs, and in the end the group if it has no members.
     /// Returns whether there may be more to free.
-    pub(super) fn trim(&mut self, id: GroupId, count: usize) -> bool {
+    pub(super) fn trim(&mut self, id: GroupId) -> bool {
         let Some(group) = &mut self.groups[id as usize] else { return false };
-        let (before, mut left) = (self.memory, count);
-        for log in &mut group.logs {
-            self.memory -= log.memory;
-            while left > 0 && log.trim_one() {
-                left -= 1;
-            }
-            self.memory += log.memory;
+        let memory_of = |logs: &[Log]| logs.iter().map(|log| log.memory).sum::<usize>();
+        let (before, others) = (self.memory, self.memory - memory_of(&group.logs));
+        let has_more = group.logs.iter_mut().any(Log::trim_segment);
+        if !has_more {
+            group.logs.iter_mut().for_each(Log::forget_needs);
         }
+        self.memory = others + memory_of(&group.logs);
         self.fabric.count_external(before, self.memory);
-        if left == 0 {
+        if has_more {
             return true;
         }
-        group.logs.iter_mut().for_each(Log::forget_needs);
         group.sweeps_unread = group.sweeps_unread.saturating_add(1);
         if group.members == 0 && group.logs.iter().all(|log| log.memory == 0) {
             self.trie.remove(&group.selection.alternatives(self.limits), id);

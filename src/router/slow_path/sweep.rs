@@ -10,8 +10,7 @@ use crate::sys::clock::Time;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(20);
 /// A crowd is swept less often, so that sweeping takes about a hundredth of the time.
-const INTERVAL_FOR_EACH: Duration = Duration::from_micros(20);
-const TRIM_ENTRIES_MAX: usize = 64;
+const INTERVAL_FOR_EACH: Duration = Duration::from_micros(100);
 
 /// How a detached client stands.
 pub(crate) struct Review {
@@ -55,7 +54,7 @@ impl SlowPath {
             return Some(review);
         }
         if sweep.groups > 0 {
-            sweep.groups -= u32::from(!selections.trim(sweep.groups - 1, TRIM_ENTRIES_MAX));
+            sweep.groups -= u32::from(!selections.trim(sweep.groups - 1));
         } else if selections.is_empty() && self.clients.is_empty() {
             (self.selections, self.clients, self.sweep) = Default::default();
         } else {
