@@ -17,6 +17,8 @@ const SLICE: Duration = Duration::from_micros(8);
 const SCAN_TIME_MAX: Duration = Duration::from_millis(2);
 /// How often clients that have caught up are looked at again.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// While nobody waits for it, the scan runs this seldom, and so finds its tables in the cache.
+const LAZY_SCAN_INTERVAL: Duration = Duration::from_millis(20);
 /// The steps of a sweep between two readings of the clock.
 const SWEEP_STEPS: usize = 8;
 
@@ -30,6 +32,7 @@ pub(super) struct Queue {
     /// Whether the slow path has moved on since they began to.
     has_news: bool,
     next_poll: Time,
+    next_lazy_scan: Time,
     /// What sweeping and serving them took in the last turn.
     last_time: Duration,
 }
@@ -48,7 +51,15 @@ impl Worker {
 
     pub(super) fn has_spare_work(&self) -> bool {
         self.has_detached_clients()
-            && (!self.catching_up.ready.is_empty() || self.slow_path.can_scan())
+            && (!self.catching_up.ready.is_empty()
+                || self.is_scan_due() && self.slow_path.can_scan())
+    }
+
+    fn is_scan_due(&self) -> bool {
+        self.now >= self.catching_up.next_lazy_scan
+            || !self.catching_up.is_empty()
+            || self.slow_path.has_moves()
+            || self.slow_path.is_at_risk()
     }
 
     /// Whether any detached client that reads may still be owed something.
@@ -60,6 +71,9 @@ impl Worker {
     pub(super) fn spare_work_due(&self) -> Time {
         match self.slow_path.has_moves() || !self.catching_up.waiting.is_empty() {
             true => (self.now + POLL_INTERVAL).min(self.slow_path.next_sweep()),
+            false if self.slow_path.can_scan() => {
+                self.catching_up.next_lazy_scan.min(self.slow_path.next_sweep())
+            }
             false => self.slow_path.next_sweep(),
         }
     }
@@ -100,11 +114,9 @@ impl Worker {
             true => (8 * other_work).max(SLICE),
             false => share,
         };
-        self.repeat_for(scan_time, |worker| {
-            let has_advanced = worker.slow_path.scan();
-            worker.catching_up.has_news |= has_advanced;
-            has_advanced
-        });
+        if self.is_scan_due() {
+            self.repeat_for(scan_time, Self::scan);
+        }
         let scanned_at = self.now;
         let credits = self.slow_path.take_credits();
         if !credits.is_empty() {
@@ -136,6 +148,15 @@ impl Worker {
         while self.now < until && step(self) {
             self.now = Time::now();
         }
+    }
+
+    /// Returns whether there was anything to scan.
+    fn scan(&mut self) -> bool {
+        let has_advanced = self.slow_path.scan();
+        self.catching_up.has_news |= has_advanced;
+        self.catching_up.next_lazy_scan =
+            if has_advanced { self.now } else { self.now + LAZY_SCAN_INTERVAL };
+        has_advanced
     }
 
     /// Returns whether a sweep was due.
