@@ -24,7 +24,7 @@ use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
 use super::slow_path::Move;
 use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
-use super::subscription::{Subscribe, Subscription};
+use super::subscription::{BySid, Subscribe, Subscription};
 use super::table::{Retired, RoutingTable, Snapshot};
 use super::target::{Egress, TargetId, TargetKind, TargetPool};
 use super::trie::{Builder, Garbage, MatcherFull, Walk};
@@ -82,7 +82,7 @@ impl SubscribeError {
 
 #[derive(Default)]
 struct Client {
-    subscriptions: HashMap<ShortBytes, Subscription, ahash::RandomState>,
+    subscriptions: BySid,
     /// Subscriptions and tagged patterns.
     patterns: usize,
     /// The sids that get loss notices, each with its number of reasons to.
@@ -341,19 +341,22 @@ impl Registry {
 
     /// Ends all of a client's subscriptions. Its slot is free once the next generation is in force.
     pub(crate) fn depart(&mut self, slot: Slot) {
-        let subscriptions = std::mem::take(&mut self.client(slot).subscriptions);
+        let mut subscriptions = std::mem::take(&mut self.client(slot).subscriptions);
         self.set_permissions(slot, Permissions::default());
         self.release_reserve(slot);
         self.detached.forget(slot);
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
+        subscriptions.values().for_each(|subscription| self.mark_ended(subscription));
+        // A million would take a second to queue one by one, so they stay in their table.
         if client.has_been_detached {
-            // These cost the producers, and must not wait their turn among a million others.
-            let attached = subscriptions.values().filter(|it| it.detachment == 0);
-            attached.for_each(|it| self.routing.targets.get(it.target).add_flags(Egress::DEAD));
+            let attached = subscriptions.extract_if(|_, it| it.detachment == 0);
+            attached.for_each(|(_, subscription)| self.removals.push(subscription));
+            self.detached.removals.push_table(subscriptions);
+        } else {
+            self.removals.push_table(subscriptions);
         }
-        subscriptions.into_values().for_each(|subscription| self.retire(subscription));
         // Fewer are removed within a few turns.
         if client.patterns > 4 * TURN_REMOVALS {
             self.memberships.purge(&self.routing.targets);
@@ -524,14 +527,21 @@ impl Registry {
     }
 
     fn retire(&mut self, subscription: Subscription) {
+        self.mark_ended(&subscription);
+        match subscription.detachment {
+            0 => self.removals.push(subscription),
+            _ => self.detached.removals.push(subscription),
+        }
+    }
+
+    fn mark_ended(&mut self, subscription: &Subscription) {
         let target = self.routing.targets.get(subscription.target);
         target.add_flags(Egress::DEAD);
         self.leave_group(subscription.queue_group(), target.egress().is_link());
         self.watches.touch(&subscription.subject);
         self.builder.refund(subscription.name_bytes());
-        match subscription.detachment {
-            0 => self.removals.push(subscription),
-            _ => self.remove_detached(subscription),
+        if subscription.detachment != 0 {
+            self.refund_detached(subscription);
         }
         self.changed = true;
     }

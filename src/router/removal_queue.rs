@@ -4,32 +4,47 @@
 //! without holding up anyone else's change.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::IntoValues;
 
 use super::groups::Groups;
 use super::interest::Interest;
 use super::journal::Journal;
 use super::members::Memberships;
-use super::subscription::{Extras, Subscription};
+use super::subscription::{BySid, Extras, Subscription};
 use super::target::{TargetId, Targets};
 use super::trie::Builder;
-use crate::label::PatternLimits;
+use crate::label::{PatternLimits, ShortBytes};
 
 type Texts = Box<dyn Iterator<Item = Box<str>> + Send>;
 
 #[derive(Default)]
 pub(super) struct RemovalQueue {
     subscriptions: VecDeque<Subscription>,
+    /// Those of clients that have gone. None is empty.
+    tables: VecDeque<IntoValues<ShortBytes, Subscription>>,
     /// The tagged patterns that are left of the subscription that is being removed.
     present: Option<(TargetId, Texts)>,
 }
 
 impl RemovalQueue {
     pub(super) fn is_empty(&self) -> bool {
-        self.subscriptions.is_empty() && self.present.is_none()
+        self.subscriptions.is_empty() && self.tables.is_empty() && self.present.is_none()
     }
 
     pub(super) fn push(&mut self, subscription: Subscription) {
         self.subscriptions.push_back(subscription);
+    }
+
+    pub(super) fn push_table(&mut self, table: BySid) {
+        self.tables.extend((!table.is_empty()).then(|| table.into_values()));
+    }
+
+    fn pop(&mut self) -> Option<Subscription> {
+        self.subscriptions.pop_front().or_else(|| {
+            let subscription = self.tables.front_mut()?.next();
+            self.tables.pop_front_if(|table| table.len() == 0);
+            subscription
+        })
     }
 
     /// Removes one pattern. Adds to `unnamed` the targets that the trie no longer names.
@@ -53,7 +68,7 @@ impl RemovalQueue {
                 (*target, interest)
             }
             None => {
-                let Some(subscription) = self.subscriptions.pop_front() else { return };
+                let Some(subscription) = self.pop() else { return };
                 let interest = Interest::of_subject(&subscription.subject, limits)
                     .expect("it was accepted before");
                 if let Interest::Labels(alternatives) = &interest {

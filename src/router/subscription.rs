@@ -31,6 +31,9 @@ pub(crate) enum Edit {
 /// them compiled.
 pub(super) type Texts = BTreeSet<Box<str>>;
 
+/// One client's subscriptions.
+pub(super) type BySid = HashMap<ShortBytes, Subscription, ahash::RandomState>;
+
 pub(super) struct Subscription {
     pub(super) target: TargetId,
     /// 0 while it is on the fast path.

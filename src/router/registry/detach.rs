@@ -224,11 +224,10 @@ impl Registry {
         steps.len()
     }
 
-    /// Takes a detached subscription that has ended.
-    pub(super) fn remove_detached(&mut self, subscription: Subscription) {
-        self.builder.refund(moved_bytes(&subscription));
+    /// For a detached subscription that has ended.
+    pub(super) fn refund_detached(&mut self, subscription: &Subscription) {
+        self.builder.refund(moved_bytes(subscription));
         self.detached.count -= 1;
-        self.detached.removals.push(subscription);
     }
 }
 
