@@ -56,6 +56,10 @@ impl Overrides {
         Ok(Workload {
             clients,
             fanout,
+            // A very short run is only a trial.
+            warm_up: self
+                .duration
+                .map_or(base.warm_up, |it| base.warm_up.min(it.saturating_mul(5))),
             duration: self.duration.unwrap_or(base.duration),
             labels: self.labels.unwrap_or(base.labels),
             payload_bytes: self.payload.clone().unwrap_or(base.payload_bytes),

@@ -93,13 +93,15 @@ impl Preset {
             pace: Pace::Window(16_384),
             churn_rate: 0,
             stalled_clients: 0,
-            warm_up: Duration::from_millis(500),
+            // The history takes its memory meanwhile.
+            warm_up: Duration::from_secs(3),
             duration: Duration::from_secs(3),
             seed: 1,
         };
         let small = Workload { clients: 10, labels: 10_000, ..select.clone() };
         let timed = |rate| Workload {
             pace: Pace::Rate(rate),
+            warm_up: Duration::from_millis(500),
             duration: Duration::from_secs(5),
             ..small.clone()
         };

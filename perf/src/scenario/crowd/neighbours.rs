@@ -109,7 +109,8 @@ impl Neighbours {
 
     /// The time in which the stalled sockets fill, or the slow reader's whole `client_buffer`.
     pub fn warm_up(self) -> Duration {
-        Duration::from_secs(if self.kind == Kind::SlowReader { 8 } else { 2 })
+        let is_large_crowd = self.is_part_of(Scenario::Crowd) && self.size > 1000;
+        Duration::from_secs(if self.kind == Kind::SlowReader || is_large_crowd { 8 } else { 2 })
     }
 
     /// What `max_globs` must be raised to, if anything.
