@@ -29,7 +29,7 @@ use super::table::{Retired, RoutingTable, Snapshot};
 use super::target::{Egress, TargetId, TargetKind, TargetPool};
 use super::trie::{Builder, Garbage, MatcherFull, Walk};
 use super::watches::{Watch, Watches};
-use crate::label::{Pattern, PatternError, PatternLimits, ShortBytes, Step};
+use crate::label::{Pattern, PatternError, PatternLimits, Step};
 use crate::ring::Slot;
 
 /// Each of a client's listeners gets its own copy of every notice, and a worker writes them.

@@ -20,6 +20,18 @@ pub(crate) fn release_pages<T: Atomics>(slab: &Slab<T>, range: Range<usize>) {
     unsafe { slab.release(bytes) };
 }
 
+/// Drops a vector, and first frees the pages that lie wholly within it.
+pub(crate) fn release_vector<T>(mut values: Vec<T>) {
+    values.clear();
+    let room = values.spare_capacity_mut().as_mut_ptr_range();
+    // SAFETY: it only returns a number.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let start = room.start.map_addr(|address| address.next_multiple_of(page_bytes));
+    let bytes = room.end.addr().saturating_sub(start.addr()) / page_bytes * page_bytes;
+    // SAFETY: the pages lie within the vector's spare room, which may hold anything.
+    unsafe { libc::madvise(start.cast(), bytes, libc::MADV_DONTNEED) };
+}
+
 /// Frees the pages of the heap that hold nothing. glibc otherwise keeps all below its last block.
 pub(crate) fn trim_heap() {
     #[cfg(target_env = "gnu")]

@@ -19,8 +19,6 @@ const SCAN_TIME_MAX: Duration = Duration::from_millis(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// While nobody waits for it, the scan runs this seldom, and so finds its tables in the cache.
 const LAZY_SCAN_INTERVAL: Duration = Duration::from_millis(20);
-/// The steps of a sweep between two readings of the clock.
-const SWEEP_STEPS: usize = 8;
 
 /// The detached clients whose sockets have room.
 #[derive(Default)]
@@ -122,7 +120,7 @@ impl Worker {
         if !credits.is_empty() {
             self.shared.control.send(Command::Credit(credits));
         }
-        self.repeat_for(share, |worker| (0..SWEEP_STEPS).all(|_| worker.sweep()));
+        self.repeat_for(share, Self::sweep);
         if self.catching_up.has_news && self.now >= self.catching_up.next_poll {
             (self.catching_up.has_news, self.catching_up.next_poll) =
                 (false, self.now + POLL_INTERVAL);

@@ -15,6 +15,9 @@ use crate::router::message::Message;
 type Label = SmallVec<[u8; 32]>;
 /// What the map and the allocator add to one.
 const LABEL_OVERHEAD_BYTES: usize = 96;
+/// A larger log gives its pages back as it is trimmed. The allocator would do that for all of them
+/// at once, and stop the thread for milliseconds.
+const LARGE_BYTES: usize = 2 << 20;
 
 pub(super) struct Log {
     pub(super) track: Track,
@@ -148,13 +151,15 @@ impl Log {
         let (end, segment) = full.unwrap_or((self.totals.matched, &mut self.last));
         (self.bytes, self.memory) = (self.bytes - segment.bytes, self.memory - segment.memory());
         remove(segment, &mut self.needs);
+        if is_full && segment.bytes == 0 {
+            let emptied = self.full.remove(&end);
+            emptied.filter(|_| self.memory > LARGE_BYTES).into_iter().for_each(Segment::release);
+            return end;
+        }
         if segment.compact() && is_full {
             segment.shrink_to_fit();
         }
         (self.bytes, self.memory) = (self.bytes + segment.bytes, self.memory + segment.memory());
-        if is_full && segment.bytes == 0 {
-            self.full.remove(&end);
-        }
         end
     }
 }
@@ -181,7 +186,7 @@ mod tests {
     }
 
     fn action() -> impl Strategy<Value = Action> {
-        let payload_bytes = prop_oneof![20 => 0..3000usize, 1 => 16_000..40_000usize];
+        let payload_bytes = prop_oneof![20 => 0..12_000usize, 1 => 60_000..150_000usize];
         let store = (0..40u8, payload_bytes, prop::bool::weighted(0.1));
         let sweep = (0..=100u64, prop::collection::vec((0..100u64, 0..30u64), 0..3));
         prop_oneof![
@@ -235,7 +240,7 @@ mod tests {
                         model.retain(|it, _| *it >= at(from) || spans.iter().any(|s| s.contains(it)));
                     }
                 }
-                prop_assert!(log.memory <= 3 * log.bytes + (100 << 10));
+                prop_assert!(log.memory <= 3 * log.bytes + (300 << 10));
             }
             let end = log.totals.matched;
             for start in 0..=end {

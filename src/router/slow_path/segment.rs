@@ -5,9 +5,10 @@ use std::ops::Range;
 use crate::history::Offset;
 use crate::router::frame;
 use crate::router::message::Message;
+use crate::sys::release::release_vector;
 
-/// Trimming or compacting one takes about a microsecond.
-const FULL_BYTES: usize = 16 << 10;
+/// Trimming or compacting one takes a few microseconds.
+const FULL_BYTES: usize = 64 << 10;
 /// What the log's map and the allocator add to each.
 const OVERHEAD_BYTES: usize = 128;
 
@@ -132,6 +133,12 @@ impl Segment {
     pub(super) fn shrink_to_fit(&mut self) {
         self.headers.shrink_to_fit();
         self.frames.shrink_to_fit();
+    }
+
+    /// Gives its pages back to the kernel.
+    pub(super) fn release(self) {
+        release_vector(self.headers);
+        release_vector(self.frames);
     }
 
     fn position(&self, index: u64) -> usize {
