@@ -8,9 +8,11 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
+use super::local_slow_path::LocalSlowPath;
+use super::marks::Marks;
 use crate::nats::jetstream::takes_refusal;
-use crate::ring::{LossCause, Losses, Reader, Report};
-use crate::router::{Loss, LossNotice, frame};
+use crate::ring::{LossCause, Losses, Pace, Reader, Report};
+use crate::router::{ClientId, Loss, LossNotice, Replayed, frame};
 
 const BATCH_BYTES: usize = 32 << 10;
 /// Past this, a publish that a recorder dropped is left to time out.
@@ -27,14 +29,19 @@ pub(crate) struct Inbox {
     rounds_begun: u64,
     /// For a recorder, the reply subjects of the publishes in dropped backlogs.
     refused: Option<Vec<Box<[u8]>>>,
+    /// For a subscriber, where it is served while it is detached, and its number there.
+    slow_path: Option<(Arc<LocalSlowPath>, ClientId)>,
+    marks: Marks,
 }
 
-/// What a subscriber has taken and not yet yielded. The frames come before the losses.
+/// What a subscriber has taken and not yet yielded.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(crate) frames: Vec<u8>,
     pub(crate) next_frame: usize,
     pub(crate) losses: VecDeque<Loss>,
+    /// The losses come before the frames, as they do on the slow path. Otherwise they follow.
+    pub(crate) losses_lead: bool,
 }
 
 impl Batch {
@@ -64,52 +71,105 @@ impl Batch {
         self.losses
             .extend(losses.iter().map(|(cause, amount)| Loss(LossNotice::new(cause, amount))));
     }
+
+    fn add_replayed_losses(&mut self, &Replayed { lost, is_inexact, .. }: &Replayed) {
+        if lost > 0 || is_inexact {
+            let exact = is_inexact.then_some(false);
+            self.losses.push_back(Loss(LossNotice { exact, ..LossNotice::new(LossCause::Slow, lost) }));
+            self.losses_lead = true;
+        }
+    }
 }
 
 impl Inbox {
-    pub(crate) fn shared(reader: Reader, is_recorder: bool) -> SharedInbox {
-        Arc::new(Mutex::new(Self {
+    /// For a client that has gone.
+    pub(crate) fn new(reader: Reader) -> Self {
+        Self {
             reader: Some(reader),
             unreported: Losses::default(),
             is_in_round: false,
             rounds_begun: 0,
-            refused: is_recorder.then(Vec::new),
-        }))
+            refused: None,
+            slow_path: None,
+            marks: Marks::default(),
+        }
+    }
+
+    pub(crate) fn for_recorder(reader: Reader) -> Self {
+        Self { refused: Some(Vec::new()), ..Self::new(reader) }
+    }
+
+    pub(crate) fn for_subscriber(
+        reader: Reader,
+        slow_path: Arc<LocalSlowPath>,
+        client: ClientId,
+    ) -> Self {
+        Self { slow_path: Some((slow_path, client)), ..Self::new(reader) }
+    }
+
+    pub(crate) fn shared(self) -> SharedInbox {
+        Arc::new(Mutex::new(self))
     }
 
     /// Refills an empty batch, unless nothing is committed. Returns how many messages it took.
     pub(crate) fn refill(&mut self, batch: &mut Batch) -> u64 {
         let Some(reader) = &mut self.reader else { return 0 };
+        reader.set_pace(Pace::KeepsUp);
         batch.frames.clear();
-        batch.next_frame = 0;
+        (batch.next_frame, batch.losses_lead) = (0, false);
         batch.add_losses(std::mem::take(&mut self.unreported));
-        let mut began_round = false;
+        let (mut began_round, mut replayed_messages) = (false, 0);
         while batch.is_empty() && (self.is_in_round || !began_round) {
+            let slow_path = self.slow_path.as_ref().filter(|_| reader.is_detached());
             if !self.is_in_round {
+                // Before the rings' tails, which then cover every frame that precedes these.
+                slow_path.iter().for_each(|(path, _)| path.add_heads(&mut self.marks.heads));
                 reader.begin_round();
                 self.rounds_begun += 1;
-                began_round = true;
+                (self.is_in_round, began_round) = (true, true);
             }
+            if let Some((&mark, (path, client))) = self.marks.owed.last().zip(slow_path) {
+                let Some(replayed) = path.replay(*client, mark, &mut batch.frames, BATCH_BYTES)
+                else {
+                    break;
+                };
+                self.marks.owed.pop_if(|_| replayed.is_done);
+                batch.add_replayed_losses(&replayed);
+                replayed_messages += replayed.messages;
+                continue;
+            }
+            // Any that are left date from a detachment of which it has had everything.
+            self.marks.owed.clear();
             reader.copy_frames(&mut batch.frames, BATCH_BYTES);
-            let step = reader.report(|report| match report {
+            let step = self.marks.report(reader, |report| match report {
                 Report::Lost(losses) => batch.add_losses(losses),
                 Report::Notice(json) => batch.losses.extend(serde_json::from_slice(json).map(Loss)),
                 Report::Mark(_) => {}
             });
             self.is_in_round = step != ControlFlow::Break(true);
         }
-        reader.take_delivered()
+        replayed_messages + reader.take_delivered()
     }
 
-    /// Drops the backlog, and returns how many messages it held.
+    /// What waits for it on the slow path.
+    pub(crate) fn deferred_bytes(&self) -> usize {
+        self.slow_path.as_ref().map_or(0, |(path, client)| path.lag_bytes(*client))
+    }
+
+    /// Drops the backlog, and returns how many messages its rings held.
     pub(crate) fn drop_backlog(&mut self) -> u64 {
         if self.refused.is_some() {
             return self.refuse_backlog();
         }
         let Some(reader) = &mut self.reader else { return 0 };
+        if let Some((path, client)) = self.slow_path.as_ref().filter(|_| reader.is_detached()) {
+            path.drop_backlog(*client, reader.slot());
+        }
+        // With its backlog gone, nothing else would show that it has stopped calling.
+        reader.set_pace(Pace::Stalled);
         let dropped = reader.drop_backlog(&mut Vec::new());
         self.unreported.merge(dropped.losses);
-        self.is_in_round = false;
+        (self.is_in_round, self.marks) = (false, Marks::default());
         dropped.messages
     }
 

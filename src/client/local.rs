@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam::utils::CachePadded;
 
 use super::inbox::{Batch, SharedInbox};
+use super::local_slow_path::LocalSlowPath;
 use crate::error::Error;
 use crate::label::PatternLimits;
 use crate::mailbox::{Done, Mailbox};
@@ -51,6 +52,7 @@ pub(crate) enum LocalCommand {
 pub(crate) struct Context {
     pub pattern_limits: PatternLimits,
     pub fabric: Arc<Fabric>,
+    pub slow_path: Arc<LocalSlowPath>,
     /// The messages that they have taken, on any thread.
     pub delivered: Arc<CachePadded<AtomicU64>>,
     pub control: Mailbox<LocalCommand>,
@@ -84,6 +86,22 @@ impl LocalClient {
     pub(crate) fn list(&self, tag: &str) -> Result<Vec<String>, Error> {
         let (slot, tag) = (self.slot, tag.to_owned());
         self.context.ask(|done| LocalCommand::List { slot, tag, done })
+    }
+
+    /// The bytes that it has yet to take, on both paths.
+    pub(crate) fn lag_bytes(&self) -> usize {
+        let fabric = &self.context.fabric;
+        let deferred = fabric.is_detached(self.slot).then(|| lock(&self.inbox).deferred_bytes());
+        fabric.ring_bytes(self.slot) + deferred.unwrap_or(0)
+    }
+
+    /// Asks to be told of the next message, on either path. Look once more before sleeping.
+    pub(crate) fn arm(&self) {
+        self.context.fabric.arm(self.slot);
+        // A detachment that begins later wakes it.
+        if self.context.fabric.is_detached(self.slot) {
+            self.context.slow_path.arm(self.slot);
+        }
     }
 
     /// Refills an empty batch, unless nothing is committed.

@@ -10,6 +10,8 @@ mod denial;
 pub(crate) mod inbox;
 mod lame_duck;
 pub(crate) mod local;
+pub(crate) mod local_slow_path;
+mod marks;
 mod outbox;
 mod replies;
 mod request;

@@ -131,6 +131,7 @@ fn a_panic_in_any_agent_stops_the_engine_and_tells_everyone() {
         "lc-worker-0",
         "lc-control",
         "lc-tasks",
+        "lc-slow-path",
         "lc-gate",
         "lc-monitor",
         "lc-links",

@@ -13,7 +13,7 @@ use crate::mailbox::Mailbox;
 use crate::monitor::Stats;
 use crate::net::ConnectionLimit;
 use crate::ring::{Fabric, Writer, Writers};
-use crate::router::{Router, RoutingTable};
+use crate::router::{ClientId, Move, Router, RoutingTable};
 use crate::supervisor::{Phase, Supervisor};
 use crate::{link, mount};
 
@@ -27,6 +27,8 @@ pub(super) struct Shared {
     pub(super) store_wake_queue: usize,
     pub(super) connection_limit: ConnectionLimit,
     pub(super) local_clients: Arc<local::Context>,
+    /// For the slow path of the library's subscribers.
+    pub(super) local_moves: Mailbox<(ClientId, Move)>,
     pub(super) security: SharedSecurity,
     pub(super) control: Mailbox<Command>,
     pub(super) supervisor: Supervisor,
@@ -46,7 +48,7 @@ impl Shared {
     pub(super) fn wake_threads(&self, phase: Phase) {
         self.routing.control.ring();
         self.fabric().wake_queues().iter().for_each(|queue| queue.doorbell.ring());
-        if phase == Phase::Stopped {
+        if phase >= Phase::Stopped {
             self.tasks.wake_all(self.fabric(), &self.supervisor);
         }
     }

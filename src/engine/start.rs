@@ -20,6 +20,7 @@ use super::shared::Shared;
 use super::tasks::TaskWakers;
 use super::worker::Worker;
 use crate::auth::{Port, Security};
+use crate::client::local_slow_path::LocalSlowPath;
 use crate::client::{Acceptor, ServerInfo, local};
 use crate::config::threads::{ThreadPlan, plan};
 use crate::config::{Config, Idle, cores};
@@ -32,7 +33,7 @@ use crate::monitor::{Monitor, Stats};
 use crate::mount::Mounts;
 use crate::nats::jetstream;
 use crate::net::{ConnectionLimit, listen};
-use crate::ring::{Doorbell, Fabric, Lane, Rings, Sizes, WakeQueue, Writers};
+use crate::ring::{Doorbell, Fabric, Rings, Sizes, WakeQueue, Writers};
 use crate::router::RoutingTable;
 use crate::supervisor::{Supervisor, lock};
 use crate::sys::cpu::CoreClaims;
@@ -64,7 +65,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
 
     let (mut receivers, mut mailboxes) = (Vec::new(), Vec::new());
     for (lane, thread) in threads.iter().enumerate() {
-        let (mailbox, requests) = dataplane_mailbox(&fabric, lane);
+        let (mailbox, requests) = doorbell_mailbox(&fabric, lane);
         mailboxes.extend(thread.reads_feeds.then_some(mailbox));
         receivers.push(Receiver::new(requests, config.idle == Idle::Spin));
     }
@@ -98,8 +99,8 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let large_messages_max = shared.config.large_messages_for_each(serving);
     let (mut dataplanes, mut workers) = (Vec::new(), Vec::new());
     for (lane, (poll, receiver)) in polls.into_iter().zip(receivers).enumerate() {
-        let (mailbox, commands) = dataplane_mailbox(&shared.routing.fabric, lane);
-        let (slow_path_mailbox, moves) = dataplane_mailbox(&shared.routing.fabric, lane);
+        let (mailbox, commands) = doorbell_mailbox(&shared.routing.fabric, lane);
+        let (slow_path_mailbox, moves) = doorbell_mailbox(&shared.routing.fabric, lane);
         workers.extend(threads[lane].serves_clients.then_some((lane, mailbox, slow_path_mailbox)));
         let registry = poll.registry().try_clone()?;
         let worker =
@@ -138,6 +139,9 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     engine.support.push(supervisor.spawn("lc-control", || control.run())?);
     let for_tasks = Arc::clone(&shared);
     engine.support.push(supervisor.spawn("lc-tasks", move || TaskWakers::run(&for_tasks))?);
+    let local = Arc::clone(&shared.local_clients);
+    let run_slow_path = move || local.slow_path.run(&local.supervisor);
+    engine.support.push(supervisor.spawn("lc-slow-path", run_slow_path)?);
     #[cfg(feature = "streams")]
     if let Some(store) = store {
         let agent = store.attach(shared.for_streams(), shared.router(writers.open()?))?;
@@ -166,12 +170,12 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     engine.health().map(|()| engine)
 }
 
-fn dataplane_mailbox<T: Send + 'static>(
+fn doorbell_mailbox<T: Send + 'static>(
     fabric: &Arc<Fabric>,
-    lane: Lane,
+    wake_queue: usize,
 ) -> (Mailbox<T>, channel::Receiver<T>) {
     let fabric = Arc::clone(fabric);
-    Mailbox::new(move || fabric.wake_queues()[lane].doorbell.ring())
+    Mailbox::new(move || fabric.wake_queues()[wake_queue].doorbell.ring())
 }
 
 fn log_lowered_defaults(config: &Config, host: &Host) {
@@ -207,8 +211,8 @@ fn start_dataplane(
     Ok(())
 }
 
-/// The wake queues are the dataplane's, then the tasks', then the store's. The lanes are the
-/// dataplane's, then the store's, then the publishers', then the mounts'.
+/// The wake queues are the dataplane's, then the tasks', the store's, and the subscribers' slow
+/// path's. The lanes are the dataplane's, then the store's, then the publishers', then the mounts'.
 fn make_rings(config: &Config, host: &Host, polls: &[Poll]) -> Result<Rings, Error> {
     let (slots, prefault_bytes) = (config.slots(), config.prefault_bytes(host)?);
     let mut wake_queues = Vec::new();
@@ -216,7 +220,7 @@ fn make_rings(config: &Config, host: &Host, polls: &[Poll]) -> Result<Rings, Err
         let waker = Waker::new(poll.registry(), dataplane::DOORBELL)?;
         wake_queues.push(WakeQueue::new(slots, Doorbell::new(Some(waker)))?);
     }
-    for _ in 0..2 {
+    for _ in 0..3 {
         wake_queues.push(WakeQueue::new(slots, Doorbell::new(None))?);
     }
     let sizes = Sizes {
@@ -266,8 +270,13 @@ fn share(
     let rung = Arc::clone(&routing);
     let (control, commands) = Mailbox::new(move || rung.control.ring());
     let stats = Stats::new(Arc::new(server), &routing, lanes, supervisor.clone());
+    let (pattern_limits, wake_queue) = (config.registry_limits().pattern, threads + 2);
+    let (local_moves, moves) = doorbell_mailbox(&fabric, wake_queue);
+    let counters = Arc::clone(&stats.local_slow_path);
+    let slow_path = LocalSlowPath::new(&routing, counters, (wake_queue, moves), pattern_limits);
     let local_clients = local::Context {
-        pattern_limits: config.registry_limits().pattern,
+        pattern_limits,
+        slow_path: Arc::new(slow_path),
         fabric,
         delivered: Arc::clone(&stats.delivered_locally),
         control: control.map(Command::Local),
@@ -281,6 +290,7 @@ fn share(
         store_wake_queue: threads + 1,
         connection_limit: ConnectionLimit::new(config.max_connections),
         local_clients: Arc::new(local_clients),
+        local_moves,
         security: Arc::new(ArcSwap::from_pointee(security)),
         control,
         supervisor: supervisor.clone(),

@@ -29,8 +29,9 @@ pub enum Event<'a> {
 /// all or nothing, and holds on every thread when the call returns.
 ///
 /// It never delays a feed or a publisher: once it lags by the client buffer, messages are dropped
-/// and reported. After the engine stops it yields what is queued, and then [`Error::Stopped`]
-/// or [`Error::Panicked`].
+/// and reported. Subscribers that stop calling in a crowd are served from the history until they
+/// have caught up, and cost the producers nothing meanwhile. After the engine stops it yields what
+/// is queued, and then [`Error::Stopped`] or [`Error::Panicked`].
 ///
 /// ```
 /// use std::time::Duration;
@@ -99,10 +100,10 @@ impl Subscriber {
     /// [`client_buffer`](crate::Config::client_buffer), and it is 0 once all have been taken.
     pub fn lag(&self) -> usize {
         let taken = self.batch.frames.len() - self.batch.next_frame;
-        self.client.context.fabric.bytes_held(self.client.slot) + taken
+        self.client.lag_bytes() + taken
     }
 
-    /// The next event, if there is one now. It makes no system call.
+    /// The next event, if there is one now. On the fast path it makes no system call.
     pub fn try_recv(&mut self) -> Result<Option<Event<'_>>, Error> {
         Ok(self.is_ready()?.then(|| self.next_event()))
     }
@@ -165,7 +166,7 @@ impl Subscriber {
 
     fn refill(&mut self) -> Result<bool, Error> {
         // Read first, so that whatever was routed before the stop is seen below.
-        let has_stopped = self.shared.supervisor.has_reached(Phase::Stopped);
+        let has_stopped = self.has_stopped();
         self.client.refill(&mut self.batch);
         match self.batch.is_empty() {
             true if has_stopped => Err(self.shared.supervisor.why_stopped()),
@@ -173,18 +174,27 @@ impl Subscriber {
         }
     }
 
+    /// What a detached subscriber is owed may wait for the control thread's last turn.
+    fn has_stopped(&self) -> bool {
+        let supervisor = &self.shared.supervisor;
+        supervisor.has_reached(Phase::Stopped)
+            && (!self.shared.fabric().is_detached(self.client.slot)
+                || supervisor.has_reached(Phase::Gone)
+                || supervisor.check().is_err())
+    }
+
     /// Asks to be woken, by way of `wake_queue` if there is one, and then looks once more.
     fn is_ready_or_armed(&mut self, wake_queue: Option<usize>) -> Result<bool, Error> {
         self.client.context.fabric.assign(self.client.slot, wake_queue);
-        self.client.context.fabric.arm(self.client.slot);
+        self.client.arm();
         self.is_ready()
     }
 
     /// The batch must not be empty.
     #[inline]
     fn next_event(&mut self) -> Event<'_> {
-        let Batch { frames, next_frame, losses } = &mut self.batch;
-        if *next_frame == frames.len() {
+        let Batch { frames, next_frame, losses, losses_lead } = &mut self.batch;
+        if *next_frame == frames.len() || *losses_lead && !losses.is_empty() {
             return Event::Loss(losses.pop_front().expect("the batch is not empty"));
         }
         let (message, length) = frame::read_local(&frames[*next_frame..]);

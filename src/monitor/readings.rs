@@ -45,7 +45,7 @@ impl Stats {
     }
 
     pub(crate) fn routed(&self, counter: fn(&RouterCounters) -> &Counter) -> u64 {
-        self.routers.iter().map(|router| counter(router).get()).sum()
+        self.routers.iter().chain([&self.local_slow_path]).map(|router| counter(router).get()).sum()
     }
 
     pub(super) fn traffic(&self, counter: fn(&Traffic) -> &Counter) -> u64 {

@@ -57,6 +57,8 @@ pub(crate) struct Stats {
     pub(crate) latency: Mutex<Latency>,
     /// By lane.
     pub(crate) routers: Vec<Arc<RouterCounters>>,
+    /// What the library's subscribers matched and lost while they were detached.
+    pub(crate) local_slow_path: Arc<RouterCounters>,
     /// By lane.
     pub(crate) workers: Vec<CachePadded<Traffic>>,
     pub(crate) control: CachePadded<ControlCounters>,
@@ -84,6 +86,7 @@ impl Stats {
             mounts: Arc::default(),
             latency: Mutex::default(),
             routers: (0..lanes).map(|_| Arc::default()).collect(),
+            local_slow_path: Arc::default(),
             workers: (0..lanes).map(|_| CachePadded::default()).collect(),
             control: CachePadded::default(),
             refused: Default::default(),

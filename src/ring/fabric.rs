@@ -26,7 +26,7 @@ pub(crate) struct Sizes {
     pub(crate) prefault_bytes: usize,
 }
 
-/// How a client reads, as its worker last found.
+/// How a client reads, as its worker last found, or the control thread for a subscriber.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pace {
     /// It takes what it is sent, and no publisher waits for it.
@@ -182,6 +182,17 @@ impl Fabric {
         self.client(slot).backlog() as usize * BLOCK_BYTES
     }
 
+    /// The part of that which is in its rings.
+    pub(crate) fn ring_bytes(&self, slot: Slot) -> usize {
+        self.client(slot).ring_blocks.load(Relaxed) as usize * BLOCK_BYTES
+    }
+
+    /// Says what waits for a client on the slow path.
+    pub(crate) fn set_deferred(&self, slot: Slot, bytes: usize) {
+        let blocks = u32::try_from(bytes.div_ceil(BLOCK_BYTES)).unwrap_or(u32::MAX);
+        self.client(slot).deferred_blocks.store(blocks, Relaxed);
+    }
+
     /// Whether a client may be given another block.
     pub(crate) fn has_room(&self, slot: Slot) -> bool {
         self.admits(slot, self.client(slot).backlog())
@@ -207,6 +218,10 @@ impl Fabric {
         [Pace::KeepsUp, Pace::Pacing, Pace::Stalled][self.client(slot).pace.load(Relaxed) as usize]
     }
 
+    pub(crate) fn set_pace(&self, slot: Slot, pace: Pace) {
+        self.client(slot).pace.store(pace as u32, Relaxed);
+    }
+
     /// Whether a client is so little behind that waiting for another would delay it.
     pub(super) fn keeps_up(&self, slot: Slot, now: Time) -> bool {
         self.client(slot).backlog() <= (self.client_blocks / 8).max(1)
@@ -229,6 +244,11 @@ impl Fabric {
     /// Must precede the publication of the trie that lacks the subscriptions.
     pub(crate) fn begin_detachment(&self, slot: Slot) {
         self.client(slot).detachments.fetch_add(1, Relaxed);
+    }
+
+    /// Says that a client has had all that it was owed from so many detachments.
+    pub(crate) fn end_detachments(&self, slot: Slot, count: u32) {
+        self.client(slot).detachments.fetch_sub(count, Relaxed);
     }
 
     /// Counts memory outside the pool against it, and no longer what was counted `before`.

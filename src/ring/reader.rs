@@ -229,7 +229,7 @@ impl Reader {
     }
 
     pub(crate) fn set_pace(&self, pace: Pace) {
-        self.fabric.client(self.slot).pace.store(pace as u32, Relaxed);
+        self.fabric.set_pace(self.slot, pace);
     }
 
     /// The rings of a client that conflates are limited only by the pool.
@@ -243,18 +243,17 @@ impl Reader {
 
     /// Says that the client has had all that it was owed from so many detachments.
     pub(crate) fn end_detachments(&self, count: u32) {
-        self.fabric.client(self.slot).detachments.fetch_sub(count, Relaxed);
+        self.fabric.end_detachments(self.slot, count);
     }
 
     /// Says what waits for the client on the slow path.
     pub(crate) fn set_deferred(&self, bytes: usize) {
-        let blocks = u32::try_from(bytes.div_ceil(BLOCK_BYTES)).unwrap_or(u32::MAX);
-        self.fabric.client(self.slot).deferred_blocks.store(blocks, Relaxed);
+        self.fabric.set_deferred(self.slot, bytes);
     }
 
     /// The memory that its rings pin.
     pub(crate) fn ring_bytes(&self) -> usize {
-        self.fabric.client(self.slot).ring_blocks.load(Relaxed) as usize * BLOCK_BYTES
+        self.fabric.ring_bytes(self.slot)
     }
 
     /// Drops the backlog, and returns what that lost. Frames that are partly consumed are not

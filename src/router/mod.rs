@@ -50,7 +50,7 @@ pub(crate) use message::{header_fields, header_values};
 pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
 pub(crate) use rules::{Permissions, Rules};
-pub(crate) use slow_path::{ClientId, Credit, Move, Review, SlowPath};
+pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use subjects::{
     CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control, is_inbox,
 };

@@ -12,8 +12,8 @@ use std::ops::ControlFlow;
 use arrayvec::ArrayVec;
 
 use self::conflation_table::ConflationTable;
-use self::detached::Marks;
 use super::Closed;
+use super::marks::Marks;
 use super::replies::{Replies, join};
 use crate::ring::{LossCause, Losses, Reader, Report};
 use crate::router::{ClientId, LOSS_SUBJECT, Listeners, LossNotice, Message, SlowPath, frame};

@@ -90,6 +90,10 @@ pub(super) struct Control {
     revoked_users: BTreeMap<String, usize>,
     /// Subscribers, and clients that have gone but that a producer may still match.
     inboxes: HashMap<Slot, (SharedInbox, ConnectionPermit)>,
+    /// The library's subscribers, each with its number on their slow path.
+    subscribers: HashMap<Slot, ClientId, ahash::RandomState>,
+    /// How many clients and subscribers there have been.
+    arrivals: u64,
     readers: Readers,
     unpublished: Vec<Completion>,
     /// Each with the generation that it waits for.
@@ -134,6 +138,8 @@ impl Control {
             admissions: HashMap::new(),
             revoked_users: BTreeMap::new(),
             inboxes: HashMap::new(),
+            subscribers: HashMap::default(),
+            arrivals: 0,
             readers,
             unpublished: Vec::new(),
             published: VecDeque::new(),
@@ -150,6 +156,8 @@ impl Control {
             // Armed before the turn, so that whatever happens during it brings another.
             self.shared.routing.control.arm();
             if self.shared.supervisor.has_reached(Phase::Stopped) {
+                // Subscribers may still read, and their scan cannot pass a move until it is in force.
+                self.registry.reclaim();
                 break;
             }
             self.run_once();
@@ -264,7 +272,7 @@ impl Control {
             links.forget(&mut self.registry, slot, reason, revoked.is_some());
         }
         // The socket closes only now, so that a client that sees the end finds it counted.
-        self.inboxes.insert(slot, (Inbox::shared(connection.into_reader(), false), permit));
+        self.inboxes.insert(slot, (Inbox::new(connection.into_reader()).shared(), permit));
         self.depart(slot);
     }
 
@@ -272,11 +280,7 @@ impl Control {
         let slot = record.stats.slot;
         self.shared.config.fit_socket(&connection.transport.stream, self.connections.len());
         if record.client.is_some() {
-            self.triage.add(
-                slot,
-                record.stats.id,
-                load::read(self.shared.fabric(), &self.registry, slot),
-            );
+            self.open_account(slot);
         }
         self.connections.insert(slot, record);
         self.send_to_worker(slot, WorkerCommand::Adopt { slot, connection: Box::new(connection) });
@@ -317,6 +321,8 @@ impl Control {
         let generation = self.registry.publish(on_listeners, |slot, change| {
             if let Some(record) = self.connections.get(&slot) {
                 self.workers[record.worker].slow_path.send((record.stats.id, change));
+            } else if let Some(&client) = self.subscribers.get(&slot) {
+                self.shared.local_moves.send((client, change));
             }
         });
         // Only now, or a peer's first message could get here before its subscription.

@@ -11,7 +11,7 @@ use crate::label::{Pattern, PatternLimits, ShortBytes, Step};
 use crate::ring::Slot;
 use crate::router::interest::Interest;
 use crate::router::removal_queue::RemovalQueue;
-use crate::router::slow_path::{Credit, Detachment, Direction, Move, Selection, Sid, Wanted};
+use crate::router::slow_path::{Credit, Detachment, Direction, Form, Move, Selection, Sid, Wanted};
 use crate::router::subscription::Subscription;
 use crate::router::target::{Egress, TargetKind};
 use crate::router::trie::{Builder, Trie};
@@ -59,7 +59,7 @@ impl Detached {
         self.left.entry((slot, detachment)).or_default().push(sid.into());
     }
 
-    /// The slow path hears of a client's end from its worker.
+    /// The slow path hears of a client's end from whoever runs it.
     pub(super) fn forget(&mut self, slot: Slot) {
         self.begun.remove(&slot);
         self.left.extract_if((slot, 0)..=(slot, Detachment::MAX), |_, _| true).for_each(drop);
@@ -183,11 +183,13 @@ impl Registry {
         };
         let (egress, limits) =
             (self.routing.targets.get(subscription.target).egress(), self.limits.pattern);
+        let form = match egress.kind() {
+            TargetKind::Client => Form::Nats { takes_headers: egress.has(Egress::HEADERS) },
+            TargetKind::Subscriber => Form::Local,
+            TargetKind::Recorder | TargetKind::Link => return 0,
+        };
         let steps = all_steps(subscription, limits);
-        if steps.is_empty()
-            || egress.kind() != TargetKind::Client
-            || self.detached.builder.is_full()
-        {
+        if steps.is_empty() || self.detached.builder.is_full() {
             return 0;
         }
         let Detached { builder, count, last, begun, .. } = &mut self.detached;
@@ -199,7 +201,7 @@ impl Registry {
             (*last, HashMap::new())
         });
         for wanted in wanted_by(subscription, limits) {
-            let sid = Sid { bytes: sid.clone(), takes_headers: egress.has(Egress::HEADERS) };
+            let sid = Sid { bytes: sid.clone(), form };
             let selection = Selection { wanted, rules: rules.clone(), conflates };
             selections.entry(selection).or_default().push(sid);
         }
@@ -263,7 +265,8 @@ fn wanted_by(
     let is_covered = texts
         .iter()
         .any(|text| Pattern::parse_within(text, limits).is_ok_and(|it| it.matches(&subject)));
-    let own = (!is_covered).then(|| Wanted::Subject(subscription.subject.clone()));
+    // The library's subscriber has no subject.
+    let own = (!is_covered && !subject.is_empty()).then(|| Wanted::Subject(subscription.subject.clone()));
     let tagged =
         (!texts.is_empty()).then(|| Wanted::Patterns(texts.into_iter().map(Into::into).collect()));
     own.into_iter().chain(tagged)

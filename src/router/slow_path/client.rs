@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::log::{Log, Totals};
 use super::selection::{GroupId, Selection, Selections};
 use super::sweep::Review;
-use super::{ClientId, Credit, Detachment, Sid};
+use super::{ClientId, Credit, Detachment, Form, Sid};
 use crate::history::{Offset, Track};
 use crate::label::ShortBytes;
 use crate::ring::{Mark, Slot};
@@ -218,6 +218,21 @@ impl Client {
         owed - self.counted_lost
     }
 
+    /// `None` if it has dropped its backlog, and has lost some.
+    pub(super) fn lag_bytes(&self, selections: &mut Selections) -> Option<usize> {
+        let mut bytes = 0;
+        for member in &self.members {
+            let logs = &selections.get(member.group).logs;
+            if self.has_dropped && member.owed(logs) > 0 {
+                return None;
+            }
+            let spans = logs.iter().enumerate().map(|(index, log)| member.span(index, log));
+            bytes += spans.map(|(from, to)| to.bytes - from.bytes).sum::<u64>() as usize
+                * member.sids.len();
+        }
+        Some(bytes)
+    }
+
     /// Measures its lag, tells the logs what it still needs, and drops the members that are done.
     pub(super) fn review(&mut self, id: ClientId, selections: &mut Selections) -> Review {
         let (mut lag_bytes, mut lost, members) = (0u64, 0, self.members.len());
@@ -352,7 +367,12 @@ impl Member {
             }
             let message = entry.message();
             for sid in &self.sids {
-                frame::write_nats(out, &message, &sid.bytes, sid.takes_headers);
+                match sid.form {
+                    Form::Nats { takes_headers } => {
+                        frame::write_nats(out, &message, &sid.bytes, takes_headers);
+                    }
+                    Form::Local => frame::write_local(out, &message),
+                }
             }
             replayed.messages += sids;
             at = entry.after();

@@ -1,4 +1,5 @@
-//! Serves detached subscriptions from the history, in a worker's spare time.
+//! Serves detached subscriptions from the history, in a worker's spare time or on a thread that
+//! routes nothing.
 //!
 //! A detached subscription is not in the trie that producers match against, and so costs them
 //! nothing. Subscriptions that want the same labels share a [`Selection`]. The slow path matches
@@ -57,7 +58,14 @@ pub(super) enum Direction {
 
 pub(super) struct Sid {
     pub(super) bytes: ShortBytes,
-    pub(super) takes_headers: bool,
+    pub(super) form: Form,
+}
+
+/// The frames that a subscription takes.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    Nats { takes_headers: bool },
+    Local,
 }
 
 /// What a subscription matched while it was detached, which `UNSUB` may have to count.
@@ -132,6 +140,13 @@ impl SlowPath {
         heads.filter(|head| head.offset > 0)
     }
 
+    /// Whether the logs have all that anyone is owed from before a mark.
+    pub(crate) fn has_reached(&mut self, mark: Mark) -> bool {
+        self.receive_moves();
+        self.scanned[mark.track] >= mark.offset
+            || self.clients.is_empty() && self.pending.is_empty()
+    }
+
     /// Appends the frames that a client is owed from before a mark, until `out` has about
     /// `bytes_max`. `None` if the scan has yet to get that far.
     pub(crate) fn replay(
@@ -141,15 +156,22 @@ impl SlowPath {
         out: &mut Vec<u8>,
         bytes_max: usize,
     ) -> Option<Replayed> {
-        self.receive_moves();
-        let scanned = self.scanned[until.track];
-        if scanned < until.offset && !(self.clients.is_empty() && self.pending.is_empty()) {
+        if !self.has_reached(until) {
             return None;
         }
+        let scanned = self.scanned[until.track];
         Some(match self.clients.get_mut(&client).zip(self.selections.as_deref_mut()) {
             Some((client, selections)) => client.replay(selections, until, scanned, out, bytes_max),
             None => Replayed { is_done: true, ..Replayed::default() },
         })
+    }
+
+    /// What waits for a client, as far as the scan has got. While it loses all that it matches, that
+    /// is its whole limit.
+    pub(crate) fn lag_bytes(&mut self, client: ClientId) -> usize {
+        let found = self.clients.get(&client).zip(self.selections.as_deref_mut());
+        let lag = found.map_or(Some(0), |(client, selections)| client.lag_bytes(selections));
+        lag.unwrap_or(self.routing.fabric.client_bytes())
     }
 
     /// Drops what a client is owed, and all that it matches until it next reads.

@@ -1,5 +1,6 @@
 //! The library's public interface.
 
+mod crowd;
 mod lifecycle;
 mod matcher;
 mod publisher;
