@@ -335,7 +335,7 @@ impl Registry {
         self.routing.targets.get(id).move_limit(limit - before);
         // The wait for this generation is what lets every producer see the limit.
         self.changed = true;
-        self.attach_subscription(slot, sid);
+        self.limit_if_detached(slot, sid);
         self.live(slot, sid);
     }
 
@@ -471,10 +471,14 @@ impl Registry {
 
     /// Reuses what no producer can see any more, and returns the generation that is in force.
     pub(crate) fn reclaim(&mut self) -> u64 {
+        let mut unseen = Vec::new();
         while let Some(([garbage, detached], targets)) = self.retired.pop_unused() {
             self.builder.recycle(garbage);
             self.detached.builder.recycle(detached);
-            targets.into_iter().for_each(|id| self.targets.recycle(&self.routing.targets, id));
+            unseen.extend(targets);
+        }
+        for id in self.detached.reusable(unseen) {
+            self.targets.recycle(&self.routing.targets, id);
         }
         let in_force = self.retired.announce_in_force(&self.routing);
         self.finish_release(in_force);

@@ -52,6 +52,8 @@ pub(super) struct Extras {
     pub(super) queue_group: Option<Box<[u8]>>,
     /// The number of messages after which it ends, or 0.
     pub(super) limit: i64,
+    /// It was detached when it got that limit, and stays so.
+    pub(super) is_limited_on_slow_path: bool,
     pub(super) tags: HashMap<Box<[u8]>, Texts>,
     /// In all the tags.
     pub(super) tagged_patterns: usize,

@@ -231,6 +231,13 @@ impl Target {
         self.shared_count.fetch_add(count.cast_signed(), Relaxed);
     }
 
+    /// The same for a target with a limit. Returns how many of them are within it.
+    pub(super) fn claim_deliveries(&self, count: u64) -> u64 {
+        let before = self.shared_count.fetch_add(count.cast_signed(), Relaxed);
+        let left = -(before + self.owner_deliveries());
+        left.max(0).cast_unsigned().min(count)
+    }
+
     pub(super) fn has_delivered(&self) -> bool {
         self.owner_count.load(Relaxed) != 0
     }

@@ -354,7 +354,45 @@ fn a_scan_that_is_overrun_says_that_its_count_is_not_exact() {
 }
 
 #[test]
-fn messages_on_the_slow_path_count_towards_a_limit() {
+fn a_limit_on_a_detached_subscription_gives_exactly_its_first_messages() {
+    const LIMIT: usize = 10;
+    // How many it matches on the slow path before the limit, and whether it has read those.
+    for (before, has_read) in [(0, false), (6, false), (6, true), (9, true), (30, false)] {
+        let (mut world, mut numbers) = (World::new(0, 1 << 20, 16), 0..);
+        let mut publish = |world: &mut World, count| {
+            for number in numbers.by_ref().take(count) {
+                let payload = format!("{number:02}");
+                let message = Message::new("a.x", payload.as_bytes());
+                world.routers[1].route_all(&[message], &Ingress::ENGINE);
+            }
+            world.commit();
+        };
+        world.subscribe(1, "a.*");
+        world.control();
+        publish(&mut world, 1);
+        assert!(world.registry.detach_client(1));
+        world.control();
+        publish(&mut world, before);
+        if has_read {
+            while world.slow_path.scan() {}
+            while world.flush(1, usize::MAX) != Flushed::All {}
+        }
+        let sid = world.last_sid;
+        world.registry.unsubscribe(1, sid.to_string().as_bytes(), LIMIT as u64);
+        world.registry.attach_client(1);
+        world.control();
+        publish(&mut world, 20);
+        world.settle();
+
+        let frames = (0..LIMIT).map(|number| format!("MSG a.x {sid} 2\r\n{number:02}\r\n"));
+        let written = String::from_utf8_lossy(&world.clients[1].1.socket.written);
+        assert_eq!(written, frames.collect::<String>(), "{before} {has_read}");
+        assert_eq!(world.registry.patterns_of(1), 1, "only its listener is left");
+    }
+}
+
+#[test]
+fn messages_on_the_slow_path_count_towards_a_later_limit() {
     let mut world = World::new(0, 1 << 20, 16);
     let publish = |world: &mut World, count| {
         world.routers[1].route_all(&vec![Message::new("a.x", b"0"); count], &Ingress::ENGINE);
@@ -366,9 +404,10 @@ fn messages_on_the_slow_path_count_towards_a_limit() {
     assert!(world.registry.detach_client(1));
     world.control();
     publish(&mut world, 6);
-    world.registry.unsubscribe(1, world.last_sid.to_string().as_bytes(), 10);
     world.settle();
     world.slow_path.take_credits().iter().for_each(|credit| world.registry.credit(credit));
+    world.registry.unsubscribe(1, world.last_sid.to_string().as_bytes(), 10);
+    world.control();
     publish(&mut world, 20);
     world.settle();
     assert_eq!(world.clients[1].0.take_counts().delivered, 10);

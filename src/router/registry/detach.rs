@@ -11,9 +11,11 @@ use crate::label::{Pattern, PatternLimits, ShortBytes, Step};
 use crate::ring::Slot;
 use crate::router::interest::Interest;
 use crate::router::removal_queue::RemovalQueue;
-use crate::router::slow_path::{Credit, Detachment, Direction, Form, Move, Selection, Sid, Wanted};
+use crate::router::slow_path::{
+    Credit, Detachment, Direction, Form, Limit, LimitedTarget, Move, Selection, Sid, Wanted,
+};
 use crate::router::subscription::Subscription;
-use crate::router::target::{Egress, TargetKind};
+use crate::router::target::{Egress, TargetId, TargetKind};
 use crate::router::trie::{Builder, Trie};
 
 /// A subscription moves in one step, so one with more patterns than this stays. It costs a
@@ -30,8 +32,13 @@ pub(super) struct Detached {
     /// Those that should perhaps change paths, by the client's wish at the time of their turn.
     queue: VecDeque<(Slot, Vec<ShortBytes>)>,
     pub(super) last: Detachment,
+    /// The targets that were given a limit while they were detached.
+    limited: HashMap<TargetId, Arc<LimitedTarget>>,
+    /// Those of them that no producer can see any more.
+    unseen: Vec<Arc<LimitedTarget>>,
     // What has moved since the last publication.
     begun: BTreeMap<Slot, (Detachment, HashMap<Selection, Vec<Sid>>)>,
+    new_limits: BTreeMap<(Slot, Detachment), HashMap<ShortBytes, Arc<LimitedTarget>>>,
     left: BTreeMap<(Slot, Detachment), Vec<ShortBytes>>,
 }
 
@@ -39,8 +46,8 @@ impl Detached {
     pub(super) fn new() -> Self {
         let mut builder = Builder::new();
         builder.globs_per_anchor_max = usize::MAX;
-        let (removals, queue, begun, left) = Default::default();
-        Self { builder, removals, count: 0, queue, last: 0, begun, left }
+        let (removals, queue, limited, unseen, begun, new_limits, left) = Default::default();
+        Self { builder, removals, count: 0, queue, last: 0, limited, unseen, begun, new_limits, left }
     }
 
     pub(super) fn trie(&self) -> Option<Trie> {
@@ -59,9 +66,20 @@ impl Detached {
         self.left.entry((slot, detachment)).or_default().push(sid.into());
     }
 
+    /// Takes targets that no producer can see, and returns those that no slow path counts in, of
+    /// these and of earlier ones.
+    pub(super) fn reusable(&mut self, mut targets: Vec<TargetId>) -> Vec<TargetId> {
+        if !self.limited.is_empty() {
+            targets.retain(|id| self.limited.remove(id).map(|it| self.unseen.push(it)).is_none());
+        }
+        targets.extend(self.unseen.extract_if(.., |it| Arc::get_mut(it).is_some()).map(|it| it.id));
+        targets
+    }
+
     /// The slow path hears of a client's end from whoever runs it.
     pub(super) fn forget(&mut self, slot: Slot) {
         self.begun.remove(&slot);
+        self.new_limits.retain(|&(other, _), _| other != slot);
         self.left.extract_if((slot, 0)..=(slot, Detachment::MAX), |_, _| true).for_each(drop);
     }
 }
@@ -103,6 +121,18 @@ impl Registry {
         }
     }
 
+    /// Has the slow path apply a subscription's limit, if it is there. Then it stays there.
+    pub(super) fn limit_if_detached(&mut self, slot: Slot, sid: &[u8]) {
+        let found = self.clients.get_mut(&slot).and_then(|it| it.subscriptions.get_mut(sid));
+        let Some(subscription) = found.filter(|it| it.detachment != 0) else { return };
+        subscription.extras().is_limited_on_slow_path = true;
+        let (id, routing) = (subscription.target, Arc::clone(&self.routing));
+        let Detached { limited, new_limits, .. } = &mut self.detached;
+        let target = limited.entry(id).or_insert_with(|| Arc::new(LimitedTarget { routing, id }));
+        let targets = new_limits.entry((slot, subscription.detachment)).or_default();
+        targets.insert(sid.into(), Arc::clone(target));
+    }
+
     pub(crate) fn is_moving(&self) -> bool {
         !self.detached.queue.is_empty()
     }
@@ -118,7 +148,7 @@ impl Registry {
                 continue;
             };
             let should_detach = self.clients.get(&slot).is_some_and(|client| {
-                client.is_detached || client.subscriptions.get(&sid).is_some_and(|it| it.is_surplus)
+                client.is_detached || client.subscriptions.get(&sid).is_some_and(must_stay)
             });
             moved += 1 + match should_detach {
                 true => self.detach_subscription(slot, &sid),
@@ -162,6 +192,10 @@ impl Registry {
             let direction = Direction::Detach { heads, subscriptions };
             send(slot, Move { generation, slot, detachment, direction });
         }
+        for ((slot, detachment), targets) in std::mem::take(&mut self.detached.new_limits) {
+            let direction = Direction::Limit { targets };
+            send(slot, Move { generation, slot, detachment, direction });
+        }
         for ((slot, detachment), sids) in std::mem::take(&mut self.detached.left) {
             send(slot, Move { generation, slot, detachment, direction: Direction::Leave { sids } });
         }
@@ -192,7 +226,7 @@ impl Registry {
         if steps.is_empty() || self.detached.builder.is_full() {
             return 0;
         }
-        let Detached { builder, count, last, begun, .. } = &mut self.detached;
+        let Detached { builder, count, last, limited, begun, .. } = &mut self.detached;
         builder.insert(&steps, subscription.target).expect("it has no limit");
         self.builder.remove(&steps, subscription.target);
         self.builder.charge(moved_bytes(subscription));
@@ -201,7 +235,8 @@ impl Registry {
             (*last, HashMap::new())
         });
         for wanted in wanted_by(subscription, limits) {
-            let sid = Sid { bytes: sid.clone(), form };
+            let limit = limited.get(&subscription.target).cloned().map(Limit::new);
+            let sid = Sid { bytes: sid.clone(), form, limit };
             let selection = Selection { wanted, rules: rules.clone(), conflates };
             selections.entry(selection).or_default().push(sid);
         }
@@ -233,11 +268,19 @@ impl Registry {
     }
 }
 
-/// A queue group's members share their messages, and a limit needs each delivery counted in turn.
+/// A queue group's members share their messages, and one with a limit could never come back.
 fn may_detach(subscription: &Subscription) -> bool {
     subscription.extras.as_ref().is_none_or(|extras| {
-        extras.queue_group.is_none() && extras.limit == 0 && extras.tagged_patterns <= PATTERNS_MAX
+        extras.queue_group.is_none()
+            && (extras.limit == 0 || extras.is_limited_on_slow_path)
+            && extras.tagged_patterns <= PATTERNS_MAX
     })
+}
+
+/// Whether it belongs on the slow path even when its client does not.
+fn must_stay(subscription: &Subscription) -> bool {
+    subscription.is_surplus
+        || subscription.extras.as_ref().is_some_and(|extras| extras.is_limited_on_slow_path)
 }
 
 /// All that it has in a trie.

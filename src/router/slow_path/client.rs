@@ -1,14 +1,15 @@
 //! One client's places in the logs, and the frames that it is owed from them.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::log::{Log, Totals};
 use super::selection::{GroupId, Selection, Selections};
 use super::sweep::Review;
-use super::{ClientId, Credit, Detachment, Form, Sid};
+use super::{ClientId, Credit, Detachment, Form, Limit, LimitedTarget, Sid};
 use crate::history::{Offset, Track};
 use crate::label::ShortBytes;
 use crate::ring::{Mark, Slot};
@@ -85,6 +86,14 @@ impl Member {
         (self.cursors.get(index), self.ends.as_ref().map_or(log.totals, |ends| ends.get(index)))
     }
 
+    /// Counts what it has matched against the limits of its subscriptions.
+    fn count_against_limits(&mut self, logs: &[Log]) {
+        let in_logs = || logs.iter().map(|log| log.totals.matched).sum();
+        let matched = self.ends.as_ref().map_or_else(in_logs, Places::matched);
+        let limits = self.sids.iter_mut().filter_map(|sid| sid.limit.as_mut());
+        limits.for_each(|limit| limit.count(matched - self.matched_before));
+    }
+
     /// The deliveries that it has had neither a frame nor a notice of.
     fn owed(&self, logs: &[Log]) -> u64 {
         let spans = logs.iter().enumerate().map(|(index, log)| self.span(index, log));
@@ -98,7 +107,7 @@ pub(crate) struct Replayed {
     pub(crate) messages: u64,
     pub(crate) conflated: u64,
     pub(crate) lost: u64,
-    /// Those of the lost that no [`Review`] has counted.
+    /// Those of the lost that no [`Review`] has counted, and those that were past an `UNSUB` limit.
     pub(crate) newly_lost: u64,
     /// More may have been lost.
     pub(crate) is_inexact: bool,
@@ -125,6 +134,8 @@ pub(super) struct Client {
     pub(super) may_have_missed: bool,
     /// The losses that reviews have counted, and of which it has yet to be told.
     counted_lost: u64,
+    /// Some of its subscriptions have had limits.
+    has_limits: bool,
 }
 
 impl Client {
@@ -137,6 +148,7 @@ impl Client {
             has_dropped: false,
             may_have_missed: false,
             counted_lost: 0,
+            has_limits: false,
         }
     }
 
@@ -151,9 +163,35 @@ impl Client {
             group.members += 1;
             group.sids += member.sids.len();
             group.readers += usize::from(!self.has_dropped);
+            self.has_limits |= member.sids.iter().any(|sid| sid.limit.is_some());
         }
         self.members.extend(members);
         self.detachments += 1;
+    }
+
+    /// The limits cover all that the subscriptions have matched here, replayed or not.
+    pub(super) fn limit(
+        &mut self,
+        selections: &mut Selections,
+        detachment: Detachment,
+        targets: &HashMap<ShortBytes, Arc<LimitedTarget>>,
+    ) {
+        let members = self.members.iter_mut();
+        for member in members.filter(|it| it.detachment == detachment && it.ends.is_none()) {
+            for sid in member.sids.iter_mut().filter(|sid| sid.limit.is_none()) {
+                sid.limit = targets.get(&sid.bytes).cloned().map(Limit::new);
+            }
+        }
+        self.has_limits = true;
+        self.count_against_limits(selections);
+    }
+
+    fn count_against_limits(&mut self, selections: &mut Selections) {
+        if self.has_limits {
+            for member in &mut self.members {
+                member.count_against_limits(&selections.get(member.group).logs);
+            }
+        }
     }
 
     /// The subscriptions match no more, and are still owed what they have matched.
@@ -164,6 +202,7 @@ impl Client {
         leaving: &HashSet<ShortBytes>,
         credits: &mut Vec<Credit>,
     ) {
+        self.count_against_limits(selections);
         for index in 0..self.members.len() {
             let member = &mut self.members[index];
             if member.detachment != detachment || member.ends.is_some() {
@@ -175,7 +214,7 @@ impl Client {
             let ends = Places::at_ends_of(&group.logs);
             let (slot, messages) = (self.slot, ends.matched() - member.matched_before);
             let credit = |sid: &Sid| Credit { slot, detachment, sid: sid.bytes.clone(), messages };
-            credits.extend(sids.iter().filter(|_| messages > 0).map(credit));
+            credits.extend(sids.iter().filter(|it| messages > 0 && it.limit.is_none()).map(credit));
             let ends = Some(ends);
             group.sids -= sids.len();
             if member.sids.is_empty() {
@@ -235,6 +274,7 @@ impl Client {
 
     /// Measures its lag, tells the logs what it still needs, and drops the members that are done.
     pub(super) fn review(&mut self, id: ClientId, selections: &mut Selections) -> Review {
+        self.count_against_limits(selections);
         let (mut lag_bytes, mut lost, members) = (0u64, 0, self.members.len());
         self.members.retain(|member| {
             let (group, sids) = (selections.get(member.group), member.sids.len() as u64);
@@ -274,6 +314,7 @@ impl Client {
         out: &mut Vec<u8>,
         bytes_max: usize,
     ) -> Replayed {
+        self.count_against_limits(selections);
         let is_inexact = std::mem::take(&mut self.may_have_missed);
         let mut replayed = Replayed { is_inexact, ..Replayed::default() };
         if self.has_dropped {
@@ -303,7 +344,7 @@ impl Client {
         self.merge = Some(merge);
         let counted = replayed.lost.min(self.counted_lost);
         self.counted_lost -= counted;
-        replayed.newly_lost = replayed.lost - counted;
+        replayed.newly_lost += replayed.lost - counted;
         replayed
     }
 
@@ -365,8 +406,13 @@ impl Member {
             if entry.offset != offset {
                 return Step::NextAt(entry.offset);
             }
-            let message = entry.message();
+            let (message, passed) = (entry.message(), self.cursors.matched() - self.matched_before);
             for sid in &self.sids {
+                if sid.limit.as_ref().is_some_and(|limit| passed >= limit.granted) {
+                    replayed.newly_lost += 1;
+                    continue;
+                }
+                replayed.messages += 1;
                 match sid.form {
                     Form::Nats { takes_headers } => {
                         frame::write_nats(out, &message, &sid.bytes, takes_headers);
@@ -374,7 +420,6 @@ impl Member {
                     Form::Local => frame::write_local(out, &message),
                 }
             }
-            replayed.messages += sids;
             at = entry.after();
             self.cursors.set(index, at);
         }

@@ -10,6 +10,7 @@
 //! has the generation by which it was routed, so each message takes exactly one path.
 
 mod client;
+mod limit;
 mod log;
 mod scan;
 mod segment;
@@ -23,6 +24,7 @@ use crossbeam::channel::Receiver;
 
 pub(crate) use self::client::Replayed;
 use self::client::{Client, Member};
+pub(super) use self::limit::{Limit, LimitedTarget};
 use self::selection::Selections;
 pub(super) use self::selection::{Selection, Wanted};
 pub(crate) use self::sweep::Review;
@@ -52,6 +54,8 @@ pub(super) enum Direction {
         heads: Arc<[Offset]>,
         subscriptions: Vec<(Selection, Vec<Sid>)>,
     },
+    /// They have been given limits.
+    Limit { targets: HashMap<ShortBytes, Arc<LimitedTarget>> },
     /// They are back in the trie, or have ended.
     Leave { sids: Vec<ShortBytes> },
 }
@@ -59,6 +63,7 @@ pub(super) enum Direction {
 pub(super) struct Sid {
     pub(super) bytes: ShortBytes,
     pub(super) form: Form,
+    pub(super) limit: Option<Box<Limit>>,
 }
 
 /// The frames that a subscription takes.
@@ -228,6 +233,11 @@ impl SlowPath {
                 client.may_have_missed |= may_have_missed;
                 // Its rings will not tell its worker that there is more.
                 self.routing.fabric.wake(slot);
+            }
+            Direction::Limit { targets } => {
+                if let Some(client) = self.clients.get_mut(&id) {
+                    client.limit(selections, detachment, &targets);
+                }
             }
             Direction::Leave { sids } => {
                 if let Some(client) = self.clients.get_mut(&id) {
