@@ -12,6 +12,8 @@ on_both_layouts!(
     past_their_buffers_each_of_a_crowd_meets_its_policy,
     a_client_with_many_copies_is_named_and_gets_them_all,
     a_detached_client_is_a_responder_and_gets_requests_in_order,
+    a_limit_on_a_detached_subscription_is_exact,
+    a_client_in_thousands_of_queue_groups_is_closed_and_the_feed_goes_on,
 );
 
 const LABELS: u64 = 50;
@@ -39,6 +41,12 @@ impl Feed {
     }
 
     fn send_round(&mut self) {
+        self.send_round_unread();
+        self.healthy.read_to(self.sent);
+        assert_eq!(self.healthy.reported, 0);
+    }
+
+    fn send_round_unread(&mut self) {
         assert!(self.sent < 2_000_000, "that is more than all buffers hold");
         for _ in 0..ROUND / 100 {
             let message = |number: u64| format!("n.{} {number:<40}", number % LABELS);
@@ -46,8 +54,6 @@ impl Feed {
             self.group.send(mold::packet("S", self.sent + 1, &messages));
             self.sent += 100;
         }
-        self.healthy.read_to(self.sent);
-        assert_eq!(self.healthy.reported, 0);
     }
 
     fn send_until(&mut self, mut is_done: impl FnMut(&Server) -> bool) {
@@ -229,6 +235,55 @@ fn a_detached_client_is_a_responder_and_gets_requests_in_order(threads: Threads)
         asker.expect_nothing();
         let asked = stalled.drain().into_iter().filter(|message| message.subject == "ask");
         assert_eq!(asked.map(|it| it.text().to_owned()).collect::<String>(), "0123456789");
+    });
+}
+
+fn a_limit_on_a_detached_subscription_is_exact(threads: Threads) {
+    Feed::with(threads, &[], |feed| {
+        let (mut careless, mut publisher) = (feed.server.connect(), feed.server.connect());
+        // So many copies of one subject put the last on the slow path.
+        careless.send((1..=400).map(|sid| format!("SUB a {sid}\r\n")).collect::<String>());
+        careless.expect_nothing();
+        let mut publish = |numbers: std::ops::Range<u32>| {
+            publisher.send(numbers.map(|it| format!("PUB a 2\r\n{it:02}\r\n")).collect::<String>());
+            publisher.expect_nothing();
+        };
+        let mut got = Vec::new();
+        let mut read = |careless: &mut Connection| {
+            let last = careless.drain().into_iter().filter(|it| it.sid == "400");
+            got.extend(last.map(|it| it.text().parse::<u32>().unwrap()));
+        };
+        publish(0..6);
+        careless.send("UNSUB 400 10\r\n");
+        read(&mut careless);
+        publish(6..30);
+        read(&mut careless);
+        assert_eq!(got, Vec::from_iter(0..10));
+        expect_all_accounted(&feed.server);
+    });
+}
+
+fn a_client_in_thousands_of_queue_groups_is_closed_and_the_feed_goes_on(threads: Threads) {
+    const SLOW: &str = "connections_closed_total reason=\"slow\"";
+    Feed::with(threads, &[], |mut feed| {
+        let mut costly = Connection::connect_with(feed.server.address, r#""name":"costly""#);
+        // It chooses to drop, so that a full buffer does not close it first.
+        costly.subscribe("$LC.loss", "0");
+        costly.send((1..=20_000).map(|it| format!("SUB > group{it} {it}\r\n")).collect::<String>());
+        costly.expect_nothing();
+        // A round is 40 million frames, and they are sent for as long as that is too few.
+        wait_until("it is closed", || {
+            feed.send_round_unread();
+            wait_until("the round is read", || feed.server.metric("feed_messages_total") == feed.sent);
+            feed.server.metric(SLOW) > 0
+        });
+        wait_until("the log says why", || {
+            let log = feed.server.process.log();
+            log.lines().any(|it| it.contains("held up a feed") && it.contains("name=\"costly\""))
+        });
+        feed.send_round();
+        assert_eq!((feed.server.metric(SLOW), feed.server.metric("detachments_total")), (1, 0));
+        expect_all_accounted(&feed.server);
     });
 }
 
