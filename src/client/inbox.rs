@@ -75,7 +75,8 @@ impl Batch {
     fn add_replayed_losses(&mut self, &Replayed { lost, is_inexact, .. }: &Replayed) {
         if lost > 0 || is_inexact {
             let exact = is_inexact.then_some(false);
-            self.losses.push_back(Loss(LossNotice { exact, ..LossNotice::new(LossCause::Slow, lost) }));
+            self.losses
+                .push_back(Loss(LossNotice { exact, ..LossNotice::new(LossCause::Slow, lost) }));
             self.losses_lead = true;
         }
     }

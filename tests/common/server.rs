@@ -90,26 +90,26 @@ impl Server {
 }
 
 fn get(monitor: SocketAddr, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(monitor).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+    let mut stream = TcpStream::connect(monitor).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
+    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
 }
 
 /// As [`Server::metric`], for any engine's monitor.
 #[track_caller]
 pub fn metric(monitor: SocketAddr, query: &str) -> u64 {
-        let (name, label) = query.split_once(' ').unwrap_or((query, ""));
-        let (_, text) = get(monitor, "/metrics");
-        let values = text.lines().filter_map(|line| {
-            let rest = line.strip_prefix("labelcast_")?.strip_prefix(name)?;
-            let (labels, value) = rest.rsplit_once(' ')?;
-            let is_wanted = rest.starts_with([' ', '{']) && labels.contains(label);
-            is_wanted.then(|| value.parse::<u64>().unwrap())
-        });
-        let Some(sum) = values.reduce(|a, b| a + b) else { panic!("no {query} in:\n{text}") };
-        sum
+    let (name, label) = query.split_once(' ').unwrap_or((query, ""));
+    let (_, text) = get(monitor, "/metrics");
+    let values = text.lines().filter_map(|line| {
+        let rest = line.strip_prefix("labelcast_")?.strip_prefix(name)?;
+        let (labels, value) = rest.rsplit_once(' ')?;
+        let is_wanted = rest.starts_with([' ', '{']) && labels.contains(label);
+        is_wanted.then(|| value.parse::<u64>().unwrap())
+    });
+    let Some(sum) = values.reduce(|a, b| a + b) else { panic!("no {query} in:\n{text}") };
+    sum
 }

@@ -274,7 +274,9 @@ fn a_client_in_thousands_of_queue_groups_is_closed_and_the_feed_goes_on(threads:
         // A round is 40 million frames, and they are sent for as long as that is too few.
         wait_until("it is closed", || {
             feed.send_round_unread();
-            wait_until("the round is read", || feed.server.metric("feed_messages_total") == feed.sent);
+            wait_until("the round is read", || {
+                feed.server.metric("feed_messages_total") == feed.sent
+            });
             feed.server.metric(SLOW) > 0
         });
         wait_until("the log says why", || {

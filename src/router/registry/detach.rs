@@ -47,7 +47,18 @@ impl Detached {
         let mut builder = Builder::new();
         builder.globs_per_anchor_max = usize::MAX;
         let (removals, queue, limited, unseen, begun, new_limits, left) = Default::default();
-        Self { builder, removals, count: 0, queue, last: 0, limited, unseen, begun, new_limits, left }
+        Self {
+            builder,
+            removals,
+            count: 0,
+            queue,
+            last: 0,
+            limited,
+            unseen,
+            begun,
+            new_limits,
+            left,
+        }
     }
 
     pub(super) fn trie(&self) -> Option<Trie> {
@@ -309,7 +320,8 @@ fn wanted_by(
         .iter()
         .any(|text| Pattern::parse_within(text, limits).is_ok_and(|it| it.matches(&subject)));
     // The library's subscriber has no subject.
-    let own = (!is_covered && !subject.is_empty()).then(|| Wanted::Subject(subscription.subject.clone()));
+    let own =
+        (!is_covered && !subject.is_empty()).then(|| Wanted::Subject(subscription.subject.clone()));
     let tagged =
         (!texts.is_empty()).then(|| Wanted::Patterns(texts.into_iter().map(Into::into).collect()));
     own.into_iter().chain(tagged)

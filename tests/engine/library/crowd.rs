@@ -28,9 +28,11 @@ struct Site {
 
 impl Site {
     fn start(config: Config, group: Option<Group>) -> Self {
-        let config = group.iter().fold(config, |it, group| it.feed(group.url("mold", "").parse().unwrap()));
+        let config =
+            group.iter().fold(config, |it, group| it.feed(group.url("mold", "").parse().unwrap()));
         let engine = Engine::start(config.monitor("127.0.0.1:0".parse().unwrap())).unwrap();
-        let source = group.map_or_else(|| Source::Publisher(engine.publisher().unwrap()), Source::Feed);
+        let source =
+            group.map_or_else(|| Source::Publisher(engine.publisher().unwrap()), Source::Feed);
         let (monitor, healthy) = (engine.monitor_address().unwrap(), Viewer::new(&engine));
         Self { engine, monitor, source, healthy, sent: 0 }
     }
@@ -182,7 +184,8 @@ fn a_stalled_crowd_on_a_publisher_catches_up_and_rejoins() {
 fn every_way_of_waiting_is_woken_on_the_slow_path() {
     let mut site = Site::start(roomy(), None);
     let mut crowd = site.stall_crowd();
-    let (mut publisher, mut echoes) = (site.engine.publisher().unwrap(), site.engine.subscriber().unwrap());
+    let (mut publisher, mut echoes) =
+        (site.engine.publisher().unwrap(), site.engine.subscriber().unwrap());
     echoes.add("", ["echo"]).unwrap();
     for (viewer, receive) in crowd.iter_mut().zip([polling, blocking, awaiting]) {
         const COUNT: u64 = 100;
