@@ -354,6 +354,32 @@ fn a_scan_that_is_overrun_says_that_its_count_is_not_exact() {
 }
 
 #[test]
+fn a_notice_follows_the_frames_that_were_routed_while_the_client_was_being_detached() {
+    let mut world = World::new(0, 1 << 20, 16);
+    let route = |world: &mut World, payload: &str| {
+        world.routers[1].route_from(&[Message::new("a.x", payload.as_bytes())], &Ingress::ENGINE);
+    };
+    world.subscribe(1, "a.*");
+    world.control();
+    route(&mut world, "first");
+    assert!(world.registry.detach_client(1));
+    world.control();
+    // The router still holds the trie from before.
+    route(&mut world, "second");
+    world.commit();
+    world.control();
+    route(&mut world, "lost");
+    world.commit();
+    while world.slow_path.scan() {}
+    world.slow_path.drop_backlog(1);
+    world.settle();
+
+    let written = String::from_utf8_lossy(&world.clients[1].1.socket.written);
+    let places = ["first", "second", "$LC.loss"].map(|text| written.find(text).unwrap());
+    assert!(places.is_sorted() && !written.contains("lost\r"), "{written}");
+}
+
+#[test]
 fn a_limit_on_a_detached_subscription_gives_exactly_its_first_messages() {
     const LIMIT: usize = 10;
     // How many it matches on the slow path before the limit, and whether it has read those.

@@ -51,6 +51,8 @@ pub(super) struct Member {
     sids: Vec<Sid>,
     /// How many its group had matched when it joined.
     matched_before: u64,
+    /// For each track, how far the scan had got then. It is owed nothing from before.
+    starts: Arc<[Offset]>,
     cursors: Places,
     /// Where they left the slow path, if they have.
     ends: Option<Places>,
@@ -62,6 +64,7 @@ impl Member {
         selections: &mut Selections,
         selection: Selection,
         detachment: Detachment,
+        starts: &Arc<[Offset]>,
         mut sids: Vec<Sid>,
     ) -> Vec<Self> {
         let group = selections.find_or_add(selection);
@@ -74,6 +77,7 @@ impl Member {
                 detachment,
                 sids,
                 matched_before,
+                starts: Arc::clone(starts),
                 cursors,
                 ends: None,
             })
@@ -84,6 +88,14 @@ impl Member {
     /// What it has yet to have of one of its group's logs.
     fn span(&self, index: usize, log: &Log) -> (Totals, Totals) {
         (self.cursors.get(index), self.ends.as_ref().map_or(log.totals, |ends| ends.get(index)))
+    }
+
+    /// Whether it may be owed something from before a mark.
+    fn is_owed_before(&self, mark: Mark, logs: &[Log]) -> bool {
+        let mut all = logs.iter().enumerate().filter(|(_, log)| log.track == mark.track);
+        let span = all.next().map(|(index, log)| self.span(index, log));
+        self.starts[mark.track] < mark.offset
+            && span.is_some_and(|(from, to)| from.matched < to.matched)
     }
 
     /// Counts what it has matched against the limits of its subscriptions.
@@ -222,7 +234,8 @@ impl Client {
                 (member.sids, member.ends) = (sids, ends);
             } else if !sids.is_empty() {
                 group.members += 1;
-                let part = Member { sids, ends, cursors: member.cursors.clone(), ..*member };
+                let (starts, cursors) = (Arc::clone(&member.starts), member.cursors.clone());
+                let part = Member { sids, ends, starts, cursors, ..*member };
                 self.members.push(part);
                 self.merge = None;
             }
@@ -315,6 +328,9 @@ impl Client {
         bytes_max: usize,
     ) -> Replayed {
         self.count_against_limits(selections);
+        if self.has_dropped && self.has_lost_only_after(until, selections) {
+            return Replayed { is_done: true, ..Replayed::default() };
+        }
         let is_inexact = std::mem::take(&mut self.may_have_missed);
         let mut replayed = Replayed { is_inexact, ..Replayed::default() };
         if self.has_dropped {
@@ -322,7 +338,8 @@ impl Client {
         }
         let is_current = |it: &Merge| it.track == until.track && it.scanned >= until.offset;
         let mut merge = self.merge.take().filter(is_current).unwrap_or_else(|| {
-            let queue = (0..self.members.len()).map(|member| Reverse((0, member))).collect();
+            let starts = self.members.iter().map(|member| member.starts[until.track]);
+            let queue = starts.zip(0..).map(Reverse).collect();
             Merge { track: until.track, scanned, queue }
         });
         for _ in 0..REPLAY_STEPS_MAX {
@@ -346,6 +363,19 @@ impl Client {
         self.counted_lost -= counted;
         replayed.newly_lost += replayed.lost - counted;
         replayed
+    }
+
+    /// The last frames from before a detachment have marks too, and no notice may overtake them.
+    fn has_lost_only_after(&self, mark: Mark, selections: &mut Selections) -> bool {
+        let mut has_lost = false;
+        for member in &self.members {
+            let logs = &selections.get(member.group).logs;
+            if member.is_owed_before(mark, logs) {
+                return false;
+            }
+            has_lost |= member.owed(logs) > 0;
+        }
+        has_lost
     }
 
     /// Moves to the ends of the logs, and returns how many deliveries that passes over.

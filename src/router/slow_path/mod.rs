@@ -225,8 +225,9 @@ impl SlowPath {
         match direction {
             Direction::Detach { subscriptions, .. } => {
                 let client = self.clients.entry(id).or_insert_with(|| Client::new(slot));
+                let starts = Arc::from(&self.scanned[..]);
                 let members = subscriptions.into_iter().flat_map(|(selection, sids)| {
-                    Member::join(selections, selection, detachment, sids)
+                    Member::join(selections, selection, detachment, &starts, sids)
                 });
                 let members = members.collect();
                 client.add(selections, members);
