@@ -57,6 +57,8 @@ pub(crate) struct RouterCounters {
     pub(crate) matched: Counter,
     /// Frames for which a client had no room.
     pub(crate) dropped: Counter,
+    /// Matches of the slow path that proved to be past an `UNSUB` limit.
+    pub(crate) cancelled: Counter,
     /// How long the oldest of the feeds' messages that are not yet routed has waited.
     pub(crate) backlog_nanos: Counter,
     /// Times that the history was overwritten before the thread's slow path had read it.

@@ -130,8 +130,9 @@ fn is_detached(server: &Server, name: &str) -> bool {
 
 fn expect_all_accounted(server: &Server) {
     wait_until("every match is accounted for", || {
-        let parts = ["deliveries_total", "deliveries_lost_total", "deliveries_conflated_total"];
-        parts.map(|name| server.metric(name)).iter().sum::<u64>() == server.metric("matches_total")
+        let parts = ["", "_lost", "_conflated", "_cancelled"];
+        let counts = parts.map(|part| server.metric(&format!("deliveries{part}_total")));
+        counts.iter().sum::<u64>() == server.metric("matches_total")
     });
 }
 
@@ -260,6 +261,7 @@ fn a_limit_on_a_detached_subscription_is_exact(threads: Threads) {
         read(&mut careless);
         assert_eq!(got, Vec::from_iter(0..10));
         expect_all_accounted(&feed.server);
+        assert_eq!(feed.server.metric("deliveries_lost_total"), 0);
     });
 }
 

@@ -16,7 +16,7 @@ use crate::nats::jetstream::HOOKS;
 use crate::remote::parser::{self, Operation};
 use crate::ring::{Doorbell, LossCause, Rings, Sizes, Slot};
 use crate::router::{
-    ClientId, Edit, Ingress, LossNotice, Message, Move, Registry, RegistryLimits, Router,
+    ClientId, Edit, Ingress, LossNotice, Message, Move, Registry, RegistryLimits, Router, RouterCounters,
     RoutingTable, SlowPath, Subscribe, TargetKind,
 };
 use crate::sys::clock::Time;
@@ -64,6 +64,7 @@ struct World {
     registry: Registry,
     routers: [Router; 2],
     slow_path: SlowPath,
+    slow_counters: Arc<RouterCounters>,
     moves: Sender<(ClientId, Move)>,
     clients: Vec<(Outbox, Client)>,
     /// By number: its source, its label, and whether it is a request.
@@ -94,12 +95,14 @@ impl World {
         };
         let (moves, receiver) = channel::unbounded();
         let client = |id| (Outbox::new(id, readers.open().unwrap()), Client::default());
+        let slow_counters = Arc::<RouterCounters>::default();
         let mut world = Self {
             random: Rng::with_seed(seed),
             registry: Registry::new(routing.clone(), limits),
             routers: [(); 2]
                 .map(|()| Router::new(routing.clone(), writers.open().unwrap(), Arc::default())),
-            slow_path: SlowPath::new(routing.clone(), Arc::default(), receiver, pattern),
+            slow_path: SlowPath::new(routing.clone(), slow_counters.clone(), receiver, pattern),
+            slow_counters,
             routing,
             moves,
             clients: (0..CLIENTS.into()).map(client).collect(),
@@ -414,6 +417,41 @@ fn a_limit_on_a_detached_subscription_gives_exactly_its_first_messages() {
         let written = String::from_utf8_lossy(&world.clients[1].1.socket.written);
         assert_eq!(written, frames.collect::<String>(), "{before} {has_read}");
         assert_eq!(world.registry.patterns_of(1), 1, "only its listener is left");
+        let (counts, counters) = (world.clients[1].0.take_counts(), &world.slow_counters);
+        assert_eq!((counts.delivered, counts.dropped), (LIMIT as u64, 0));
+        assert_eq!(1 + counters.matched.get(), counts.delivered + counters.cancelled.get());
+    }
+}
+
+#[test]
+fn a_dropped_backlog_is_lost_only_up_to_a_limit() {
+    // How many it matches before the limit, and how many of all are then counted as lost.
+    for (before, dropped) in [(0, 9), (6, 9), (30, 30)] {
+        let mut world = World::new(0, 1 << 20, 16);
+        let publish = |world: &mut World, count| {
+            world.routers[1].route_all(&vec![Message::new("a.x", b"0"); count], &Ingress::ENGINE);
+            world.commit();
+            while world.slow_path.scan() {}
+            (0..10).for_each(|_| world.sweep());
+        };
+        world.subscribe(1, "a.*");
+        world.control();
+        publish(&mut world, 1);
+        assert!(world.registry.detach_client(1));
+        world.control();
+        publish(&mut world, 0);
+        world.slow_path.drop_backlog(1);
+        publish(&mut world, before);
+        world.registry.unsubscribe(1, world.last_sid.to_string().as_bytes(), 10);
+        world.control();
+        publish(&mut world, 20);
+        world.settle();
+
+        let written = String::from_utf8_lossy(&world.clients[1].1.socket.written).into_owned();
+        assert_eq!(written.matches(r#""messages":9"#).count(), 1, "{written}");
+        let (counts, counters) = (world.clients[1].0.take_counts(), &world.slow_counters);
+        assert_eq!((counts.delivered, counts.dropped), (1, dropped));
+        assert_eq!(counters.matched.get(), dropped + counters.cancelled.get());
     }
 }
 

@@ -44,12 +44,14 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
     let messages = stats.routed(|router| &router.messages);
     count("messages_total", "Messages routed, from feeds and publishers.", messages);
     let matches = stats.routed(|router| &router.matched);
-    count("matches_total", "Deliveries owed: made, lost, conflated or still queued.", matches);
+    count("matches_total", "Deliveries owed: made, lost, conflated, cancelled or queued.", matches);
     count("deliveries_total", "Deliveries made.", stats.deliveries());
     let lost = stats.deliveries_lost();
     count("deliveries_lost_total", "Deliveries lost by clients that were slow or left.", lost);
     let conflated = stats.traffic(|worker| &worker.conflated);
     count("deliveries_conflated_total", "Deliveries replaced by newer ones.", conflated);
+    let cancelled = stats.routed(|router| &router.cancelled);
+    count("deliveries_cancelled_total", "Matches that were past an UNSUB limit.", cancelled);
     let read = stats.traffic(|worker| &worker.bytes_in);
     count("read_bytes_total", "Bytes read from clients.", read);
     let written = stats.traffic(|worker| &worker.bytes_out);

@@ -13,6 +13,7 @@ use super::{ClientId, Credit, Detachment, Form, Limit, LimitedTarget, Sid};
 use crate::history::{Offset, Track};
 use crate::label::ShortBytes;
 use crate::ring::{Mark, Slot};
+use crate::router::fanout::RouterCounters;
 use crate::router::frame;
 
 /// A member's frames of one message are made at one time, so this bounds that work.
@@ -98,18 +99,42 @@ impl Member {
             && span.is_some_and(|(from, to)| from.matched < to.matched)
     }
 
-    /// Counts what it has matched against the limits of its subscriptions.
-    fn count_against_limits(&mut self, logs: &[Log]) {
+    /// Counts what it has matched against the limits of its subscriptions. Returns how many more
+    /// deliveries are past them.
+    fn count_against_limits(&mut self, logs: &[Log]) -> u64 {
         let in_logs = || logs.iter().map(|log| log.totals.matched).sum();
         let matched = self.ends.as_ref().map_or_else(in_logs, Places::matched);
+        let passed = self.passed();
         let limits = self.sids.iter_mut().filter_map(|sid| sid.limit.as_mut());
-        limits.for_each(|limit| limit.count(matched - self.matched_before));
+        limits.map(|limit| limit.count(matched - self.matched_before, passed)).sum()
+    }
+
+    /// How many of its messages lie behind its cursors.
+    fn passed(&self) -> u64 {
+        self.cursors.matched() - self.matched_before
+    }
+
+    /// For each subscription, how many of the next `count` messages are within its limit.
+    fn within_limits(&self, count: u64) -> impl Iterator<Item = u64> {
+        let passed = self.passed();
+        let limits = self.sids.iter().map(|sid| sid.limit.as_ref());
+        limits.map(move |limit| limit.map_or(count, |limit| limit.left(passed).min(count)))
     }
 
     /// The deliveries that it has had neither a frame nor a notice of.
     fn owed(&self, logs: &[Log]) -> u64 {
-        let spans = logs.iter().enumerate().map(|(index, log)| self.span(index, log));
-        spans.map(|(from, to)| to.matched - from.matched).sum::<u64>() * self.sids.len() as u64
+        self.lost(logs, true)
+    }
+
+    /// Those of them for which it will get no frame, at least.
+    fn lost(&self, logs: &[Log], has_dropped: bool) -> u64 {
+        let (mut matched, mut kept) = (0, 0);
+        for (index, log) in logs.iter().enumerate() {
+            let (from, to) = self.span(index, log);
+            matched += to.matched - from.matched;
+            kept += if has_dropped { 0 } else { to.stored - from.stored };
+        }
+        self.within_limits(matched).map(|owed| owed.saturating_sub(kept)).sum()
     }
 }
 
@@ -119,7 +144,7 @@ pub(crate) struct Replayed {
     pub(crate) messages: u64,
     pub(crate) conflated: u64,
     pub(crate) lost: u64,
-    /// Those of the lost that no [`Review`] has counted, and those that were past an `UNSUB` limit.
+    /// Those of the lost that no [`Review`] has counted.
     pub(crate) newly_lost: u64,
     /// More may have been lost.
     pub(crate) is_inexact: bool,
@@ -137,6 +162,7 @@ struct Merge {
 
 pub(super) struct Client {
     slot: Slot,
+    counters: Arc<RouterCounters>,
     members: Vec<Member>,
     merge: Option<Merge>,
     detachments: u32,
@@ -151,9 +177,10 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(slot: Slot) -> Self {
+    pub(super) fn new(slot: Slot, counters: Arc<RouterCounters>) -> Self {
         Self {
             slot,
+            counters,
             members: Vec::new(),
             merge: None,
             detachments: 0,
@@ -199,11 +226,19 @@ impl Client {
     }
 
     fn count_against_limits(&mut self, selections: &mut Selections) {
-        if self.has_limits {
-            for member in &mut self.members {
-                member.count_against_limits(&selections.get(member.group).logs);
-            }
+        if !self.has_limits {
+            return;
         }
+        let (mut surplus, mut lost) = (0, 0);
+        for member in &mut self.members {
+            let logs = &selections.get(member.group).logs;
+            surplus += member.count_against_limits(logs);
+            lost += member.lost(logs, self.has_dropped);
+        }
+        // Those that a review counted as lost before there was a limit stay so.
+        let counted = self.counted_lost.saturating_sub(lost);
+        self.counted_lost -= counted;
+        self.counters.cancelled.add(surplus.saturating_sub(counted));
     }
 
     /// The subscriptions match no more, and are still owed what they have matched.
@@ -259,6 +294,7 @@ impl Client {
 
     /// Returns how many messages it never got, that had not been counted as lost.
     pub(super) fn close(mut self, selections: &mut Selections) -> u64 {
+        self.count_against_limits(selections);
         self.drop_backlog(selections);
         let mut owed = 0;
         for member in &self.members {
@@ -291,11 +327,10 @@ impl Client {
         let (mut lag_bytes, mut lost, members) = (0u64, 0, self.members.len());
         self.members.retain(|member| {
             let (group, sids) = (selections.get(member.group), member.sids.len() as u64);
+            lost += member.lost(&group.logs, self.has_dropped);
             for (index, log) in group.logs.iter_mut().enumerate() {
                 let (from, to) = member.span(index, log);
-                let kept = if self.has_dropped { 0 } else { to.stored - from.stored };
-                lost += (to.matched - from.matched - kept) * sids;
-                if kept > 0 {
+                if !self.has_dropped && to.stored > from.stored {
                     log.keep(from.matched, member.ends.as_ref().map(|_| to.matched));
                     lag_bytes += (to.bytes - from.bytes).min(log.bytes as u64) * sids;
                 }
@@ -361,7 +396,7 @@ impl Client {
         self.merge = Some(merge);
         let counted = replayed.lost.min(self.counted_lost);
         self.counted_lost -= counted;
-        replayed.newly_lost += replayed.lost - counted;
+        replayed.newly_lost = replayed.lost - counted;
         replayed
     }
 
@@ -414,7 +449,7 @@ impl Member {
         out: &mut Vec<u8>,
         replayed: &mut Replayed,
     ) -> Step {
-        let (group, sids) = (selections.get(self.group), self.sids.len() as u64);
+        let group = selections.get(self.group);
         group.sweeps_unread = 0;
         let Some(index) = group.logs.iter().position(|log| log.track == track) else {
             return Step::Done;
@@ -429,17 +464,20 @@ impl Member {
             if lost > 0 && replayed.messages > 0 {
                 return Step::NoticeFirst;
             }
-            replayed.lost += lost * sids;
-            replayed.conflated += replaced * sids;
+            if lost + replaced > 0 {
+                for missing in self.within_limits(lost + replaced) {
+                    replayed.lost += missing.min(lost);
+                    replayed.conflated += missing.saturating_sub(lost);
+                }
+            }
             self.cursors.set(index, reached);
             let Some(entry) = entry else { return Step::Done };
             if entry.offset != offset {
                 return Step::NextAt(entry.offset);
             }
-            let (message, passed) = (entry.message(), self.cursors.matched() - self.matched_before);
+            let (message, passed) = (entry.message(), self.passed());
             for sid in &self.sids {
-                if sid.limit.as_ref().is_some_and(|limit| passed >= limit.granted) {
-                    replayed.newly_lost += 1;
+                if sid.limit.as_ref().is_some_and(|limit| limit.left(passed) == 0) {
                     continue;
                 }
                 replayed.messages += 1;

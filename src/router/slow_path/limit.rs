@@ -20,7 +20,7 @@ pub(in crate::router) struct Limit {
     /// How many of its member's messages the target has counted.
     counted: u64,
     /// It may have so many of them, from the first.
-    pub(super) granted: u64,
+    granted: u64,
 }
 
 impl Limit {
@@ -28,8 +28,10 @@ impl Limit {
         Box::new(Self { target, counted: 0, granted: 0 })
     }
 
-    /// Takes how many messages its member has matched in all.
-    pub(super) fn count(&mut self, matched: u64) {
+    /// Takes how many messages its member has matched in all, and how many of those it has passed.
+    /// Returns how many more are now known to be past the limit.
+    pub(super) fn count(&mut self, matched: u64, passed: u64) -> u64 {
+        let surplus = self.counted - self.granted;
         let new = matched - std::mem::replace(&mut self.counted, matched);
         if new > 0 {
             let LimitedTarget { routing, id } = &*self.target;
@@ -40,5 +42,15 @@ impl Limit {
                 routing.control.ring();
             }
         }
+        // It may have passed them before it had a limit.
+        if self.counted == new {
+            self.granted = self.granted.max(passed);
+        }
+        self.counted - self.granted - surplus
+    }
+
+    /// How many more it may have, once its member has passed so many.
+    pub(super) fn left(&self, passed: u64) -> u64 {
+        self.granted.saturating_sub(passed)
     }
 }

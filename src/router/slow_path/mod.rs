@@ -224,7 +224,8 @@ impl SlowPath {
         let selections = self.selections.get_or_insert_with(new);
         match direction {
             Direction::Detach { subscriptions, .. } => {
-                let client = self.clients.entry(id).or_insert_with(|| Client::new(slot));
+                let new = || Client::new(slot, Arc::clone(&self.counters));
+                let client = self.clients.entry(id).or_insert_with(new);
                 let starts = Arc::from(&self.scanned[..]);
                 let members = subscriptions.into_iter().flat_map(|(selection, sids)| {
                     Member::join(selections, selection, detachment, &starts, sids)
