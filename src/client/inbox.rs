@@ -42,6 +42,8 @@ pub(crate) struct Batch {
     pub(crate) losses: VecDeque<Loss>,
     /// The losses come before the frames, as they do on the slow path. Otherwise they follow.
     pub(crate) losses_lead: bool,
+    /// The round in which the last refill stopped short, because a move was not yet in force.
+    pub(crate) held_up_in: Option<u64>,
 }
 
 impl Batch {
@@ -115,9 +117,12 @@ impl Inbox {
     /// Refills an empty batch, unless nothing is committed. Returns how many messages it took.
     pub(crate) fn refill(&mut self, batch: &mut Batch) -> u64 {
         let Some(reader) = &mut self.reader else { return 0 };
-        reader.set_pace(Pace::KeepsUp);
+        // Producers read that cache line, so a subscriber that polls must not keep writing to it.
+        if reader.pace() != Pace::KeepsUp {
+            reader.set_pace(Pace::KeepsUp);
+        }
         batch.frames.clear();
-        (batch.next_frame, batch.losses_lead) = (0, false);
+        (batch.next_frame, batch.losses_lead, batch.held_up_in) = (0, false, None);
         batch.add_losses(std::mem::take(&mut self.unreported));
         let (mut began_round, mut replayed_messages) = (false, 0);
         while batch.is_empty() && (self.is_in_round || !began_round) {
@@ -132,6 +137,7 @@ impl Inbox {
             if let Some((&mark, (path, client))) = self.marks.owed.last().zip(slow_path) {
                 let Some(replayed) = path.replay(*client, mark, &mut batch.frames, BATCH_BYTES)
                 else {
+                    batch.held_up_in = Some(self.rounds_begun);
                     break;
                 };
                 self.marks.owed.pop_if(|_| replayed.is_done);

@@ -13,6 +13,9 @@ use crate::label::Pattern;
 use crate::router::{Edit, Loss, Message, TargetKind, frame};
 use crate::supervisor::Phase;
 
+/// How long a subscriber leaves the other threads to bring a move into force, before it looks again.
+const MOVE_WAIT: Duration = Duration::from_micros(50);
+
 /// What a [`Subscriber`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -103,9 +106,10 @@ impl Subscriber {
         self.client.lag_bytes() + taken
     }
 
-    /// The next event, if there is one now. On the fast path it makes no system call.
+    /// The next event, if there is one now. It makes no system call, unless the subscriber is
+    /// served from the history. Then it may wait for a lock, or for a producer to end its batch.
     pub fn try_recv(&mut self) -> Result<Option<Event<'_>>, Error> {
-        Ok(self.is_ready()?.then(|| self.next_event()))
+        Ok(self.is_surely_ready()?.then(|| self.next_event()))
     }
 
     /// The next event, sleeping for up to `timeout` until there is one.
@@ -114,7 +118,7 @@ impl Subscriber {
         while !self.is_ready()? {
             let left = timeout.saturating_sub(began.get_or_insert_with(Instant::now).elapsed());
             if left.is_zero() {
-                return Ok(None);
+                return self.try_recv();
             }
             if !self.is_ready_or_armed(None)? {
                 self.client.context.fabric.sleep(self.client.slot, left);
@@ -164,6 +168,25 @@ impl Subscriber {
         if self.batch.is_empty() { self.refill() } else { Ok(true) }
     }
 
+    /// Is `false` only if nothing that was published before the call is left.
+    #[inline]
+    fn is_surely_ready(&mut self) -> Result<bool, Error> {
+        Ok(self.is_ready()? || self.batch.held_up_in.is_some() && self.wait_for_moves()?)
+    }
+
+    /// The round that was held up may be older than the call, but the next one is not.
+    #[cold]
+    fn wait_for_moves(&mut self) -> Result<bool, Error> {
+        let last = self.batch.held_up_in.map(|round| round + 1);
+        while self.batch.held_up_in.is_some() && self.batch.held_up_in <= last {
+            std::thread::sleep(MOVE_WAIT);
+            if self.refill()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn refill(&mut self) -> Result<bool, Error> {
         // Read first, so that whatever was routed before the stop is seen below.
         let has_stopped = self.has_stopped();
@@ -193,7 +216,7 @@ impl Subscriber {
     /// The batch must not be empty.
     #[inline]
     fn next_event(&mut self) -> Event<'_> {
-        let Batch { frames, next_frame, losses, losses_lead } = &mut self.batch;
+        let Batch { frames, next_frame, losses, losses_lead, .. } = &mut self.batch;
         if *next_frame == frames.len() || *losses_lead && !losses.is_empty() {
             return Event::Loss(losses.pop_front().expect("the batch is not empty"));
         }

@@ -228,6 +228,10 @@ impl Reader {
         self.fabric.client(self.slot).take_request(ClientState::PROBE)
     }
 
+    pub(crate) fn pace(&self) -> Pace {
+        self.fabric.pace(self.slot)
+    }
+
     pub(crate) fn set_pace(&self, pace: Pace) {
         self.fabric.set_pace(self.slot, pace);
     }

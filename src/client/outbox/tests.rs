@@ -16,8 +16,8 @@ use crate::nats::jetstream::HOOKS;
 use crate::remote::parser::{self, Operation};
 use crate::ring::{Doorbell, LossCause, Rings, Sizes, Slot};
 use crate::router::{
-    ClientId, Edit, Ingress, LossNotice, Message, Move, Registry, RegistryLimits, Router, RouterCounters,
-    RoutingTable, SlowPath, Subscribe, TargetKind,
+    ClientId, Edit, Ingress, LossNotice, Message, Move, Registry, RegistryLimits, Router,
+    RouterCounters, RoutingTable, SlowPath, Subscribe, TargetKind,
 };
 use crate::sys::clock::Time;
 

@@ -62,15 +62,21 @@ impl Site {
         assert_eq!(self.healthy.lost, 0);
     }
 
-    /// Returns once the whole crowd is on the slow path.
+    /// Returns once the whole crowd, and nobody else, is on the slow path.
     fn stall_crowd(&mut self) -> Vec<Viewer> {
         let crowd = (0..CROWD).map(|_| Viewer::new(&self.engine)).collect();
-        while self.metric("clients_detached") < CROWD {
-            self.send_round();
+        loop {
+            while self.metric("clients_detached") < CROWD {
+                self.send_round();
+            }
+            // It does not read while this thread sends, so it may have gone with the crowd.
+            self.healthy = Viewer { next: self.sent, ..Viewer::new(&self.engine) };
+            // The answers show that the moves are in force, and then that the count is fresh.
+            (0..2).for_each(|_| self.healthy.subscriber.add("", ["n"]).unwrap());
+            if self.metric("clients_detached") == CROWD {
+                return crowd;
+            }
         }
-        // Its answer shows that the moves before it are in force.
-        self.healthy.subscriber.add("", ["n"]).unwrap();
-        crowd
     }
 
     fn expect_all_accounted_and_freed(&self) {
@@ -180,33 +186,63 @@ fn a_stalled_crowd_on_a_publisher_catches_up_and_rejoins() {
     check_catching_up(Site::start(roomy(), None));
 }
 
-#[test]
-fn every_way_of_waiting_is_woken_on_the_slow_path() {
+/// Gives `test` a subscriber to `ping` that has caught up, and the rest of the crowd. Such a one soon
+/// rejoins the fast path, so this goes on until one has stayed detached throughout.
+fn on_the_slow_path(test: impl Fn(&Engine, &mut Subscriber, &mut [Viewer])) {
     let mut site = Site::start(roomy(), None);
     let mut crowd = site.stall_crowd();
-    let (mut publisher, mut echoes) =
-        (site.engine.publisher().unwrap(), site.engine.subscriber().unwrap());
-    echoes.add("", ["echo"]).unwrap();
-    for (viewer, receive) in crowd.iter_mut().zip([polling, blocking, awaiting]) {
-        const COUNT: u64 = 100;
+    for tried in 1..CROWD {
+        let mut viewer = crowd.pop().unwrap();
         viewer.read_to(site.sent, polling);
         viewer.subscriber.set("", ["ping"]).unwrap();
-        let mut echoer = site.engine.publisher().unwrap();
-        // Each is sent only when the last has been taken, so a missed wake-up stops the exchange.
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                for _ in 0..COUNT {
-                    let number = receive(&mut viewer.subscriber).unwrap();
-                    echoer.publish("echo", number.to_string().as_bytes()).unwrap();
+        test(&site.engine, &mut viewer.subscriber, &mut crowd);
+        if site.metric("clients_detached") == CROWD - tried + 1 {
+            return;
+        }
+    }
+    panic!("none stayed detached");
+}
+
+#[test]
+fn every_way_of_waiting_is_woken_on_the_slow_path() {
+    const COUNT: u64 = 20;
+    for receive in [polling, blocking, awaiting] {
+        on_the_slow_path(|engine, subscriber, _| {
+            let [mut publisher, mut echoer] = [(); 2].map(|()| engine.publisher().unwrap());
+            let mut echoes = engine.subscriber().unwrap();
+            echoes.add("", ["echo"]).unwrap();
+            // Each is sent only when the last has been taken, so a missed wake-up stops the exchange.
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    for _ in 0..COUNT {
+                        let number = receive(subscriber).unwrap();
+                        echoer.publish("echo", number.to_string().as_bytes()).unwrap();
+                    }
+                });
+                for number in 0..COUNT {
+                    publisher.publish("ping", number.to_string().as_bytes()).unwrap();
+                    assert_eq!(blocking(&mut echoes), Ok(number));
                 }
             });
-            for number in 0..COUNT {
+        });
+    }
+}
+
+#[test]
+fn try_recv_finds_what_was_published_while_others_change_paths() {
+    on_the_slow_path(|engine, subscriber, others| {
+        let (mut publisher, editor) = (engine.publisher().unwrap(), &mut others[0].subscriber);
+        thread::scope(|scope| {
+            // Each edit of a detached subscriber is a move, which the scan cannot pass at once.
+            let edits = scope.spawn(move || {
+                (0..100).for_each(|number| editor.set("t", [format!("other.{number}")]).unwrap());
+            });
+            for number in (0..).take_while(|_| !edits.is_finished()) {
                 publisher.publish("ping", number.to_string().as_bytes()).unwrap();
-                assert_eq!(blocking(&mut echoes), Ok(number));
+                assert_eq!(subscriber.try_recv().unwrap().map(outcome), Some(Ok(number)));
             }
         });
-        viewer.subscriber.clear("").unwrap();
-    }
+    });
 }
 
 #[test]
@@ -234,7 +270,9 @@ fn past_its_buffer_or_the_pool_a_detached_subscriber_is_told_what_it_lost() {
 fn edits_hold_when_they_return_and_the_backlog_outlasts_the_engine() {
     let mut site = Site::start(roomy(), None);
     let mut crowd = site.stall_crowd();
-    let (viewer, mut publisher) = (&mut crowd[0], site.engine.publisher().unwrap());
+    // Only one publisher's messages are in order.
+    let Source::Publisher(publisher) = &mut site.source else { unreachable!() };
+    let viewer = &mut crowd[0];
     // The last is too long for the history, and so takes the rings.
     let mut probe = |first: u64| {
         for (number, (label, width)) in (first..).zip([("a", 1), ("b", 1), ("a", 1 << 20)]) {
