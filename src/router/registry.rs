@@ -181,6 +181,10 @@ impl Registry {
         self.clients.get(&slot).map_or(0, |client| client.patterns)
     }
 
+    pub(crate) fn subscriptions_of(&self, slot: Slot) -> usize {
+        self.clients.get(&slot).map_or(0, |client| client.subscriptions.len())
+    }
+
     pub(crate) fn trie_bytes(&self) -> usize {
         self.builder.bytes() + self.detached.builder.bytes()
     }

@@ -25,6 +25,7 @@ fn read(fabric: &Fabric, registry: &Registry, slot: Slot) -> Reading {
         pace: fabric.pace(slot),
         lag_bytes: fabric.bytes_held(slot),
         patterns: registry.patterns_of(slot),
+        subscriptions: registry.subscriptions_of(slot),
     }
 }
 

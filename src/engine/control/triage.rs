@@ -55,6 +55,7 @@ pub(super) struct Reading {
     pub(super) pace: Pace,
     pub(super) lag_bytes: usize,
     pub(super) patterns: usize,
+    pub(super) subscriptions: usize,
 }
 
 struct Account {
@@ -157,6 +158,10 @@ impl Triage {
             let now = read(slot);
             let last = std::mem::replace(&mut account.last, now);
             account.frames = now.frames.wrapping_sub(last.frames);
+            // Messages are counted after their batch, and frames at once. If a producer is held up
+            // in between, every client would look costly, but no subscription gets a message twice.
+            let subscriptions = last.subscriptions.max(now.subscriptions).max(1);
+            self.messages = self.messages.max(f64::from(account.frames) / subscriptions as f64);
             account.is_stalled = last.pace == Pace::Stalled && now.pace == Pace::Stalled;
             frames += f64::from(account.frames);
             if let Some((reason, fan_out, patterns)) = account.detached
@@ -321,13 +326,9 @@ mod tests {
     impl Server {
         fn new(capacity: f64, crowds: &[(usize, f64, Pace)]) -> Self {
             let each = |&(count, fan_out, pace)| {
-                vec![
-                    (
-                        fan_out,
-                        Reading { frames: 0, pace, lag_bytes: 0, patterns: fan_out as usize + 1 }
-                    );
-                    count
-                ]
+                let (patterns, subscriptions) = (fan_out as usize + 1, f64::ceil(fan_out) as usize);
+                let reading = Reading { frames: 0, pace, lag_bytes: 0, patterns, subscriptions };
+                vec![(fan_out, reading); count]
             };
             let (clients, mut triage) =
                 (crowds.iter().flat_map(each).collect::<Vec<_>>(), Triage::new());
@@ -418,6 +419,14 @@ mod tests {
         server.immovable = Some(0);
         assert!(server.run(50) < BACKLOG_TO_CLOSE + 2 * TICK);
         assert_eq!((server.clients[0].0, server.triage.detached), (0.0, 0));
+    }
+
+    #[test]
+    fn a_batch_that_is_held_up_does_not_make_a_cheap_client_costly() {
+        let Server { mut triage, clients, .. } = Server::new(50e6, &[(1, 1.0, Pace::Pacing)]);
+        let load = Load { at: Time::default() + TICK, messages: 0, backlog: BACKLOG_TO_CLOSE };
+        let verdicts = triage.review(load, false, |_| Reading { frames: 60, ..clients[0].1 });
+        assert_eq!((verdicts, triage.costs().collect()), (Verdicts::default(), vec![(0, 1.0)]));
     }
 
     #[test]
