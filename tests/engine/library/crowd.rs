@@ -14,7 +14,7 @@ const ROUND: u64 = 500;
 
 enum Source {
     Feed(Group),
-    Publisher(Publisher),
+    Publisher(Box<Publisher>),
 }
 
 /// Numbered messages, and one subscriber that must get them all.
@@ -31,8 +31,8 @@ impl Site {
         let config =
             group.iter().fold(config, |it, group| it.feed(group.url("mold", "").parse().unwrap()));
         let engine = Engine::start(config.monitor("127.0.0.1:0".parse().unwrap())).unwrap();
-        let source =
-            group.map_or_else(|| Source::Publisher(engine.publisher().unwrap()), Source::Feed);
+        let source = group
+            .map_or_else(|| Source::Publisher(engine.publisher().unwrap().into()), Source::Feed);
         let (monitor, healthy) = (engine.monitor_address().unwrap(), Viewer::new(&engine));
         Self { engine, monitor, source, healthy, sent: 0 }
     }
@@ -79,12 +79,18 @@ impl Site {
         }
     }
 
-    fn expect_all_accounted_and_freed(&self) {
+    fn expect_all_accounted_and_freed(&mut self, crowd: &mut [Viewer]) {
         wait_until("every match is accounted for", || {
             self.metric("deliveries_total") + self.metric("deliveries_lost_total")
                 == self.metric("matches_total")
         });
-        wait_until("all have left the slow path", || self.metric("clients_detached") == 0);
+        // Only a call shows that a subscriber is reading again.
+        wait_until("all have left the slow path", || {
+            for viewer in crowd.iter_mut().chain([&mut self.healthy]) {
+                assert!(viewer.subscriber.try_recv().unwrap().is_none());
+            }
+            self.metric("clients_detached") == 0
+        });
         wait_until("nothing is held", || self.metric("buffered_bytes") == 0);
     }
 }
@@ -168,7 +174,7 @@ fn check_catching_up(mut site: Site) {
         viewer.read_to(site.sent, blocking);
         assert!(viewer.subscriber.try_recv().unwrap().is_none() && viewer.lost == 0);
     }
-    site.expect_all_accounted_and_freed();
+    site.expect_all_accounted_and_freed(&mut crowd);
 }
 
 /// So that no backlog is dropped before the crowd is detached.
@@ -262,7 +268,7 @@ fn past_its_buffer_or_the_pool_a_detached_subscriber_is_told_what_it_lost() {
             assert!(viewer.subscriber.try_recv().unwrap().is_none());
         }
         assert!(crowd.iter().any(|viewer| viewer.lost > 0));
-        site.expect_all_accounted_and_freed();
+        site.expect_all_accounted_and_freed(&mut crowd);
     }
 }
 
