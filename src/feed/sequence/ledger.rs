@@ -57,6 +57,10 @@ impl Ledger {
             sender.standing = Standing::Established;
             output.note_channel(packet.session);
         }
+        // It may be a restart whose first packets were lost, and nothing else would show that.
+        if sender.has_ended && packet.first == sender.present.high && !packet.is_heartbeat() {
+            output.reset(packet.session, sink);
+        }
         sender.present.note_skip_to(packet.first);
         sender.hear(packet, arrival);
         sender.follow(sender.present.id, packet.end, arrival);

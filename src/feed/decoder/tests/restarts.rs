@@ -266,3 +266,14 @@ fn a_slow_tail_on_the_lagging_line_does_not_bring_the_old_numbering_back() {
     (2..=4).for_each(|number| rig.after_ms(600).on(B).expect(one(number), ""));
     rig.expect_in_the_end("gap A3+1, gap A4+1");
 }
+
+#[test]
+fn messages_that_follow_an_end_of_session_have_a_reset_even_with_the_next_number() {
+    for port in [1, 2] {
+        let mut rig = Rig::mold();
+        rig.via(1).expect(data("A", 1, 2), "A1, A2");
+        rig.expect(end_of_session(session("A"), 3), "");
+        rig.after_ms(1500).via(port).expect(one(3), "reset A, A3");
+        rig.expect(one(4), "A4");
+    }
+}

@@ -75,7 +75,10 @@ impl Sender {
     /// it is noted as heard.
     #[inline]
     pub(super) fn takes_next(&mut self, packet: &Packet, arrival: &Arrival) -> bool {
-        if packet.first != self.present.high || self.standing != Standing::Established {
+        if packet.first != self.present.high
+            || self.standing != Standing::Established
+            || self.has_ended
+        {
             return false;
         }
         let is_it = |path: &&mut Path| path.is_of(arrival) && path.numbering == self.present.id;
