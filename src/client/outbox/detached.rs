@@ -33,6 +33,7 @@ impl Outbox {
     /// Applies the client's policy to how it stands on the slow path. Returns whether it may stay.
     pub(crate) fn take_review(&mut self, review: &Review, slow_path: &mut SlowPath) -> bool {
         self.counts.dropped += review.newly_lost;
+        self.counts.conflated += review.newly_conflated;
         self.reader.set_deferred(review.lag_bytes);
         self.reader.end_detachments(review.ended_detachments);
         let has_overflowed = review.lag_bytes > 0
@@ -50,7 +51,11 @@ impl Outbox {
     }
 
     pub(super) fn drop_deferred(&mut self, slow_path: &mut SlowPath) {
-        slow_path.drop_backlog(self.client);
+        // One that conflates is still owed the newest of whatever comes next.
+        match self.listeners.conflates && !self.is_abandoned {
+            true => slow_path.skip_backlog(self.client),
+            false => slow_path.drop_backlog(self.client),
+        }
         self.reader.set_deferred(0);
     }
 
@@ -64,7 +69,7 @@ impl Outbox {
             self.marks.owed.pop();
         }
         self.counts.dropped += replayed.newly_lost;
-        self.counts.conflated += replayed.conflated;
+        self.counts.conflated += replayed.newly_conflated;
         let mut losses = Losses::default();
         losses.add(LossCause::Conflated, replayed.conflated);
         let inexact = (replayed.is_inexact && self.accepts_loss()).then_some(replayed.lost);

@@ -237,6 +237,10 @@ impl World {
                 outbox.replies.barrier().extend_from_slice(crate::nats::PONG);
                 client.pings.push(self.sent.len());
             }
+            // As when the pool runs short.
+            14 if self.routing.fabric.client_bytes() < 1 << 20 && self.random.u8(..8) == 0 => {
+                self.clients[slot as usize].0.drop_deferred(&mut self.slow_path);
+            }
             _ => {
                 let room = self.random.choice([0, 10, 3000, 1 << 20]).unwrap();
                 self.flush(slot, room);
@@ -380,6 +384,37 @@ fn a_notice_follows_the_frames_that_were_routed_while_the_client_was_being_detac
     let written = String::from_utf8_lossy(&world.clients[1].1.socket.written);
     let places = ["first", "second", "$LC.loss"].map(|text| written.find(text).unwrap());
     assert!(places.is_sorted() && !written.contains("lost\r"), "{written}");
+}
+
+#[test]
+fn a_stalled_client_that_conflates_is_counted_at_once_and_gets_the_newest_after_a_drop() {
+    let mut world = World::new(0, 1 << 20, 16);
+    let publish = |world: &mut World, payloads: &[&str]| {
+        for payload in payloads {
+            let message = Message::new("a.x", payload.as_bytes());
+            world.routers[1].route_all(&[message], &Ingress::ENGINE);
+        }
+        world.commit();
+        world.control();
+        while world.slow_path.scan() {}
+        (0..10).for_each(|_| world.sweep());
+        let counts = world.clients[0].0.take_counts();
+        (counts.conflated, counts.dropped)
+    };
+    world.subscribe(0, "a.*");
+    world.control();
+    publish(&mut world, &["first"]);
+    assert!(world.registry.detach_client(0));
+    world.control();
+    assert_eq!(publish(&mut world, &["old"; 5]), (4, 0));
+    world.clients[0].0.drop_deferred(&mut world.slow_path);
+    assert_eq!(publish(&mut world, &["old", "old", "newest"]), (2, 1));
+    world.settle();
+
+    let written = String::from_utf8_lossy(&world.clients[0].1.socket.written);
+    let payloads: Vec<_> = written.lines().skip(1).step_by(2).collect();
+    let notices = [r#"{"cause":"slow","messages":1}"#, r#"{"cause":"conflated","messages":6}"#];
+    assert_eq!(payloads, ["first", notices[0], notices[1], "newest"]);
 }
 
 #[test]

@@ -308,6 +308,11 @@ impl Connection {
         may_stay
     }
 
+    /// For what it was still owed on the slow path when it left.
+    pub(super) fn count_undelivered(&self, messages: u64, totals: &Traffic) {
+        self.traffic(totals).for_each(|traffic| traffic.dropped.add(messages));
+    }
+
     /// When to [check](Self::check_progress) next, unless that is arranged or needless.
     pub(super) fn plan_check(&mut self, now: Time) -> Option<Time> {
         if self.next_check.is_some() || !matches!(self.progress, Progress::Behind { .. }) {

@@ -438,7 +438,7 @@ impl Worker {
             connection.transport.finish(&mut self.scratch);
         }
         let undelivered = self.forget_detached(connection.id());
-        self.shared.stats.workers[self.lane].dropped.add(undelivered);
+        connection.count_undelivered(undelivered, &self.shared.stats.workers[self.lane]);
         self.pings.remove(&(connection.next_ping, slot));
         self.end_large_message(slot);
         _ = self.registry.deregister(&mut connection.transport.stream);

@@ -173,6 +173,7 @@ impl Worker {
             }
             // It left while its subscriptions were on their way here.
             None => {
+                totals.conflated.add(review.newly_conflated);
                 totals.dropped.add(review.newly_lost + self.slow_path.forget(review.client));
                 self.catching_up.has_news = true;
             }

@@ -136,6 +136,18 @@ impl Member {
         }
         self.within_limits(matched).map(|owed| owed.saturating_sub(kept)).sum()
     }
+
+    /// Those of them that newer ones have replaced, at least.
+    fn conflated(&self, logs: &[Log]) -> u64 {
+        let replaced = logs.iter().enumerate().map(|(index, log)| {
+            let (from, to) = self.span(index, log);
+            (to.stored - from.stored).saturating_sub(log.entries)
+        });
+        match replaced.sum::<u64>() {
+            0 => 0,
+            count => count * self.sids.iter().filter(|sid| sid.limit.is_none()).count() as u64,
+        }
+    }
 }
 
 /// What a call to replay did. The notices belong before the frames.
@@ -144,7 +156,8 @@ pub(crate) struct Replayed {
     pub(crate) messages: u64,
     pub(crate) conflated: u64,
     pub(crate) lost: u64,
-    /// Those of the lost that no [`Review`] has counted.
+    /// Those of each that no [`Review`] has counted.
+    pub(crate) newly_conflated: u64,
     pub(crate) newly_lost: u64,
     /// More may have been lost.
     pub(crate) is_inexact: bool,
@@ -160,6 +173,13 @@ struct Merge {
     queue: BinaryHeap<Reverse<(Offset, usize)>>,
 }
 
+#[derive(Default, PartialEq)]
+struct Skipped {
+    lost: u64,
+    /// Reviews have counted all of these.
+    conflated: u64,
+}
+
 pub(super) struct Client {
     slot: Slot,
     counters: Arc<RouterCounters>,
@@ -172,6 +192,10 @@ pub(super) struct Client {
     pub(super) may_have_missed: bool,
     /// The losses that reviews have counted, and of which it has yet to be told.
     counted_lost: u64,
+    /// The same for what was replaced beyond its cursors.
+    counted_conflated: u64,
+    /// What lies behind its cursors, and of which it has yet to be told.
+    skipped: Skipped,
     /// Some of its subscriptions have had limits.
     has_limits: bool,
 }
@@ -187,6 +211,8 @@ impl Client {
             has_dropped: false,
             may_have_missed: false,
             counted_lost: 0,
+            counted_conflated: 0,
+            skipped: Skipped::default(),
             has_limits: false,
         }
     }
@@ -236,9 +262,15 @@ impl Client {
             lost += member.lost(logs, self.has_dropped);
         }
         // Those that a review counted as lost before there was a limit stay so.
-        let counted = self.counted_lost.saturating_sub(lost);
+        let counted = self.counted_lost.saturating_sub(self.lost_in_all(lost));
         self.counted_lost -= counted;
         self.counters.cancelled.add(surplus.saturating_sub(counted));
+    }
+
+    /// Takes the sum of what its members have [lost](Member::lost).
+    fn lost_in_all(&self, by_members: u64) -> u64 {
+        let conflated = if self.has_dropped { self.counted_conflated } else { 0 };
+        self.skipped.lost + by_members.saturating_sub(conflated)
     }
 
     /// The subscriptions match no more, and are still owed what they have matched.
@@ -283,6 +315,13 @@ impl Client {
         }
     }
 
+    /// Loses what it is owed so far, but nothing that comes later.
+    pub(super) fn skip_backlog(&mut self, selections: &mut Selections) {
+        self.count_against_limits(selections);
+        self.drop_backlog(selections);
+        self.resume(selections);
+    }
+
     pub(super) fn note_overrun(&mut self, selections: &mut Selections) {
         let conflates = |member: &Member| selections.get(member.group).selection.conflates;
         self.may_have_missed |= self.members.iter().any(|member| member.ends.is_none());
@@ -303,7 +342,7 @@ impl Client {
             group.sids -= if member.ends.is_none() { member.sids.len() } else { 0 };
             owed += member.owed(&group.logs);
         }
-        owed - self.counted_lost
+        self.lost_in_all(owed).saturating_sub(self.counted_lost)
     }
 
     /// `None` if it has dropped its backlog, and has lost some.
@@ -324,10 +363,11 @@ impl Client {
     /// Measures its lag, tells the logs what it still needs, and drops the members that are done.
     pub(super) fn review(&mut self, id: ClientId, selections: &mut Selections) -> Review {
         self.count_against_limits(selections);
-        let (mut lag_bytes, mut lost, members) = (0u64, 0, self.members.len());
+        let (mut lag_bytes, mut lost, mut conflated, members) = (0u64, 0, 0, self.members.len());
         self.members.retain(|member| {
             let (group, sids) = (selections.get(member.group), member.sids.len() as u64);
             lost += member.lost(&group.logs, self.has_dropped);
+            conflated += if self.has_dropped { 0 } else { member.conflated(&group.logs) };
             for (index, log) in group.logs.iter_mut().enumerate() {
                 let (from, to) = member.span(index, log);
                 if !self.has_dropped && to.stored > from.stored {
@@ -342,12 +382,17 @@ impl Client {
         if self.members.len() != members {
             self.merge = None;
         }
-        let is_done = self.members.is_empty() && !self.may_have_missed;
+        let is_done =
+            self.members.is_empty() && !self.may_have_missed && self.skipped == Skipped::default();
+        let lost = self.lost_in_all(lost);
+        let newly_conflated = conflated.saturating_sub(self.counted_conflated);
+        self.counted_conflated += newly_conflated;
         Review {
             client: id,
             slot: self.slot,
             lag_bytes: lag_bytes as usize,
             newly_lost: lost - std::mem::replace(&mut self.counted_lost, lost),
+            newly_conflated,
             has_lost: lost > 0 || self.may_have_missed,
             ended_detachments: if is_done { self.detachments } else { 0 },
         }
@@ -367,10 +412,11 @@ impl Client {
             return Replayed { is_done: true, ..Replayed::default() };
         }
         let is_inexact = std::mem::take(&mut self.may_have_missed);
-        let mut replayed = Replayed { is_inexact, ..Replayed::default() };
         if self.has_dropped {
-            replayed.lost = self.resume(selections);
+            self.resume(selections);
         }
+        let skipped = std::mem::take(&mut self.skipped);
+        let mut replayed = Replayed { is_inexact, lost: skipped.lost, ..Replayed::default() };
         let is_current = |it: &Merge| it.track == until.track && it.scanned >= until.offset;
         let mut merge = self.merge.take().filter(is_current).unwrap_or_else(|| {
             let starts = self.members.iter().map(|member| member.starts[until.track]);
@@ -394,9 +440,9 @@ impl Client {
             }
         }
         self.merge = Some(merge);
-        let counted = replayed.lost.min(self.counted_lost);
-        self.counted_lost -= counted;
-        replayed.newly_lost = replayed.lost - counted;
+        replayed.newly_lost = uncounted(replayed.lost, &mut self.counted_lost);
+        replayed.newly_conflated = uncounted(replayed.conflated, &mut self.counted_conflated);
+        replayed.conflated += skipped.conflated;
         replayed
     }
 
@@ -413,22 +459,31 @@ impl Client {
         has_lost
     }
 
-    /// Moves to the ends of the logs, and returns how many deliveries that passes over.
-    fn resume(&mut self, selections: &mut Selections) -> u64 {
+    /// Moves to the ends of the logs.
+    fn resume(&mut self, selections: &mut Selections) {
         (self.has_dropped, self.merge) = (false, None);
-        let mut lost = 0;
+        let mut owed = 0;
         for member in &mut self.members {
             let group = selections.get(member.group);
-            lost += member.owed(&group.logs);
+            owed += member.owed(&group.logs);
             member.cursors = member.ends.clone().unwrap_or_else(|| Places::at_ends_of(&group.logs));
             group.readers += usize::from(member.ends.is_none());
         }
-        lost
+        let conflated = std::mem::take(&mut self.counted_conflated).min(owed);
+        self.skipped.conflated += conflated;
+        self.skipped.lost += owed - conflated;
     }
 
     fn matching(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.ends.is_none())
     }
+}
+
+/// How much of `amount` goes beyond what was `counted` ahead of time, which it uses up.
+fn uncounted(amount: u64, counted: &mut u64) -> u64 {
+    let used = amount.min(*counted);
+    *counted -= used;
+    amount - used
 }
 
 enum Step {

@@ -27,7 +27,8 @@ pub(super) struct Log {
     last: Segment,
     /// If it conflates: the index of each label's one entry.
     latest: Option<HashMap<Label, u64, ahash::RandomState>>,
-    /// Of the frames that it holds.
+    /// How many entries it holds, and the size of their frames.
+    pub(super) entries: u64,
     pub(super) bytes: usize,
     pub(super) memory: usize,
     needs: Needs,
@@ -58,9 +59,9 @@ impl Needs {
 
 impl Log {
     pub(super) fn new(track: Track, conflates: bool) -> Self {
-        let (totals, full, last, needs) = Default::default();
+        let (totals, full, last, needs, entries, bytes, memory, trimmed_to) = Default::default();
         let latest = conflates.then(HashMap::default);
-        Self { track, totals, full, last, latest, bytes: 0, memory: 0, needs, trimmed_to: 0 }
+        Self { track, totals, full, last, latest, entries, bytes, memory, needs, trimmed_to }
     }
 
     /// Whether a message would take an older one's place.
@@ -76,6 +77,7 @@ impl Log {
             if let Some(old) = latest.get_mut(message.label) {
                 let old = std::mem::replace(old, index);
                 self.shorten(old, |segment, _| segment.remove(old));
+                self.entries -= 1;
             } else {
                 latest.insert(message.label.into(), index);
                 self.memory += message.label.len() + LABEL_OVERHEAD_BYTES;
@@ -94,7 +96,7 @@ impl Log {
         let after = self.last.push(self.totals, offset, message).after();
         self.bytes += (after.bytes - self.totals.bytes) as usize;
         self.memory += self.last.memory();
-        self.totals = after;
+        (self.totals, self.entries) = (after, self.entries + 1);
     }
 
     pub(super) fn first_in(&self, range: Range<u64>) -> Option<Entry<'_>> {
@@ -116,7 +118,7 @@ impl Log {
         if self.trimmed_to >= self.needs.from {
             return false;
         }
-        let (mut latest, mut freed) = (self.latest.take(), 0);
+        let (mut latest, mut freed, mut removed) = (self.latest.take(), 0, 0);
         self.trimmed_to = self.shorten(self.trimmed_to, |segment, needs| {
             segment.retain(|entry| {
                 let is_needed = needs.include(entry.before.matched);
@@ -126,10 +128,11 @@ impl Log {
                     latest.remove(label);
                     freed += label.len() + LABEL_OVERHEAD_BYTES;
                 }
+                removed += u64::from(!is_needed);
                 is_needed
             });
         });
-        self.memory -= freed;
+        (self.memory, self.entries) = (self.memory - freed, self.entries - removed);
         self.latest = latest;
         true
     }
@@ -240,6 +243,7 @@ mod tests {
                         model.retain(|it, _| *it >= at(from) || spans.iter().any(|s| s.contains(it)));
                     }
                 }
+                prop_assert_eq!(log.entries, model.len() as u64);
                 prop_assert!(log.memory <= 3 * log.bytes + (300 << 10));
             }
             let end = log.totals.matched;

@@ -188,6 +188,15 @@ impl SlowPath {
         }
     }
 
+    /// Drops only what a client is owed so far.
+    pub(crate) fn skip_backlog(&mut self, client: ClientId) {
+        if let Some((client, selections)) =
+            self.clients.get_mut(&client).zip(self.selections.as_deref_mut())
+        {
+            client.skip_backlog(selections);
+        }
+    }
+
     /// Returns how many messages the client never got, that had not been counted as lost.
     pub(crate) fn forget(&mut self, client: ClientId) -> u64 {
         let found = self.clients.remove(&client).zip(self.selections.as_deref_mut());

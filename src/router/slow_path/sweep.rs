@@ -19,6 +19,7 @@ pub(crate) struct Review {
     pub(crate) lag_bytes: usize,
     /// Since the last review.
     pub(crate) newly_lost: u64,
+    pub(crate) newly_conflated: u64,
     /// It has a loss of which it has yet to be told.
     pub(crate) has_lost: bool,
     /// Not 0 if it has had all that it was owed, and is forgotten.
