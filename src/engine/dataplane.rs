@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Token};
 
+use super::lead::Lead;
 use super::shared::Shared;
 use super::worker::{TurnTimes, Worker};
 use crate::config::Idle;
@@ -36,6 +37,7 @@ pub(super) struct Dataplane {
     pub(super) router: Router,
     pub(super) receiver: Receiver,
     pub(super) worker: Worker,
+    pub(super) lead: Lead,
     pub(super) unwritten_turns: u32,
 }
 
@@ -56,6 +58,11 @@ impl Dataplane {
         let began = self.worker.has_detached_clients().then(Time::now);
         let has_feeds = self.receiver.has_feeds();
         let times = if has_feeds { TIMES_BESIDE_FEEDS } else { TIMES };
+        if has_feeds && self.lead.is_too_long(&self.router, self.shared.fabric()) {
+            self.router.end_turn();
+            // The worker may be waiting for this very core.
+            std::thread::yield_now();
+        }
         let flush = &mut || flush_all(&mut self.worker);
         if self.receiver.run_once(self.poll.registry(), &mut self.router, flush) {
             self.shared.routing.has_announced.store(true, Release);
@@ -73,7 +80,12 @@ impl Dataplane {
                 self.worker.run_once(&mut self.router, Time::now(), times);
             }
             // Until every client has had its write, the feeds only go into the history.
-            if self.worker.is_writing() { self.router.end_turn() } else { self.router.begin_turn() }
+            if self.worker.is_writing() {
+                self.router.end_turn();
+            } else {
+                self.router.begin_turn();
+                self.lead.note_round();
+            }
         }
         if let Some(began) = began {
             self.worker.use_spare_time(began, has_feeds);

@@ -7,6 +7,7 @@ mod commands;
 mod connection;
 mod control;
 mod dataplane;
+mod lead;
 #[cfg(test)]
 mod panic_tests;
 mod publisher;

@@ -15,6 +15,7 @@ use super::Engine;
 use super::commands::Command;
 use super::control::Control;
 use super::dataplane::{self, Dataplane};
+use super::lead::{Lead, Rounds};
 use super::publisher::PublisherLanes;
 use super::shared::Shared;
 use super::tasks::TaskWakers;
@@ -97,6 +98,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
 
     let serving = threads.iter().filter(|thread| thread.serves_clients).count();
     let large_messages_max = shared.config.large_messages_for_each(serving);
+    let rounds: Rounds = threads.iter().map(|_| Default::default()).collect();
     let (mut dataplanes, mut workers) = (Vec::new(), Vec::new());
     for (lane, (poll, receiver)) in polls.into_iter().zip(receivers).enumerate() {
         let (mailbox, commands) = doorbell_mailbox(&shared.routing.fabric, lane);
@@ -113,6 +115,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
             router,
             receiver,
             worker,
+            lead: Lead::new(&rounds, lane),
             unwritten_turns: 0,
         });
     }

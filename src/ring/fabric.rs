@@ -270,6 +270,15 @@ impl Fabric {
         self.request(slot, ClientState::PROBE);
     }
 
+    /// In the whole pool.
+    pub(crate) fn blocks(&self) -> u32 {
+        self.pool.capacity()
+    }
+
+    pub(crate) fn is_pool_half_full(&self) -> bool {
+        self.pool.in_use() >= self.pool.capacity() / 2
+    }
+
     /// Whether the pool is past its high watermark. The rest is kept for clients that keep up.
     pub(crate) fn is_pool_low(&self) -> bool {
         self.pool.in_use() >= self.high_watermark()

@@ -88,6 +88,7 @@ pub(crate) struct Writer {
     /// Kept here so that no commit can show it to a reader before its holders are counted.
     shared: Option<SharedPayload>,
     burst: Burst,
+    pub(crate) blocks_taken: u64,
     /// When what is being pushed was read.
     pub(crate) now: Time,
     /// Where in the history it lies.
@@ -110,6 +111,7 @@ impl Writer {
             spare_count: 0,
             shared: None,
             burst: Burst::default(),
+            blocks_taken: 0,
             now: Time::default(),
             mark: Mark::default(),
             congested: None,
@@ -492,6 +494,7 @@ impl Writer {
         assert_ne!(block, NO_BLOCK, "spares are allocated before they are needed");
         self.spare = self.fabric.pool.next(block);
         self.spare_count -= 1;
+        self.blocks_taken += 1;
         self.burst.blocks = self.burst.blocks.saturating_add(1);
         self.burst.is_full |= self.burst.blocks >= self.fabric.pool.capacity() / 8;
         block

@@ -357,6 +357,11 @@ impl Router {
         self.frames.writer.end_burst();
     }
 
+    /// From the pool, since the start.
+    pub(crate) fn blocks_taken(&self) -> u64 {
+        self.frames.writer.blocks_taken
+    }
+
     /// Whether the rings have had enough for one turn.
     pub(crate) fn should_drain(&self) -> bool {
         self.frames.writer.should_drain()

@@ -10,6 +10,7 @@ use crate::common::{Connection, Group, Server, Threads, mold, wait_until, with_n
 on_both_layouts!(
     a_stalled_crowd_catches_up_and_rejoins,
     past_their_buffers_each_of_a_crowd_meets_its_policy,
+    a_burst_to_a_crowd_that_would_fill_the_pool_costs_the_healthy_client_nothing,
     a_client_with_many_copies_is_named_and_gets_them_all,
     a_detached_client_is_a_responder_and_gets_requests_in_order,
     a_limit_on_a_detached_subscription_is_exact,
@@ -183,6 +184,13 @@ fn past_their_buffers_each_of_a_crowd_meets_its_policy(threads: Threads) {
         conflating.iter().for_each(|viewer| viewer.expect_newest(feed.sent));
         expect_all_accounted(&feed.server);
         assert_eq!(feed.server.metric(SLOW), CROWD);
+    });
+}
+
+fn a_burst_to_a_crowd_that_would_fill_the_pool_costs_the_healthy_client_nothing(threads: Threads) {
+    Feed::with(threads, &["--total-buffer=16MiB"], |mut feed| {
+        let _crowds = feed.crowds([Some("$LC.loss"); 10]);
+        (0..10).for_each(|_| feed.send_round());
     });
 }
 
