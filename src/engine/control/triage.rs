@@ -225,8 +225,14 @@ impl Triage {
 
     /// Picks the clients whose frames are not worth making, even by a thread that has the time.
     fn find_waste(&mut self) -> Vec<(Slot, Reason)> {
-        let stalled = self.candidates().filter(|(_, account)| account.is_stalled);
-        let stalled_frames = stalled.map(|(_, account)| f64::from(account.frames)).sum();
+        // Those that have gone count too, or the last few of a crowd would stay.
+        let frames_of = |it: &Account| match it.detached {
+            Some((_, fan_out, _)) => fan_out * self.messages,
+            None if self.is_movable(it) => it.frames.into(),
+            None => 0.0,
+        };
+        let stalled = self.all().filter(|(_, account)| account.is_stalled);
+        let stalled_frames = stalled.map(|(_, account)| frames_of(account)).sum();
         let has_crowd = self.is_notable(stalled_frames, FAN_OUT_ALLOWED);
         let picked = self.candidates().filter_map(|(slot, account)| match account.is_stalled {
             true if has_crowd => Some((slot, Reason::Stalled)),
@@ -389,6 +395,15 @@ mod tests {
         crowd.clients.iter_mut().for_each(|client| client.1.pace = Pace::KeepsUp);
         crowd.run(50);
         assert_eq!((crowd.triage.detached, crowd.attached().len()), (0, 51));
+    }
+
+    #[test]
+    fn the_last_of_a_crowd_to_stall_follows_the_others() {
+        let mut server = Server::new(50e6, &[(50, 1.0, Pace::Stalled), (2, 1.0, Pace::KeepsUp)]);
+        server.run(50);
+        server.clients[50].1.pace = Pace::Stalled;
+        server.run(5);
+        assert_eq!(server.attached(), [51]);
     }
 
     #[test]
