@@ -132,6 +132,15 @@ impl World {
         self.clients[slot as usize].1.subscriptions.insert(self.last_sid, vec![subject]);
     }
 
+    /// Subscribes a client to `a.*`, and detaches it once `publish` has given it a match.
+    fn detach_after(&mut self, slot: Slot, publish: impl FnOnce(&mut Self)) {
+        self.subscribe(slot, "a.*");
+        self.control();
+        publish(self);
+        assert!(self.registry.detach_client(slot));
+        self.control();
+    }
+
     fn control(&mut self) {
         self.registry.tidy();
         self.registry.publish(
@@ -401,11 +410,7 @@ fn a_stalled_client_that_conflates_is_counted_at_once_and_gets_the_newest_after_
         let counts = world.clients[0].0.take_counts();
         (counts.conflated, counts.dropped)
     };
-    world.subscribe(0, "a.*");
-    world.control();
-    publish(&mut world, &["first"]);
-    assert!(world.registry.detach_client(0));
-    world.control();
+    world.detach_after(0, |world| _ = publish(world, &["first"]));
     assert_eq!(publish(&mut world, &["old"; 5]), (4, 0));
     world.clients[0].0.drop_deferred(&mut world.slow_path);
     assert_eq!(publish(&mut world, &["old", "old", "newest"]), (2, 1));
@@ -431,11 +436,7 @@ fn a_limit_on_a_detached_subscription_gives_exactly_its_first_messages() {
             }
             world.commit();
         };
-        world.subscribe(1, "a.*");
-        world.control();
-        publish(&mut world, 1);
-        assert!(world.registry.detach_client(1));
-        world.control();
+        world.detach_after(1, |world| publish(world, 1));
         publish(&mut world, before);
         if has_read {
             while world.slow_path.scan() {}
@@ -469,11 +470,7 @@ fn a_dropped_backlog_is_lost_only_up_to_a_limit() {
             while world.slow_path.scan() {}
             (0..10).for_each(|_| world.sweep());
         };
-        world.subscribe(1, "a.*");
-        world.control();
-        publish(&mut world, 1);
-        assert!(world.registry.detach_client(1));
-        world.control();
+        world.detach_after(1, |world| publish(world, 1));
         publish(&mut world, 0);
         world.slow_path.drop_backlog(1);
         publish(&mut world, before);
@@ -497,11 +494,7 @@ fn messages_on_the_slow_path_count_towards_a_later_limit() {
         world.routers[1].route_all(&vec![Message::new("a.x", b"0"); count], &Ingress::ENGINE);
         world.commit();
     };
-    world.subscribe(1, "a.*");
-    world.control();
-    publish(&mut world, 1);
-    assert!(world.registry.detach_client(1));
-    world.control();
+    world.detach_after(1, |world| publish(world, 1));
     publish(&mut world, 6);
     world.settle();
     world.slow_path.take_credits().iter().for_each(|credit| world.registry.credit(credit));

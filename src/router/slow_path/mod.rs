@@ -148,8 +148,7 @@ impl SlowPath {
     /// Whether the logs have all that anyone is owed from before a mark.
     pub(crate) fn has_reached(&mut self, mark: Mark) -> bool {
         self.receive_moves();
-        self.scanned[mark.track] >= mark.offset
-            || self.clients.is_empty() && self.pending.is_empty()
+        self.scanned[mark.track] >= mark.offset || self.serves_nobody()
     }
 
     /// Appends the frames that a client is owed from before a mark, until `out` has about
@@ -208,18 +207,20 @@ impl SlowPath {
         std::mem::take(&mut self.credits)
     }
 
+    /// Whether it has no client, and no move that could bring one.
+    fn serves_nobody(&self) -> bool {
+        self.clients.is_empty() && self.pending.is_empty()
+    }
+
     fn receive_moves(&mut self) {
         while let Ok((client, change)) = self.moves.try_recv() {
             if let Direction::Detach { heads, .. } = &change.direction
-                && self.clients.is_empty()
-                && self.pending.is_empty()
+                && self.serves_nobody()
             {
                 self.scanned.copy_from_slice(heads);
             }
             // Otherwise it is for a client that has gone.
-            if matches!(change.direction, Direction::Detach { .. })
-                || !(self.clients.is_empty() && self.pending.is_empty())
-            {
+            if matches!(change.direction, Direction::Detach { .. }) || !self.serves_nobody() {
                 self.pending.push_back(PendingMove { client, change, may_have_missed: false });
             }
         }

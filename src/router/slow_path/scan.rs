@@ -15,7 +15,7 @@ const BATCH_MATCHES: usize = 32;
 impl SlowPath {
     /// How many bytes of the history it has yet to scan.
     fn unscanned_bytes(&self) -> u64 {
-        if self.clients.is_empty() && self.pending.is_empty() {
+        if self.serves_nobody() {
             return 0;
         }
         let behind = |(track, scanned)| self.routing.history.head(track).saturating_sub(scanned);
@@ -50,7 +50,7 @@ impl SlowPath {
             *head = self.routing.history.head(track);
         }
         self.receive_moves();
-        if self.clients.is_empty() && self.pending.is_empty() {
+        if self.serves_nobody() {
             return false;
         }
         let next_move = self.pending.front().map(|pending| pending.change.generation);
