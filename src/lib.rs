@@ -82,6 +82,7 @@ mod ring;
 
 mod counter;
 pub mod escape;
+mod position;
 mod supervisor;
 mod sys;
 
@@ -97,8 +98,9 @@ pub use label::{Label, LabelError, Pattern, PatternError};
 pub use mount::{Mount, MountError};
 #[cfg(feature = "tls")]
 pub use net::tls::Tls;
+pub use position::{Position, PositionError};
 pub use ring::LossCause;
-pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message};
+pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message, QueueOptions};
 pub use supervisor::Panic;
 
 /// Runs the manual's Rust blocks as doctests.

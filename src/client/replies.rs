@@ -33,9 +33,9 @@ impl Replies {
         self.prompt.len() + self.held.len()
     }
 
-    /// The replies that go before the queued messages, and those that go after them.
-    pub(super) fn take(&mut self) -> (Vec<u8>, Vec<u8>) {
-        (std::mem::take(&mut self.prompt), std::mem::take(&mut self.held))
+    /// The replies that go before the queued messages.
+    pub(super) fn take_prompt(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.prompt)
     }
 }
 

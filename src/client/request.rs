@@ -4,7 +4,9 @@ use super::change::answer;
 use super::replies::Replies;
 use crate::label::{Pattern, PatternLimits};
 use crate::ring::Slot;
-use crate::router::{CONTROL_PREFIX, Edit, Message, Registry, SubscribeError};
+use crate::router::{
+    CONTROL_PREFIX, Edit, Message, QueueOptions, Registry, SubscribeError, quoted,
+};
 
 const MALFORMED: u16 = 400;
 const NOT_PERMITTED: u16 = 403;
@@ -34,6 +36,7 @@ pub(crate) struct Request {
     subject: Box<[u8]>,
     reply: Box<[u8]>,
     queue: Box<[u8]>,
+    headers: Box<[u8]>,
     body: Box<[u8]>,
     takes_headers: bool,
 }
@@ -51,6 +54,7 @@ impl Request {
             subject: message.label.into(),
             reply: message.reply.into(),
             queue: queue.into(),
+            headers: message.headers.into(),
             body: message.payload.into(),
             takes_headers,
         }
@@ -100,6 +104,12 @@ impl Request {
                 quoted(&self.queue)
             ),
         })?;
+        let options =
+            QueueOptions::parse(&self.headers).map_err(|text| Failure { code: MALFORMED, text })?;
+        if options != QueueOptions::new() && !matches!(action, Action::Add | Action::Set) {
+            let text = format!("{name} takes no LC- header; send it with add or set");
+            return Err(Failure { code: MALFORMED, text });
+        }
         let limits = registry.limits().pattern;
         let mut permitted =
             || parse_patterns(&self.body, limits, |pattern| registry.may_use(slot, pattern));
@@ -111,6 +121,7 @@ impl Request {
             Action::Clear => Edit::Set(Vec::new()),
         };
         registry.edit(slot, &sid, tag, edit).map_err(|refusal| Failure::of(&refusal, ""))?;
+        options.positions.into_iter().for_each(|is_on| registry.set_positions(slot, &sid, is_on));
         Ok(None)
     }
 }
@@ -158,9 +169,4 @@ fn parse_patterns(
             .map_err(|refusal| Failure::of(&refusal, &format!("line {number}: ")))
     };
     lines.filter(|(line, _)| !line.is_empty()).map(parse).collect()
-}
-
-fn quoted(text: &[u8]) -> String {
-    let (shown, rest) = text.split_at(text.len().min(80));
-    format!("\"{}\"{}", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." })
 }

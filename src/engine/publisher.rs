@@ -3,11 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use super::shared::Shared;
 use crate::error::Error;
 use crate::label::check_label;
+use crate::position::Origin;
 use crate::ring::Writers;
-use crate::router::{Ingress, Message, Router, is_control};
+use crate::router::{Ingress, LABELS_MAX, Message, Router, is_control};
 use crate::supervisor::{Phase, lock};
 use crate::sys::clock::Time;
 
@@ -95,7 +98,15 @@ fn route(
     // Subscribers see nothing of a batch, and changes wait for it, until it is committed.
     for batch in messages.chunks(COMMIT_MESSAGES_MAX) {
         router.begin_turn();
-        router.route_all(batch, &Ingress::ENGINE);
+        if batch.iter().any(|message| message.origin.is_some()) {
+            // Published again, a feed's message is a new one, which has no position.
+            for some in batch.chunks(LABELS_MAX) {
+                let anew = some.iter().map(|&message| Message { origin: Origin::NONE, ..message });
+                router.route_all(&anew.collect::<ArrayVec<_, LABELS_MAX>>(), &Ingress::ENGINE);
+            }
+        } else {
+            router.route_all(batch, &Ingress::ENGINE);
+        }
         router.commit();
     }
     Ok(())
@@ -103,7 +114,7 @@ fn route(
 
 /// NATS clients get these fields as they are, so none may be able to break a frame.
 fn check(message: &Message<'_>, max_payload: usize) -> Result<(), Error> {
-    let &Message { label, reply, headers, payload } = message;
+    let &Message { label, reply, headers, payload, .. } = message;
     check_label(label)?;
     if is_control(label) {
         return Err(Error::Message("labels under $LC are the engine's own; choose another".into()));

@@ -141,7 +141,11 @@ impl Node {
         let message = |operation| match operation {
             parser::Operation::Message(parser::Message {
                 label, reply, headers, payload, ..
-            }) => Message { label, reply: reply.unwrap_or_default(), headers, payload },
+            }) => Message {
+                reply: reply.unwrap_or_default(),
+                headers,
+                ..Message::plain(label, payload)
+            },
             other => panic!("{other:?}"),
         };
         let operations = read_output(self.written_to(WATCHING_CLIENT), parser::parse);

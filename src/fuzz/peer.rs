@@ -40,7 +40,8 @@ fn check_server(input: &[u8]) -> usize {
     for operation in &operations {
         let &parser::Operation::Message(read) = operation else { continue };
         let parser::Message { label, sid, reply, headers, payload } = read;
-        let message = Message { label, reply: reply.unwrap_or_default(), headers, payload };
+        let message =
+            Message { reply: reply.unwrap_or_default(), headers, ..Message::plain(label, payload) };
         let mut written = Vec::new();
         frame::write_nats(&mut written, &message, sid.to_string().as_bytes(), true);
         assert_eq!(read_output(&written, parser::parse), [parser::Operation::Message(read)]);

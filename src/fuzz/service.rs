@@ -128,7 +128,7 @@ fn now(start: Instant, elapsed: Duration) -> Now {
 
 impl Host for Clients {
     fn send(&mut self, message: &Message<'_>) {
-        let Message { label, reply, headers, payload } = *message;
+        let Message { label, reply, headers, payload, .. } = *message;
         if headers.is_empty() && reply.is_empty() && label == INBOX {
             self.answers.push(payload.into());
         }

@@ -8,6 +8,7 @@
 //! The `unsafe` blocks rely on every file of this module, and on nothing outside it.
 
 mod chunks;
+mod cursor;
 mod reader;
 mod record;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tests;
 mod writer;
 
 pub(crate) use chunks::{History, Offset, Retention, Track};
+pub(crate) use cursor::{Cursor, Item};
 pub(crate) use reader::Overrun;
-pub(crate) use record::{Fields, Origin, Record};
+pub(crate) use record::{Fields, Record, Stamp};
 pub(crate) use writer::Writer;

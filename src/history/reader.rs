@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::chunks::{History, Offset, Owner, Track};
+use super::cursor::{Context, Cursor, Entry};
 use super::record::Record;
+use crate::sys::clock::Time;
+use crate::sys::memory::prefetch;
 
 /// Some of a track's records were overwritten before they were read.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,30 +18,28 @@ pub(crate) struct Overrun {
 pub(crate) struct Pinned<'h> {
     history: &'h History,
     index: usize,
-    start: Offset,
+    from: Cursor,
+    /// All of the chunk that is committed.
     records: &'h [u8],
 }
 
-/// A record, and where it lies.
-pub(crate) struct Entry<'a> {
-    pub(crate) record: Record<'a>,
-    /// The low bits of the generation of the trie by which it was routed.
-    pub(crate) generation: u32,
-    pub(crate) offset: Offset,
-    pub(crate) end: Offset,
+pub(crate) struct Entries<'a> {
+    context: Context<'a>,
+    rest: &'a [u8],
+    end: Offset,
 }
 
 impl History {
-    /// Pins the records that follow `from`, which is a head or the end of a record. `None` if
-    /// there are none yet.
+    /// Pins the records that follow a cursor. `None` if there are none yet.
     pub(crate) fn read(
         &self,
         track: Track,
-        mut from: Offset,
+        mut from: Cursor,
     ) -> Result<Option<Pinned<'_>>, Overrun> {
         let head = self.head(track);
-        while from < head {
-            let ((number, start), (last, head_bytes)) = (self.split(from), self.split(head));
+        while from.offset() < head {
+            let ((number, start), (last, head_bytes)) =
+                (self.split(from.offset()), self.split(head));
             let next = self.start_of(number + 1);
             // No track has more numbers than there are chunks.
             let first_kept = self.start_of((last + 1).saturating_sub(self.retention.chunks as u64));
@@ -46,28 +47,56 @@ impl History {
             let at = self.placement(track, number).ok_or(overrun)?;
             let end = if number == last { head_bytes } else { at.bytes };
             if start >= end {
-                from = next;
+                from = Cursor::at(next);
                 continue;
             }
             if !self.pin(at.index, Owner::new(track, number)) {
                 return Err(overrun);
             }
             // SAFETY: committed records do not change while their chunk is pinned.
-            let records = unsafe { self.memory.read(self.range(at.index, start..end)) };
-            return Ok(Some(Pinned { history: self, index: at.index, start: from, records }));
+            let records = unsafe { self.memory.read(self.range(at.index, 0..end)) };
+            return Ok(Some(Pinned { history: self, index: at.index, from, records }));
         }
         Ok(None)
     }
 }
 
 impl Pinned<'_> {
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let (mut rest, end) = (self.records, self.start + self.records.len() as u64);
-        std::iter::from_fn(move || {
-            let offset = end - rest.len() as u64;
-            let (record, generation) = Record::split_off(&mut rest)?;
-            Some(Entry { record, generation, offset, end: end - rest.len() as u64 })
-        })
+    pub(crate) fn entries(&self) -> Entries<'_> {
+        let (before, rest) = self.records.split_at(self.history.split(self.from.offset()).1);
+        let end = self.from.offset() + rest.len() as u64;
+        Entries { context: Context::new(self.history, self.from, before), rest, end }
+    }
+}
+
+impl Entries<'_> {
+    /// After the last entry that it gave, or at its end once it has given all.
+    #[inline]
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.context.cursor()
+    }
+
+    /// When this server read the last message that it gave, if that has a position.
+    #[inline]
+    pub(crate) fn read_at(&self) -> Time {
+        self.context.times().0
+    }
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        loop {
+            // Each record's place depends on the last, and old records are in no cache.
+            prefetch(self.rest, 1024);
+            let (record, generation) = Record::split_off(&mut self.rest)?;
+            let end = self.end - self.rest.len() as u64;
+            if let Some(entry) = self.context.follow(record, generation, end) {
+                return Some(entry);
+            }
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sys::clock::Time;
 use crate::sys::memory::copy_short;
 
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
@@ -19,19 +18,22 @@ struct Header {
     headers_bytes: u16,
 }
 
-const ORIGIN: u16 = 0;
-const FEED: u16 = 1;
+const STAMP: u16 = 0;
+const NUMBERING: u16 = 1;
 const NOTICE: u16 = 2;
+const HOLE: u16 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Record<'a> {
     Message(Fields<'a>),
-    /// The name of the feed whose records follow. A feed's chunk begins with one.
-    Feed(&'a [u8]),
-    /// It holds for the messages up to the next, and never beyond its chunk.
-    Origin(Origin),
-    /// The JSON of a loss notice.
+    /// That of the messages up to the next, and never beyond its chunk. Empty for none.
+    Numbering(&'a [u8]),
+    /// It holds as far as a numbering does.
+    Stamp(Stamp),
+    /// A loss notice, as the router wrote it.
     Notice(&'a [u8]),
+    /// Some messages found no room here.
+    Hole,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,28 +45,23 @@ pub(crate) struct Fields<'a> {
     pub(crate) payload: &'a [u8],
 }
 
-/// A message's position in its feed, and when it came. Each later one has the next number.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+/// A message's number, and when it came. Each later one has the next number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(crate) struct Origin {
-    pub(crate) session: [u8; 12],
+pub(crate) struct Stamp {
     pub(crate) sequence: u64,
     /// By the kernel, in nanoseconds since 1970.
     pub(crate) received_ns: u64,
-    /// The [`Time`] at which the receiver read it.
+    /// The `Time` at which this server read it.
     pub(crate) read_at: u64,
+    /// How long it had been on this host by then.
+    pub(crate) waited_ns: u32,
 }
 
 impl<'a> Fields<'a> {
     #[inline]
     pub(crate) fn plain(label: &'a [u8], payload: &'a [u8]) -> Self {
         Self { label, reply: b"", headers: b"", payload }
-    }
-}
-
-impl Origin {
-    pub(crate) fn read_at(self) -> Time {
-        Time(self.read_at)
     }
 }
 
@@ -83,8 +80,9 @@ impl<'a> Record<'a> {
                         usize::MAX / 4
                     }
                 }
-                Self::Feed(text) | Self::Notice(text) => text.len(),
-                Self::Origin(_) => size_of::<Origin>(),
+                Self::Numbering(text) | Self::Notice(text) => text.len(),
+                Self::Stamp(_) => size_of::<Stamp>(),
+                Self::Hole => 0,
             }
     }
 
@@ -98,8 +96,9 @@ impl<'a> Record<'a> {
             (0, 0, kind)
         };
         let (label_bytes, reply_bytes, headers_bytes) = match self {
-            Self::Feed(name) => other(FEED, name),
-            Self::Origin(origin) => other(ORIGIN, bytemuck::bytes_of(origin)),
+            Self::Numbering(text) => other(NUMBERING, text),
+            Self::Stamp(stamp) => other(STAMP, bytemuck::bytes_of(stamp)),
+            Self::Hole => other(HOLE, b""),
             Self::Notice(json) => other(NOTICE, json),
             Self::Message(Fields { label, reply, headers, payload }) => {
                 let (label_space, rest) = body.split_at_mut(label.len());
@@ -150,9 +149,10 @@ impl Header {
                 let (headers, payload) = rest.split_at(self.headers_bytes.into());
                 Record::Message(Fields { label, reply, headers, payload })
             }
-            (0, ORIGIN) => Record::Origin(bytemuck::pod_read_unaligned(body)),
-            (0, FEED) => Record::Feed(body),
-            (0, _) => Record::Notice(body),
+            (0, STAMP) => Record::Stamp(bytemuck::pod_read_unaligned(body)),
+            (0, NUMBERING) => Record::Numbering(body),
+            (0, NOTICE) => Record::Notice(body),
+            (0, _) => Record::Hole,
         }
     }
 }

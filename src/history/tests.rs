@@ -23,14 +23,14 @@ fn append(writer: &mut Writer, number: u64) -> bool {
 }
 
 fn commit_all(writer: &mut Writer) {
-    writer.set_routed(writer.end());
+    writer.set_routed(Cursor::at(writer.end()));
     writer.commit();
 }
 
 /// Reads to the head. An overrun gives `None`.
 fn read(history: &History, track: Track, cursor: &mut Offset, seen: &mut Vec<Option<u64>>) {
     loop {
-        match history.read(track, *cursor) {
+        match history.read(track, Cursor::at(*cursor)) {
             Ok(None) => return,
             Err(Overrun { resume_at }) => {
                 *cursor = resume_at;
@@ -39,7 +39,7 @@ fn read(history: &History, track: Track, cursor: &mut Offset, seen: &mut Vec<Opt
             Ok(Some(pinned)) => {
                 for entry in pinned.entries() {
                     *cursor = entry.end;
-                    let Record::Message(Fields { label, payload, .. }) = entry.record else {
+                    let Item::Message(Fields { label, payload, .. }, _) = entry.item else {
                         continue;
                     };
                     let number = u64::from_ne_bytes(label.try_into().unwrap());
@@ -79,8 +79,8 @@ fn a_reader_gets_every_record_or_learns_that_it_was_overrun() {
                 1 => _ = history.release_expired(at(step)),
                 2..10 => commit_all(writer),
                 10..14 => {
-                    let some = writer.backlog(7).take(random.usize(..5)).last().map(|it| it.2);
-                    some.into_iter().for_each(|end| writer.set_routed(end));
+                    let some = writer.backlog(7).take(random.usize(..5)).last().map(|it| it.end);
+                    some.into_iter().for_each(|end| writer.set_routed(Cursor::at(end)));
                     writer.commit();
                 }
                 _ => *count += u64::from(append(writer, *count)),
@@ -120,43 +120,47 @@ fn readers_on_other_threads_never_see_a_record_change() {
 }
 
 #[test]
-fn every_chunk_gives_its_messages_their_feed_and_positions() {
+fn a_cursor_gives_each_message_its_position_wherever_it_begins() {
     let history = history(64, 1);
     let mut writer = Writer::new(history.clone(), 0);
-    let origin =
-        |sequence| Origin { session: [1; 12], sequence, received_ns: sequence / 50, read_at: 0 };
     for number in 0..200 {
-        writer.set_feed(&[(number / 100) as u8]);
-        if number % 50 == 0 {
-            writer.set_origin(origin(number));
+        writer.set_numbering(&[b'a' + (number / 20) as u8]);
+        if number % 10 == 0 {
+            writer.set_stamp(Stamp {
+                sequence: number,
+                received_ns: number / 10,
+                ..Stamp::default()
+            });
         }
-        if number % 7 == 3 {
+        if number % 31 == 3 {
             writer.skip_message()
         } else {
             assert!(append(&mut writer, number))
         }
         commit_all(&mut writer);
     }
-    let (mut cursor, mut chunks, mut messages) = (0, 0, 0);
-    while let Some(pinned) = history.read(0, cursor).unwrap() {
-        let (mut feed, mut next) = (None, None);
-        for entry in pinned.entries() {
-            cursor = entry.end;
-            match entry.record {
-                Record::Feed(name) => feed = Some(u64::from(name[0])),
-                Record::Origin(origin) => next = Some(origin),
-                Record::Message(Fields { label, .. }) => {
-                    let number = u64::from_ne_bytes(label.try_into().unwrap());
-                    assert_eq!((feed, next), (Some(number / 100), Some(origin(number))));
-                    next = next.map(|it| Origin { sequence: number + 1, ..it });
-                    messages += 1;
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20 {
+        let (mut cursor, mut next) = (Cursor::default(), 0);
+        while let Some(pinned) = history.read(0, cursor).unwrap() {
+            let mut entries = pinned.entries();
+            for entry in entries.by_ref().take(random.usize(1..6)) {
+                if let Item::Message(Fields { label, .. }, origin) = entry.item {
+                    assert_eq!(label, u64::to_ne_bytes(next));
+                    let numbering = [b'a' + (next / 20) as u8];
+                    assert_eq!((origin.numbering, origin.sequence), (&numbering[..], next));
+                    assert_eq!(origin.received_ns, next / 10);
+                } else {
+                    assert!(matches!(entry.item, Item::Hole) && next % 31 == 3);
                 }
-                Record::Notice(_) => unreachable!(),
+                next += 1;
             }
+            let end = entries.cursor();
+            let ways = [end, cursor.moved_to(end.offset()), Cursor::at(end.offset())];
+            cursor = ways[random.usize(..3)];
         }
-        chunks += 1;
+        assert_eq!(next, 200);
     }
-    assert!(chunks > 10 && messages == 171, "{chunks} {messages}");
 }
 
 #[test]

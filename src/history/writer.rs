@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::chunks::{History, Offset, Owner, Placement, Track};
-use super::record::{Origin, Record};
+use super::cursor::{Context, Cursor, Entry};
+use super::record::{Record, Stamp};
+use crate::position::Origin;
 use crate::sys::clock::Time;
 use crate::sys::memory::prefetch;
 
-/// Room for the name of any feed.
-const NAME_BYTES: usize = 256;
+/// Room for any usual numbering.
+const NUMBERING_BYTES: usize = 1024;
 
 pub(crate) struct Writer {
     history: Arc<History>,
@@ -28,10 +30,12 @@ pub(crate) struct Writer {
     is_open: bool,
     /// It has pinned the chunks from this number to the last, which may be none.
     first_pinned: u64,
-    routed: Offset,
+    routed: Cursor,
     /// These hold for the next message, and are repeated at the start of each chunk.
-    feed: Vec<u8>,
-    origin: Option<Origin>,
+    numbering: Vec<u8>,
+    stamp: Option<Stamp>,
+    /// A message has been skipped, and the next chunk must say so.
+    has_hole: bool,
     now: Time,
     has_new_chunk: bool,
 }
@@ -50,9 +54,10 @@ impl Writer {
             room: 0,
             is_open: false,
             first_pinned: 1,
-            routed: 0,
-            feed: Vec::with_capacity(NAME_BYTES),
-            origin: None,
+            routed: Cursor::default(),
+            numbering: Vec::with_capacity(NUMBERING_BYTES),
+            stamp: None,
+            has_hole: false,
             now: Time::default(),
             has_new_chunk: false,
         }
@@ -68,22 +73,29 @@ impl Writer {
         self.now = now;
     }
 
-    /// Says whose records follow.
+    /// Says whose messages follow. It is empty for those without a position.
     #[inline]
-    pub(crate) fn set_feed(&mut self, name: &[u8]) {
-        if self.feed != name {
-            self.origin = None;
-            self.feed.clear();
-            self.feed.extend_from_slice(name);
-            self.describe(Record::Feed(name));
+    pub(crate) fn set_numbering(&mut self, numbering: &[u8]) {
+        if self.numbering != numbering {
+            self.stamp = None;
+            self.numbering.clear();
+            self.numbering.extend_from_slice(numbering);
+            self.describe(Record::Numbering(numbering));
         }
     }
 
-    /// Gives the next message its position.
+    /// Gives the next message its number.
     #[inline]
-    pub(crate) fn set_origin(&mut self, origin: Origin) {
-        self.origin = Some(origin);
-        self.describe(Record::Origin(origin));
+    pub(crate) fn set_stamp(&mut self, stamp: Stamp) {
+        self.stamp = Some(stamp);
+        self.describe(Record::Stamp(stamp));
+    }
+
+    /// What the next message will have.
+    #[inline]
+    pub(crate) fn next_origin(&self) -> Origin<'_> {
+        let Stamp { sequence, received_ns, .. } = self.stamp.unwrap_or_default();
+        Origin { numbering: &self.numbering, sequence, received_ns }
     }
 
     /// Appends a message or a notice, and returns its offset. `None` if it is longer than a chunk,
@@ -106,7 +118,8 @@ impl Writer {
     #[cold]
     pub(crate) fn skip_message(&mut self) {
         self.count_message();
-        self.origin.into_iter().for_each(|origin| self.set_origin(origin));
+        self.has_hole = true;
+        self.close();
     }
 
     #[inline]
@@ -115,13 +128,13 @@ impl Writer {
     }
 
     #[inline]
-    pub(crate) fn routed(&self) -> Offset {
+    pub(crate) fn routed(&self) -> Cursor {
         self.routed
     }
 
     #[inline]
     pub(crate) fn has_backlog(&self) -> bool {
-        self.routed != self.end()
+        self.routed.offset() != self.end()
     }
 
     /// Whether it has pinned all the chunks that it may, which is half of them.
@@ -130,37 +143,34 @@ impl Writer {
         self.number + 1 - self.first_pinned >= self.history.retention.chunks as u64 / 2
     }
 
-    /// The start of the backlog, as far as it lies in one chunk. Each record comes with its
-    /// offset and its end, and is marked with `generation` as it is taken.
+    /// The start of the backlog, as far as it lies in one chunk. Each entry is marked with
+    /// `generation` as it is taken.
     #[inline]
-    pub(crate) fn backlog(
-        &mut self,
-        generation: u32,
-    ) -> impl Iterator<Item = (Record<'_>, Offset, Offset)> {
-        let (mut number, mut start) = self.history.split(self.routed);
+    pub(crate) fn backlog(&mut self, generation: u32) -> Backlog<'_> {
+        let (history, mut from) = (&*self.history, self.routed);
+        let (mut number, mut start) = history.split(from.offset());
         let mut at = self.placement(number);
         while number < self.number && (number < self.first_pinned || start >= at.bytes) {
             (number, start) = (number + 1, 0);
-            at = self.placement(number);
+            (at, from) = (self.placement(number), Cursor::at(history.start_of(number)));
         }
-        let range = self.history.range(at.index, start..at.bytes);
-        // SAFETY: the writer has pinned every chunk of the backlog, and no reader looks there.
-        let mut rest = unsafe { self.history.memory.write(range) };
-        let end = self.history.start_of(number) + at.bytes as u64;
-        std::iter::from_fn(move || {
-            let offset = end - rest.len() as u64;
-            // Each record's place depends on the last, and a batch is larger than the first cache.
-            [512, 576].into_iter().for_each(|ahead| prefetch(rest, ahead));
-            let record = Record::split_off_under(generation, &mut rest)?;
-            Some((record, offset, end - rest.len() as u64))
-        })
+        // SAFETY: the writer has pinned every chunk of the backlog. What has been routed no longer
+        // changes, and no reader looks at the rest.
+        let (before, rest) = unsafe {
+            (
+                history.memory.read(history.range(at.index, 0..start)),
+                history.memory.write(history.range(at.index, start..at.bytes)),
+            )
+        };
+        let end = history.start_of(number) + at.bytes as u64;
+        Backlog { context: Context::new(history, from, before), rest, end, generation }
     }
 
-    /// Takes what lies before `offset` out of the backlog.
+    /// Takes what lies before a cursor out of the backlog.
     #[inline]
-    pub(crate) fn set_routed(&mut self, offset: Offset) {
-        assert!((self.routed..=self.end()).contains(&offset));
-        self.routed = offset;
+    pub(crate) fn set_routed(&mut self, cursor: Cursor) {
+        assert!((self.routed.offset()..=self.end()).contains(&cursor.offset()));
+        self.routed = cursor;
     }
 
     /// Shows readers what has been routed, and lets go of the chunks that hold no backlog. Returns
@@ -171,8 +181,8 @@ impl Writer {
             return false;
         }
         // Release pairs with the Acquire in `History::head`.
-        self.history.heads[self.track].store(self.routed, Release);
-        let mut keep_from = self.history.split(self.routed).0;
+        self.history.heads[self.track].store(self.routed.offset(), Release);
+        let mut keep_from = self.history.split(self.routed.offset()).0;
         if !self.has_backlog() {
             // An idle writer must not keep a chunk from the others.
             self.history.set_written_at(self.index, self.now);
@@ -185,7 +195,7 @@ impl Writer {
         std::mem::take(&mut self.has_new_chunk)
     }
 
-    /// Notes a change of feed or origin in the last chunk, or else leaves that to the next one.
+    /// Notes a change of numbering or stamp in the last chunk, or else leaves that to the next one.
     #[inline(always)]
     fn describe(&mut self, record: Record<'_>) {
         if record.bytes() <= self.room || self.resume(record.bytes()) {
@@ -207,8 +217,8 @@ impl Writer {
 
     #[inline(always)]
     fn count_message(&mut self) {
-        if let Some(origin) = &mut self.origin {
-            origin.sequence = origin.sequence.wrapping_add(1);
+        if let Some(stamp) = &mut self.stamp {
+            stamp.sequence = stamp.sequence.wrapping_add(1);
         }
     }
 
@@ -237,9 +247,12 @@ impl Writer {
 
     #[cold]
     fn begin_chunk(&mut self, bytes: usize) -> bool {
-        let (history, feed) = (Arc::clone(&self.history), std::mem::take(&mut self.feed));
-        let preamble =
-            [(!feed.is_empty()).then_some(Record::Feed(&feed)), self.origin.map(Record::Origin)];
+        let (history, numbering) = (Arc::clone(&self.history), std::mem::take(&mut self.numbering));
+        let preamble = [
+            self.has_hole.then_some(Record::Hole),
+            (!numbering.is_empty()).then_some(Record::Numbering(&numbering)),
+            self.stamp.map(Record::Stamp),
+        ];
         let bytes = bytes + preamble.iter().flatten().map(Record::bytes).sum::<usize>();
         let may = bytes <= self.capacity() && !self.is_full();
         let owner = Owner::new(self.track, self.number + 1);
@@ -253,8 +266,9 @@ impl Writer {
             history.set_placement(self.track, self.number, self.placement(self.number));
             (self.room, self.is_open, self.has_new_chunk) = (self.capacity(), true, true);
             preamble.into_iter().flatten().for_each(|record| self.put(record, 0));
+            self.has_hole = false;
         }
-        self.feed = feed;
+        self.numbering = numbering;
         taken.is_some()
     }
 
@@ -268,6 +282,44 @@ impl Writer {
         match number == self.number {
             true => Placement { index: self.index, bytes: self.filled },
             false => self.history.placement(self.track, number).expect("it is a recent number"),
+        }
+    }
+}
+
+pub(crate) struct Backlog<'a> {
+    context: Context<'a>,
+    rest: &'a mut [u8],
+    end: Offset,
+    generation: u32,
+}
+
+impl Backlog<'_> {
+    /// After the last entry that it gave, or at its end once it has given all.
+    #[inline]
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.context.cursor()
+    }
+
+    /// When the last message that it gave was read, and when the kernel received it.
+    #[inline]
+    pub(crate) fn times(&self) -> (Time, Time) {
+        self.context.times()
+    }
+}
+
+impl<'a> Iterator for Backlog<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        loop {
+            // Each record's place depends on the last, and a batch is larger than the first cache.
+            [512, 576].into_iter().for_each(|ahead| prefetch(self.rest, ahead));
+            let record = Record::split_off_under(self.generation, &mut self.rest)?;
+            let end = self.end - self.rest.len() as u64;
+            if let Some(entry) = self.context.follow(record, self.generation, end) {
+                return Some(entry);
+            }
         }
     }
 }

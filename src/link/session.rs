@@ -209,8 +209,16 @@ impl Session {
         let (slot, queues) = (Some(self.slot), batch.queues);
         let is_foreign = !self.is_labelcast;
         let annotations = Annotations::read(if is_foreign { b"" } else { queues });
-        let ingress =
-            Ingress { slot, location, origin, queues, annotations, is_foreign, ..Ingress::ENGINE };
+        let ingress = Ingress {
+            slot,
+            location,
+            origin,
+            queues,
+            annotations,
+            is_foreign,
+            is_trusted: !is_foreign,
+            ..Ingress::ENGINE
+        };
         let routed = router.route_from(&batch.messages, &ingress).count;
         self.counts.published += routed as u64;
         self.counts.add_bytes(&batch.messages[..routed]);

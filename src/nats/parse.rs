@@ -91,7 +91,11 @@ fn message<'a>(
     let reply = fields.first().unwrap_or_default();
     fields.end()?;
     let body = tokens.body(header_bytes, total_bytes, limits.payload_bytes)?;
-    Ok(body.map(|Body { headers, payload }| Message { label, reply, headers, payload }))
+    Ok(body.map(|Body { headers, payload }| Message {
+        reply,
+        headers,
+        ..Message::plain(label, payload)
+    }))
 }
 
 /// `SUBJECT [QUEUE_GROUP] SID`

@@ -75,20 +75,24 @@ pub enum LossCause {
     Slow,
     /// A feed's sequence numbers jumped.
     Gap,
-    /// A feed began a new session.
+    /// A feed began a new session, or the server could not place a position to resume from.
     Reset,
     /// The kernel dropped a feed's datagrams.
     Overrun,
     /// Newer messages with the same labels took their place.
     Conflated,
-    /// A mounted broker could not be reached, or lost messages.
+    /// A link or a mount was down or overflowed, and what it lost could not be fetched again.
     Outage,
     /// A feed's datagrams had old numbers, and were dropped without proof that they were copies.
     Unverified,
+    /// A resume wanted numbers that the history no longer has.
+    Expired,
+    /// A stream's recorder missed messages. Only a stream's deliveries tell of this.
+    Unrecorded,
 }
 
 impl LossCause {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Slow,
         Self::Gap,
         Self::Reset,
@@ -96,6 +100,8 @@ impl LossCause {
         Self::Conflated,
         Self::Outage,
         Self::Unverified,
+        Self::Expired,
+        Self::Unrecorded,
     ];
 }
 

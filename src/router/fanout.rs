@@ -12,7 +12,7 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Release};
 
-use self::frame_writer::FrameWriter;
+use self::frame_writer::{FrameWriter, PositionHeaders};
 pub(crate) use self::ingress::Ingress;
 use self::lottery::Offer;
 pub(crate) use self::matches::{Match, Matches};
@@ -23,6 +23,7 @@ use super::hooks::Hooks;
 use super::loss::LossNotice;
 use super::message::Message;
 use super::requester::Requester;
+use super::reserved_headers;
 use super::rules::{Checker, Rules};
 use super::subjects::LOSS_SUBJECT;
 use super::table::{RoutingTable, Snapshot, SnapshotGuard};
@@ -136,6 +137,10 @@ impl Router {
             routing,
             counters,
             text: Vec::with_capacity(4096),
+            position_headers: PositionHeaders {
+                block: Vec::with_capacity(4096),
+                is_current: false,
+            },
             share: false,
             control_has_work: false,
             owes_answer: false,
@@ -167,7 +172,22 @@ impl Router {
     /// least one. Nobody sees them until the [`commit`](Self::commit).
     pub(crate) fn route_from(&mut self, messages: &[Message<'_>], ingress: &Ingress<'_>) -> Routed {
         self.mark_published();
+        let hooks = &self.frames.routing.hooks;
+        if !ingress.is_trusted && messages.iter().any(|it| reserved_headers::has_any(it, hooks)) {
+            return self.route_without_reserved_headers(messages, ingress);
+        }
         self.route(messages, ingress, Source::Published)
+    }
+
+    #[cold]
+    fn route_without_reserved_headers(
+        &mut self,
+        messages: &[Message<'_>],
+        ingress: &Ingress<'_>,
+    ) -> Routed {
+        let mut blocks = Vec::new();
+        let messages = reserved_headers::remove(messages, &self.frames.routing.hooks, &mut blocks);
+        self.route(&messages, ingress, Source::Published)
     }
 
     fn route(
@@ -425,6 +445,7 @@ impl Router {
         message: &Message<'_>,
         ingress: &Ingress<'_>,
     ) -> u64 {
+        self.frames.position_headers.is_current = false;
         self.matches
             .iter()
             .take(PREFETCH_AHEAD)

@@ -5,6 +5,7 @@
 use super::link_frame::LinkForm;
 use super::message::Message;
 use super::target::ShortSid;
+use crate::position::Origin;
 use crate::ring::SHORT_FRAME_BYTES_MAX;
 use crate::sys::memory::copy_short;
 
@@ -74,18 +75,28 @@ impl<'a> NatsFrame<'a> {
     }
 }
 
-/// Calls `use_parts` with the pieces of a local frame: four lengths, four fields, and [`END`].
+/// The lengths of a local frame's numbering, label, reply subject, headers and payload.
+type Lengths = [u32; 5];
+/// A sequence number and a time, which only a frame with a numbering has.
+type Numbers = [u64; 2];
+
+/// Calls `use_parts` with the pieces of a local frame: its lengths, any numbers, its fields, and
+/// [`END`].
 pub(super) fn with_local_parts<R>(
     message: &Message<'_>,
     use_parts: impl FnOnce(&[&[u8]]) -> R,
 ) -> R {
-    let &Message { label, reply, headers, payload } = message;
-    let lengths = [label, reply, headers, payload].map(|field| field.len() as u32);
-    use_parts(&[bytemuck::bytes_of(&lengths), label, reply, headers, payload, END])
+    let &Message { label, reply, headers, payload, origin } = message;
+    let lengths: Lengths =
+        [origin.numbering, label, reply, headers, payload].map(|it| it.len() as u32);
+    let numbers: Numbers = [origin.sequence, origin.received_ns];
+    let numbers = if origin.is_some() { bytemuck::bytes_of(&numbers) } else { &[] };
+    let lengths = bytemuck::bytes_of(&lengths);
+    use_parts(&[lengths, numbers, origin.numbering, label, reply, headers, payload, END])
 }
 
 /// Appends a local frame.
-pub(super) fn write_local(out: &mut Vec<u8>, message: &Message<'_>) {
+pub(crate) fn write_local(out: &mut Vec<u8>, message: &Message<'_>) {
     with_local_parts(message, |parts| parts.iter().for_each(|part| out.extend_from_slice(part)));
 }
 
@@ -95,14 +106,16 @@ pub(super) fn local_len(message: &Message<'_>) -> usize {
 
 /// Reads the local frame at the start of `bytes`, and returns its length too.
 pub(crate) fn read_local(bytes: &[u8]) -> (Message<'_>, usize) {
-    let (lengths, mut rest) = bytes.split_at(size_of::<[u32; 4]>());
-    let [label, reply, headers, payload] =
-        bytemuck::pod_read_unaligned::<[u32; 4]>(lengths).map(|length| {
-            let field;
-            (field, rest) = rest.split_at(length as usize);
-            field
-        });
-    (Message { label, reply, headers, payload }, bytes.len() - rest.len() + END.len())
+    let (lengths, mut rest) = bytes.split_at(size_of::<Lengths>());
+    let lengths: Lengths = bytemuck::pod_read_unaligned(lengths);
+    let mut take = |length: usize| rest.split_off(..length).expect("the frame is whole");
+    let [sequence, received_ns]: Numbers = match lengths[0] {
+        0 => [0; 2],
+        _ => bytemuck::pod_read_unaligned(take(size_of::<Numbers>())),
+    };
+    let [numbering, label, reply, headers, payload] = lengths.map(|length| take(length as usize));
+    let origin = Origin { numbering, sequence, received_ns };
+    (Message { label, reply, headers, payload, origin }, bytes.len() - rest.len() + END.len())
 }
 
 /// For each size: a space, its digits and CR LF, with the length of that in the last byte.
@@ -134,7 +147,7 @@ impl<'a> PlainFrame<'a> {
     #[inline]
     pub(super) fn new(message: &Message<'a>) -> Option<Self> {
         const OVERHEAD_MAX: usize = "MSG ".len() + 2 * size_of::<u64>() + END.len();
-        let &Message { label, reply, headers, payload } = message;
+        let &Message { label, reply, headers, payload, .. } = message;
         let is_short = label.len() + payload.len() + OVERHEAD_MAX <= SHORT_FRAME_BYTES_MAX;
         let size_text = *SIZE_TEXTS.get(payload.len())?;
         let size_text_len = (size_text >> 56) as usize;
@@ -168,22 +181,31 @@ impl<'a> PlainFrame<'a> {
         put(END, END.len());
     }
 
+    /// `None` if its position makes it too long.
     #[inline]
-    pub(super) fn local_len(&self) -> usize {
-        size_of::<[u32; 4]>() + self.label.len() + self.payload.len() + END.len()
+    pub(super) fn local_len(&self, origin: &Origin<'_>) -> Option<usize> {
+        let position =
+            if origin.is_some() { size_of::<Numbers>() + origin.numbering.len() } else { 0 };
+        let bytes =
+            size_of::<Lengths>() + position + self.label.len() + self.payload.len() + END.len();
+        (bytes <= SHORT_FRAME_BYTES_MAX).then_some(bytes)
     }
 
     /// The same as a local frame.
     #[inline]
-    pub(super) fn write_local(&self, out: &mut [u8]) {
-        let lengths = [self.label.len() as u32, 0, 0, self.payload.len() as u32];
-        let (head, out) = out.split_at_mut(size_of_val(&lengths));
-        let (label, out) = out.split_at_mut(self.label.len());
-        let (payload, out) = out.split_at_mut(self.payload.len());
-        head.copy_from_slice(bytemuck::bytes_of(&lengths));
-        copy_short(self.label, label);
-        copy_short(self.payload, payload);
-        out[..END.len()].copy_from_slice(END);
+    pub(super) fn write_local(&self, origin: &Origin<'_>, mut out: &mut [u8]) {
+        let mut put = |bytes: &[u8]| {
+            copy_short(bytes, out.split_off_mut(..bytes.len()).expect("it was measured"));
+        };
+        let lengths = [origin.numbering.len(), self.label.len(), 0, 0, self.payload.len()];
+        put(bytemuck::bytes_of::<Lengths>(&lengths.map(|length| length as u32)));
+        if origin.is_some() {
+            put(bytemuck::bytes_of::<Numbers>(&[origin.sequence, origin.received_ns]));
+            put(origin.numbering);
+        }
+        put(self.label);
+        put(self.payload);
+        put(END);
     }
 
     #[inline]
@@ -211,6 +233,8 @@ impl<'a> PlainFrame<'a> {
 mod tests {
     use super::*;
 
+    const ORIGIN: Origin<'_> = Origin { numbering: b"f S", sequence: 7, received_ns: 9 };
+
     fn nats(message: &Message<'_>, sid: &[u8], takes_headers: bool) -> String {
         let mut out = Vec::new();
         write_nats(&mut out, message, sid, takes_headers);
@@ -236,9 +260,13 @@ mod tests {
             let mut out = vec![0; frame.len(short) + 8];
             frame.write(short, &mut out);
             assert_eq!(&out[..frame.len(short)], nats(&message, sid.as_bytes(), true).as_bytes());
-            out.resize(frame.local_len(), 0);
-            frame.write_local(&mut out);
-            assert_eq!(out, with_local_parts(&message, |parts| parts.concat()));
+            for origin in [Origin::NONE, ORIGIN] {
+                let general = with_local_parts(&Message { origin, ..message }, |it| it.concat());
+                let Some(bytes) = frame.local_len(&origin) else { continue };
+                out.resize(bytes, 0);
+                frame.write_local(&origin, &mut out);
+                assert_eq!(out, general);
+            }
         }
     }
 
@@ -259,7 +287,10 @@ mod tests {
     #[test]
     fn a_local_frame_reads_back() {
         let message = Message::new("a.b", b"hi").with_reply("r").with_headers(b"NATS/1.0\r\n\r\n");
-        let bytes = with_local_parts(&message, |parts| parts.concat());
-        assert_eq!(read_local(&bytes), (message, bytes.len()));
+        for origin in [Origin::NONE, ORIGIN] {
+            let bytes = with_local_parts(&Message { origin, ..message }, |parts| parts.concat());
+            let (read, length) = read_local(&bytes);
+            assert_eq!((read, read.origin, length), (message, origin, bytes.len()));
+        }
     }
 }

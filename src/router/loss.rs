@@ -16,6 +16,10 @@ pub(crate) struct LossNotice<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) mount: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) link: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stream: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) session: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) first: Option<u64>,
@@ -32,12 +36,16 @@ impl LossNotice<'_> {
     /// A notice with no more than a cause and an amount, which is all that survives merging.
     pub(crate) fn new(cause: LossCause, amount: u64) -> Self {
         let (messages, datagrams) = match cause {
-            LossCause::Slow | LossCause::Gap | LossCause::Conflated => (Some(amount), None),
+            LossCause::Slow
+            | LossCause::Gap
+            | LossCause::Conflated
+            | LossCause::Expired
+            | LossCause::Unrecorded => (Some(amount), None),
             LossCause::Overrun | LossCause::Unverified => (None, Some(amount)),
             LossCause::Reset | LossCause::Outage => (None, None),
         };
-        let (feed, mount, session, first, exact) = Default::default();
-        Self { cause, feed, mount, session, first, messages, datagrams, exact }
+        let (feed, mount, link, stream, session, first, exact) = Default::default();
+        Self { cause, feed, mount, link, stream, session, first, messages, datagrams, exact }
     }
 
     pub(crate) fn amount(&self) -> u64 {
@@ -60,7 +68,7 @@ pub(crate) struct Listeners {
 /// Something that a subscriber did not get. It displays as the JSON that NATS clients are sent.
 ///
 /// Notices that waited for a subscriber with a full buffer are merged by cause, and then have no
-/// feed, mount, session or first number.
+/// feed, mount, link, session or first number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss(pub(crate) LossNotice<'static>);
 
@@ -95,12 +103,23 @@ impl Loss {
         self.0.mount.as_deref()
     }
 
+    /// The name of the linked server.
+    pub fn link(&self) -> Option<&str> {
+        self.0.link.as_deref()
+    }
+
+    /// The name of the stream, for [`LossCause::Unrecorded`].
+    pub fn stream(&self) -> Option<&str> {
+        self.0.stream.as_deref()
+    }
+
     /// The feed's session.
     pub fn session(&self) -> Option<&str> {
         self.0.session.as_deref()
     }
 
-    /// The sequence number of the first message of a [`LossCause::Gap`].
+    /// The sequence number of the first message of a [`LossCause::Gap`] or a
+    /// [`LossCause::Expired`].
     pub fn first(&self) -> Option<u64> {
         self.0.first
     }

@@ -2,8 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
-/// A label and a payload, and perhaps a reply subject and headers.
+use crate::history::Fields;
+use crate::position::{Origin, Position};
+
+/// A label and a payload, and perhaps a reply subject and headers. One from a feed also has a
+/// position, which `==` ignores and publishing leaves behind.
 ///
 /// ```
 /// use labelcast::Message;
@@ -12,7 +17,7 @@ use std::fmt;
 /// assert_eq!(message.label(), "md.AAPL.trade");
 /// assert_eq!(message.reply().as_deref(), Some("inbox.1"));
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub struct Message<'a> {
     pub(crate) label: &'a [u8],
     /// Empty without one.
@@ -20,6 +25,7 @@ pub struct Message<'a> {
     /// Empty without any.
     pub(crate) headers: &'a [u8],
     pub(crate) payload: &'a [u8],
+    pub(crate) origin: Origin<'a>,
 }
 
 impl<'a> Message<'a> {
@@ -30,7 +36,40 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub(crate) fn plain(label: &'a [u8], payload: &'a [u8]) -> Self {
-        Self { label, reply: b"", headers: b"", payload }
+        Self { label, reply: b"", headers: b"", payload, origin: Origin::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn of_history(fields: Fields<'a>, origin: Origin<'a>) -> Self {
+        let Fields { label, reply, headers, payload } = fields;
+        Self { label, reply, headers, payload, origin }
+    }
+
+    #[inline]
+    pub(crate) fn history_fields(&self) -> Fields<'a> {
+        let &Self { label, reply, headers, payload, .. } = self;
+        Fields { label, reply, headers, payload }
+    }
+
+    /// That of its position, which it must have.
+    #[inline]
+    pub(crate) fn check(&self) -> u32 {
+        self.origin.check(self.label, self.payload)
+    }
+
+    /// The same message with `LC-Position` and `LC-Time` among its headers, if it has a position.
+    /// They are written to `block`.
+    #[inline]
+    pub(crate) fn with_position_headers<'b>(&self, block: &'b mut Vec<u8>) -> Message<'b>
+    where
+        'a: 'b,
+    {
+        if !self.origin.is_some() {
+            return *self;
+        }
+        block.clear();
+        self.origin.write_headers(self.check(), self.headers, block);
+        Message { headers: block, ..*self }
     }
 
     /// What `max_payload` limits.
@@ -80,6 +119,29 @@ impl<'a> Message<'a> {
     pub fn payload(&self) -> &'a [u8] {
         self.payload
     }
+
+    /// Its place in its feed, if it came from one. This allocates, so a caller that needs only the
+    /// number should take the [`sequence`](Self::sequence).
+    pub fn position(&self) -> Option<Position> {
+        self.origin.is_some().then(|| Position::new(self.origin, Some(self.check())))
+    }
+
+    /// The sequence number of its [position](Self::position).
+    pub fn sequence(&self) -> Option<u64> {
+        self.origin.is_some().then_some(self.origin.sequence)
+    }
+
+    /// When the kernel received its datagram, if it came from a feed.
+    pub fn received_at(&self) -> Option<SystemTime> {
+        let since_1970 = Duration::from_nanos(self.origin.received_ns);
+        self.origin.is_some().then(|| SystemTime::UNIX_EPOCH + since_1970)
+    }
+}
+
+impl PartialEq for Message<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.history_fields() == other.history_fields()
+    }
 }
 
 /// The names and values in a header block.
@@ -106,6 +168,7 @@ impl fmt::Debug for Message<'_> {
             .field("reply", &self.reply())
             .field("headers", &format_args!("\"{}\"", self.headers.escape_ascii()))
             .field("payload", &format_args!("\"{}\"", self.payload.escape_ascii()))
+            .field("position", &self.position().map(|it| it.to_string()))
             .finish()
     }
 }

@@ -21,11 +21,13 @@ mod loss;
 mod matcher;
 mod members;
 mod message;
+mod queue_options;
 #[cfg(test)]
 mod race_tests;
 mod registry;
 mod removal_queue;
 mod requester;
+mod reserved_headers;
 mod rules;
 mod slow_path;
 mod subjects;
@@ -47,6 +49,8 @@ pub use matcher::{MatchKey, Matcher};
 pub use message::Message;
 #[cfg(feature = "streams")]
 pub(crate) use message::{header_fields, header_values};
+pub use queue_options::QueueOptions;
+pub(crate) use queue_options::quoted;
 pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
 pub(crate) use rules::{Permissions, Rules};

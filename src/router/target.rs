@@ -135,7 +135,7 @@ pub(super) enum Allowance {
 #[repr(align(32))]
 pub(super) struct Target {
     egress: AtomicU32,
-    /// The queue group's number.
+    /// The queue group's number. A target outside any group has [`Target::POSITIONS`] here.
     group: AtomicU32,
     /// A [`ShortSid`]; or a long one's length, and above it the first of the spare targets that
     /// hold its bytes.
@@ -149,14 +149,27 @@ pub(super) struct Target {
 
 impl Target {
     const OWNER_SHIFT: u32 = 52;
+    const POSITIONS: u32 = 1;
 
     #[inline]
     pub(super) fn egress(&self) -> Egress {
         Egress(self.egress.load(Relaxed))
     }
 
+    /// 0 outside any group.
     pub(super) fn group(&self) -> u32 {
-        self.group.load(Relaxed)
+        if self.egress().has(Egress::GROUPED) { self.group.load(Relaxed) } else { 0 }
+    }
+
+    /// Whether it is a NATS client's, and its messages carry their positions in headers.
+    #[inline]
+    pub(super) fn takes_positions(&self) -> bool {
+        self.group.load(Relaxed) == Self::POSITIONS && !self.egress().has(Egress::GROUPED)
+    }
+
+    /// It must be outside any group, and [conditional](Egress::CONDITIONAL).
+    pub(super) fn set_takes_positions(&self, takes: bool) {
+        self.group.store(if takes { Self::POSITIONS } else { 0 }, Relaxed);
     }
 
     #[inline]
@@ -309,7 +322,7 @@ impl Targets {
         let target = self.get(id);
         let word = if target.egress().has(Egress::LONG_SID) { target.sid.load(Relaxed) } else { 0 };
         std::iter::successors(Some((word >> 32) as TargetId), |&spare| {
-            Some(self.get(spare).group())
+            Some(self.get(spare).group.load(Relaxed))
         })
         .take((word as u32 as usize).div_ceil(SPARE_BYTES))
     }

@@ -2,6 +2,8 @@
 
 #[path = "../../src/history/chunks.rs"]
 mod chunks;
+#[path = "../../src/history/cursor.rs"]
+mod cursor;
 #[path = "../../src/history/reader.rs"]
 mod reader;
 #[path = "../../src/history/record.rs"]
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chunks::{History, Retention};
+use cursor::{Cursor, Item};
 use loom::thread;
 use record::{Fields, Record};
 use writer::Writer;
@@ -30,7 +33,7 @@ fn history(records_each: usize) -> Arc<History> {
 fn append(writer: &mut Writer, number: u8) -> bool {
     let fields = Fields { label: &[number; 2], reply: b"", headers: b"", payload: &[number; 8] };
     let is_appended = writer.append(Record::Message(fields), 0).is_some();
-    writer.set_routed(writer.end());
+    writer.set_routed(Cursor::at(writer.end()));
     writer.commit();
     is_appended
 }
@@ -51,7 +54,7 @@ struct Reader {
 impl Reader {
     /// Reads one chunk of track 0. Returns `false` at the head.
     fn read(&mut self, history: &History) -> bool {
-        match history.read(0, self.cursor) {
+        match history.read(0, Cursor::at(self.cursor)) {
             Ok(None) => return false,
             Err(overrun) => {
                 self.cursor = overrun.resume_at;
@@ -59,7 +62,7 @@ impl Reader {
             }
             Ok(Some(pinned)) => {
                 for entry in pinned.entries() {
-                    let Record::Message(fields) = entry.record else { unreachable!() };
+                    let Item::Message(fields, _) = entry.item else { unreachable!() };
                     assert_eq!(fields.payload, [fields.label[0]; 8]);
                     self.seen.push(Some(fields.label[0]));
                     self.cursor = entry.end;

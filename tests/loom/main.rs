@@ -6,6 +6,9 @@
 #[path = "../../src/router/generation.rs"]
 mod generation;
 mod history;
+#[path = "../../src/position/mod.rs"]
+#[allow(unused_imports, unfulfilled_lint_expectations)]
+mod position;
 mod ring;
 mod sys;
 #[path = "../../src/router/target.rs"]
@@ -21,7 +24,7 @@ use ring::{Doorbell, LossCause, Reader, Report, Rings, Sizes, WakeQueue, Writers
 use sys::memory::BLOCK_BYTES;
 use target::{Allowance, TargetPool, Targets};
 
-const FRAME_BYTES: usize = 40;
+const FRAME_BYTES: usize = 48;
 
 fn model(test: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();

@@ -1,5 +1,6 @@
 //! All that is on its way to one client: its rings, its replies, and its loss notices.
 
+mod catch_up;
 mod conflate;
 mod conflation_table;
 mod detached;
@@ -11,6 +12,7 @@ use std::ops::ControlFlow;
 
 use arrayvec::ArrayVec;
 
+use self::catch_up::CatchUp;
 use self::conflation_table::ConflationTable;
 use super::Closed;
 use super::marks::Marks;
@@ -62,6 +64,8 @@ pub(crate) struct Outbox {
     front_sent: usize,
     /// The replies that follow the round that is under way, if one is.
     after_round: Option<Vec<u8>>,
+    rounds_begun: u64,
+    catch_up: CatchUp,
     listeners: Listeners,
     /// What a client that conflates has fallen behind by. It comes between `front` and the rings.
     conflation: Option<Box<ConflationTable>>,
@@ -79,6 +83,8 @@ impl Outbox {
             front: Vec::new(),
             front_sent: 0,
             after_round: None,
+            rounds_begun: 0,
+            catch_up: CatchUp::default(),
             listeners: Listeners::default(),
             conflation: None,
             counts: Counts::default(),
@@ -142,7 +148,8 @@ impl Outbox {
             self.discard();
             return Ok(());
         }
-        let must_drop = self.reader.take_drop_request() && flushed != Flushed::All;
+        let must_drop =
+            self.reader.take_drop_request() && (flushed != Flushed::All || self.is_held());
         if !self.accepts_loss() && (must_drop || self.reader.has_overflowed()) {
             return Err(Closed::Slow);
         }
@@ -164,6 +171,7 @@ impl Outbox {
         let has_room = || self.reader.ring_bytes() < self.reader.bytes_max() / 8;
         if self.listeners.conflates
             && flushed == Flushed::Blocked
+            && !self.is_held()
             && !(self.reader.is_detached() && has_room())
         {
             self.conflate(slow_path);
@@ -217,11 +225,16 @@ impl Outbox {
         self.drop_conflated();
         self.counts.dropped += self.reader.drop_backlog(&mut self.front).messages;
         (self.front, self.front_sent) = (Vec::new(), 0);
-        (self.replies, self.after_round, self.marks) = Default::default();
+        (self.replies, self.after_round, self.marks, self.catch_up.frames) = Default::default();
     }
 
-    /// Returns the replies that may go before it.
+    /// Begins one, unless the rings are held. Returns the replies and the frames that go before it.
     fn begin_round(&mut self, slow_path: &SlowPath) -> Vec<u8> {
+        let mut prompt = self.replies.take_prompt();
+        join(&mut prompt, std::mem::take(&mut self.catch_up.frames));
+        if self.is_held() {
+            return prompt;
+        }
         self.reader.arm();
         // Before the rings' tails, which then cover every frame that precedes these.
         self.marks.heads.clear();
@@ -229,8 +242,8 @@ impl Outbox {
             self.marks.heads.extend(slow_path.heads());
         }
         self.reader.begin_round();
-        let (prompt, held) = self.replies.take();
-        self.after_round = Some(held);
+        self.rounds_begun += 1;
+        self.after_round = Some(std::mem::take(self.replies.barrier()));
         prompt
     }
 

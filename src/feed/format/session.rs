@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use arrayvec::ArrayString;
 
 use super::text::trim_padding;
+use crate::position::write_numbering;
 
 /// A MoldUDP64 session: opaque bytes, by custom text padded with spaces.
 pub(crate) type MoldSession = [u8; 10];
@@ -36,26 +37,18 @@ pub(crate) struct Channel {
 }
 
 impl Session {
-    pub(crate) const BYTES: usize = 12;
-
     /// A session of the server's own, which no other start of a feed has.
     pub(crate) fn random() -> Self {
         // Unlike `fastrand`, this is seeded by the kernel, so servers that start together differ.
         Self::Local { id: RandomState::new().hash_one(()) }
     }
 
-    /// The kind, a zero, and then the fields. Equal sessions have equal bytes, and none is all zeros.
-    #[inline]
-    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
-        let (kind, short, long) = match self {
-            Self::Mold { head, tail } => (1_u8, tail, head),
-            Self::IexTp { id, channel } => {
-                (2, channel.protocol, u64::from(channel.id) << 32 | u64::from(id))
-            }
-            Self::Local { id } => (3, 0, id),
-        };
-        let packed = u128::from(long) << 32 | u128::from(short) << 16 | u128::from(kind);
-        *packed.to_le_bytes().first_chunk().expect("12 of 16 bytes")
+    /// Appends the numbering that positions name. Unlike a notice, it always has the channel, so
+    /// that it does not depend on what else a server has heard.
+    pub(crate) fn write_numbering(self, feed: &str, out: &mut Vec<u8>) {
+        let whole = self.text(true);
+        let (session, channel) = self.channel().and(whole.split_once('/')).unwrap_or((&whole, ""));
+        write_numbering(feed, session, channel, out);
     }
 
     #[inline]
@@ -104,17 +97,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn different_sessions_have_different_bytes() {
-        let iex = |id, protocol, channel| Session::IexTp {
-            id,
-            channel: Channel { protocol, id: channel },
-        };
-        let mold = [[0; 10], *b"0123456789", *b"0123456780", *b"1123456789"];
-        let others =
-            [iex(0, 0, 0), iex(1, 0, 0), iex(0, 1, 0), iex(0, 0, 1), Session::Local { id: 0 }];
-        let mut seen = std::collections::HashSet::from([[0; Session::BYTES]]);
-        for session in mold.iter().map(Session::mold).chain(others) {
-            assert!(seen.insert(session.to_bytes()), "{session:?}");
+    fn a_numbering_has_a_channel_only_where_the_format_does() {
+        let iex = Session::IexTp { id: 7, channel: Channel { protocol: 0x8003, id: 1 } };
+        let (mold, local) = (Session::mold(b"A/B       "), Session::Local { id: 255 });
+        for (session, text) in
+            [(iex, "f 7 0x8003/1"), (mold, "f A%2FB"), (local, "f 00000000000000ff")]
+        {
+            let mut out = Vec::new();
+            session.write_numbering("f", &mut out);
+            assert_eq!(out, text.as_bytes());
         }
         assert_ne!(Session::random(), Session::random());
     }

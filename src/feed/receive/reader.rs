@@ -10,7 +10,7 @@ use mio::net::UdpSocket;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use super::staging::{Staging, TurnContext};
+use super::staging::{Numbering, Staging, TurnContext};
 use super::{BATCH_DATAGRAMS_MAX, LAST_BATCHES_MAX};
 use crate::feed::{Arrival, Decoder, FeedStats, Line, Sink};
 use crate::sys::deadline::Deadline;
@@ -28,6 +28,7 @@ pub(crate) struct Reader {
     pub(super) inputs: [Input; INPUTS],
     request_server: Option<SocketAddr>,
     pub(super) decoder: Decoder,
+    numbering: Numbering,
     /// The feed that this one is to carry on from, until it has.
     pub(super) predecessor: Option<Arc<FeedStats>>,
 }
@@ -55,7 +56,8 @@ impl Reader {
         decoder: Decoder,
     ) -> Self {
         let inputs = sockets.map(|socket| Input { socket, ..Input::default() });
-        Self { stats, inputs, request_server, decoder, predecessor: None }
+        let numbering = Numbering::new(&stats.name);
+        Self { stats, inputs, request_server, decoder, numbering, predecessor: None }
     }
 
     pub(super) fn has_several_inputs(&self) -> bool {
@@ -76,7 +78,8 @@ impl Reader {
                 None => old.drain(index, datagrams, context),
             }
         }
-        let mut staging = Staging::new(&old.stats.name, context, Instant::now());
+        let mut staging =
+            Staging::new(&old.stats.name, &mut old.numbering, context, Instant::now());
         self.decoder.take_over(&mut old.decoder, &mut staging);
     }
 
@@ -110,7 +113,7 @@ impl Reader {
         }
         let is_full = count == BATCH_DATAGRAMS_MAX;
         let (now, drops_before) = (Instant::now(), *drops_seen);
-        let mut staging = Staging::new(&self.stats.name, context, now);
+        let mut staging = Staging::new(&self.stats.name, &mut self.numbering, context, now);
         for datagram in datagrams.iter() {
             *received_ns = datagram.received_ns;
             if let Some(drops) =
@@ -161,7 +164,7 @@ impl Reader {
         if self.decoder.expiry().has_come(now) {
             // If this thread was held up, what fills a hole may have come in good time.
             (0..INPUTS).for_each(|input| _ = self.read(input, datagrams, context));
-            let mut staging = Staging::new(&self.stats.name, context, now);
+            let mut staging = Staging::new(&self.stats.name, &mut self.numbering, context, now);
             self.decoder.expire(now, &mut staging);
         }
         if let Some((socket, server)) =
@@ -174,7 +177,8 @@ impl Reader {
 
     /// Reports its holes, and passes on all that waited for them.
     pub(super) fn finish(&mut self, context: &mut TurnContext<'_>) {
-        let mut staging = Staging::new(&self.stats.name, context, Instant::now());
+        let mut staging =
+            Staging::new(&self.stats.name, &mut self.numbering, context, Instant::now());
         self.decoder.finish(&mut staging);
     }
 }

@@ -1,12 +1,13 @@
 //! Appends what a feed's decoder finds to the history, from which the router takes it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use mio::Waker;
 
+use crate::feed::format::Session;
 use crate::feed::{LineCounters, Notice, Released, Sink, Stamp};
-use crate::history::{Fields, Origin, Record};
+use crate::history::{self, Fields, Record};
 use crate::label::LABEL_BYTES_CEILING;
 use crate::ring::LossCause;
 use crate::router::{LossNotice, Message, Router};
@@ -35,9 +36,27 @@ impl TurnContext<'_> {
     }
 }
 
+/// The text that positions have for a feed's latest session.
+pub(super) struct Numbering {
+    session: Option<Session>,
+    text: Vec<u8>,
+}
+
+impl Numbering {
+    pub(super) fn new(feed: &str) -> Self {
+        // Every byte may take three, and a session has up to 30.
+        Self { session: None, text: Vec::with_capacity(3 * (feed.len() + 32)) }
+    }
+}
+
 pub(super) struct Staging<'r> {
     feed: &'r str,
+    numbering: &'r mut Numbering,
+    /// The track may have had another feed's messages since this one's last.
+    has_set_numbering: bool,
     now: Time,
+    /// The same moment, by the kernel's clock for datagrams.
+    now_ns: u64,
     label: &'r mut [u8; LABEL_BYTES_CEILING],
     output: Output<'r>,
 }
@@ -49,12 +68,28 @@ struct Output<'r> {
 
 impl<'r> Staging<'r> {
     #[inline]
-    pub(super) fn new(feed: &'r str, context: &'r mut TurnContext<'_>, now: Instant) -> Self {
+    pub(super) fn new(
+        feed: &'r str,
+        numbering: &'r mut Numbering,
+        context: &'r mut TurnContext<'_>,
+        now: Instant,
+    ) -> Self {
         let TurnContext { router, flush, label, .. } = context;
-        let (track, now) = (router.feed_track(), now.into());
-        track.set_time(now);
-        track.set_feed(feed.as_bytes());
-        Self { feed, now, label, output: Output { router, flush: *flush } }
+        let now_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let now = now.into();
+        router.feed_track().set_time(now);
+        let output = Output { router, flush: *flush };
+        Self { feed, numbering, has_set_numbering: false, now, now_ns, label, output }
+    }
+
+    #[inline(never)]
+    fn set_session(&mut self, session: Session) {
+        if self.numbering.session.replace(session) != Some(session) {
+            self.numbering.text.clear();
+            session.write_numbering(self.feed, &mut self.numbering.text);
+        }
+        self.output.router.feed_track().set_numbering(&self.numbering.text);
+        self.has_set_numbering = true;
     }
 }
 
@@ -101,9 +136,12 @@ impl Output<'_> {
 impl<'a> Sink<'a> for Staging<'_> {
     #[inline]
     fn stamp(&mut self, Stamp { session, sequence, received_ns }: Stamp) {
-        let origin =
-            Origin { session: session.to_bytes(), sequence, received_ns, read_at: self.now.0 };
-        self.output.router.feed_track().set_origin(origin);
+        if !self.has_set_numbering || self.numbering.session != Some(session) {
+            self.set_session(session);
+        }
+        let waited_ns = self.now_ns.saturating_sub(received_ns).min(u32::MAX.into()) as u32;
+        let stamp = history::Stamp { sequence, received_ns, read_at: self.now.0, waited_ns };
+        self.output.router.feed_track().set_stamp(stamp);
     }
 
     #[inline(always)]

@@ -136,7 +136,7 @@ fn message<'a>(
     let body = tokens.body(header_bytes, total_bytes, limits.payload_bytes)?;
     Ok(body.map(|Body { headers, payload }| match origin {
         Some(origin) if is_routable(label) => {
-            let message = Message { label, reply, headers, payload };
+            let message = Message { reply, headers, ..Message::plain(label, payload) };
             Operation::Message(Delivery { message, origin, queues })
         }
         _ => Operation::Ignored,

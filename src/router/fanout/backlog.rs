@@ -5,7 +5,8 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 
 use super::{Ingress, Router, Source};
-use crate::history::{self, Fields, Offset, Record};
+use crate::history::{self, Cursor, Item, Record};
+use crate::position::Origin;
 use crate::ring::{LossCause, Mark};
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
@@ -56,9 +57,12 @@ impl Router {
     /// Routes a feed's message for which the history has no room. The backlog must be empty.
     #[cold]
     pub(crate) fn route_unappended(&mut self, message: Message<'_>) {
-        self.feed_track().skip_message();
         self.mark_feed();
+        let Some(mut track) = self.feed_track.take() else { return };
+        let message = Message { origin: track.next_origin(), ..message };
         self.route(&[message], &Ingress::ENGINE, Source::Unappended);
+        track.skip_message();
+        self.feed_track = Some(track);
     }
 
     /// The same for a notice.
@@ -90,7 +94,7 @@ impl Router {
         ingress: &Ingress<'_>,
         snapshot: &Snapshot,
     ) -> bool {
-        let &Message { label, reply, headers, payload } = message;
+        let &Message { label, reply, .. } = message;
         self.frames.writer.mark.offset = self.published_track.end();
         let is_detached = |slot| self.frames.routing.fabric.is_detached(slot);
         // A request must learn whether anyone took it, and only a crowd is sure to.
@@ -99,10 +103,24 @@ impl Router {
         let may_wait = !ingress.needs_filter(message)
             && !must_skip_sender
             && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
-        let (record, track) =
-            (Record::Message(Fields { label, reply, headers, payload }), &mut self.published_track);
-        let is_appended = may_wait && track.append(record, snapshot.generation as u32).is_some();
-        track.set_routed(track.end());
+        may_wait && self.append_to_published_track(message, snapshot)
+    }
+
+    #[inline]
+    fn append_to_published_track(&mut self, message: &Message<'_>, snapshot: &Snapshot) -> bool {
+        let (track, Origin { numbering, sequence, received_ns }) =
+            (&mut self.published_track, message.origin);
+        track.set_numbering(numbering);
+        if message.origin.is_some() && track.next_origin() != message.origin {
+            let read_at = self.frames.writer.now.0;
+            track.set_stamp(history::Stamp { sequence, received_ns, read_at, waited_ns: 0 });
+        }
+        let record = Record::Message(message.history_fields());
+        let is_appended = track.append(record, snapshot.generation as u32).is_some();
+        if !is_appended && message.origin.is_some() {
+            track.skip_message();
+        }
+        track.set_routed(Cursor::at(track.end()));
         is_appended
     }
 
@@ -114,54 +132,54 @@ impl Router {
 
     fn mark_feed(&mut self) {
         let track = self.feed_track();
-        self.frames.writer.mark = Mark { track: track.track(), offset: track.routed() };
+        self.frames.writer.mark = Mark { track: track.track(), offset: track.routed().offset() };
     }
 
     /// Routes the next notice or batch of messages, and returns where the backlog then begins.
     #[inline]
-    fn route_some(&mut self, track: &mut history::Writer, matches: &mut u64) -> Offset {
+    fn route_some(&mut self, track: &mut history::Writer, matches: &mut u64) -> Cursor {
         let generation =
             self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
         let mut messages = ArrayVec::<Message<'_>, LABELS_MAX>::new();
         let mut offsets = [0; LABELS_MAX];
-        let mut reached = track.routed();
-        self.frames.writer.mark = Mark { track: track.track(), offset: reached };
-        let mut last_read_at = self.backlog_read_at;
-        for (record, offset, end) in track.backlog(generation as u32) {
-            match record {
-                Record::Message(Fields { label, payload, .. }) => {
-                    let Some(place) = offsets.get_mut(messages.len()) else { break };
-                    *place = offset;
-                    messages.push(Message::plain(label, payload));
-                }
-                Record::Origin(origin) => {
-                    last_read_at = origin.read_at();
+        let start = track.routed();
+        self.frames.writer.mark = Mark { track: track.track(), offset: start.offset() };
+        let (mut backlog, mut notice_at) = (track.backlog(generation as u32), None);
+        while !messages.is_full()
+            && let Some(entry) = backlog.next()
+        {
+            match entry.item {
+                Item::Message(fields, origin) => {
                     if messages.is_empty() {
-                        self.backlog_read_at = last_read_at;
+                        (self.backlog_read_at, self.frames.writer.now) = backlog.times();
                     }
+                    offsets[messages.len()] = entry.offset;
+                    messages
+                        .push(Message { origin, ..Message::plain(fields.label, fields.payload) });
                 }
-                Record::Feed(_) => {}
-                Record::Notice(_) if !messages.is_empty() => break,
-                Record::Notice(body) => {
+                Item::Hole => {}
+                Item::Notice(_) if !messages.is_empty() => {
+                    notice_at = Some(entry.offset);
+                    break;
+                }
+                Item::Notice(body) => {
                     let (cause, rest) = body.split_at(1);
                     let (amount, json) = rest.split_at(size_of::<u64>());
                     let cause = LossCause::ALL[usize::from(cause[0])];
                     self.push_notices(cause, bytemuck::pod_read_unaligned(amount), json);
-                    return end;
+                    return backlog.cursor();
                 }
             }
-            reached = end;
         }
         if !messages.is_empty() {
-            self.frames.writer.now = self.backlog_read_at;
             let routed = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets));
             // A message that matches nothing is work too.
             *matches += routed.matches.max(routed.count as u64);
             if routed.count < messages.len() {
-                return offsets[routed.count];
+                return start.moved_to(offsets[routed.count]);
             }
+            self.backlog_read_at = backlog.times().0;
         }
-        self.backlog_read_at = last_read_at;
-        reached
+        notice_at.map_or(backlog.cursor(), |offset| start.moved_to(offset))
     }
 }

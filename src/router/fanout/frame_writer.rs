@@ -18,11 +18,18 @@ pub(super) struct FrameWriter {
     pub(super) writer: Writer,
     pub(super) lane: Lane,
     pub(super) text: Vec<u8>,
+    pub(super) position_headers: PositionHeaders,
     /// Whether the present message's payload is worth sharing.
     pub(super) share: bool,
     pub(super) control_has_work: bool,
     /// A recorder had no room for the present message, whose publisher waits for an answer.
     pub(super) owes_answer: bool,
+}
+
+/// The present message's, written once for all who take them.
+pub(super) struct PositionHeaders {
+    pub(super) block: Vec<u8>,
+    pub(super) is_current: bool,
 }
 
 impl FrameWriter {
@@ -69,16 +76,21 @@ impl FrameWriter {
             _ if is_recorder && self.routing.hooks.needs_requester(message, ingress) => {
                 self.push_with_requester(egress, message, ingress)
             }
+            _ if message.origin.is_some() && target.takes_positions() => {
+                self.push_with_position(id, egress, message)
+            }
             Some(frame) if egress.is_plain() => self
                 .writer
                 .reserve(egress.slot(), frame.len(sid))
                 .map(|space| frame.write(sid, space))
                 .is_some(),
-            Some(frame) if egress.kind() != TargetKind::Client => self
-                .writer
-                .reserve(egress.slot(), frame.local_len())
-                .map(|space| frame.write_local(space))
-                .is_some(),
+            Some(frame)
+                if egress.kind() != TargetKind::Client
+                    && let Some(bytes) = frame.local_len(&message.origin) =>
+            {
+                let space = self.writer.reserve(egress.slot(), bytes);
+                space.map(|space| frame.write_local(&message.origin, space)).is_some()
+            }
             _ => self.push_any(id, egress, message),
         };
         if !queued {
@@ -146,6 +158,19 @@ impl FrameWriter {
             self.text.extend_from_slice(part);
         }
         frame::with_local_parts(&Message { reply: &self.text, ..*message }, |parts| {
+            push(&mut self.writer, egress.slot(), parts)
+        })
+    }
+
+    #[inline(never)]
+    fn push_with_position(&mut self, id: TargetId, egress: Egress, message: &Message<'_>) -> bool {
+        self.store_if_shared(message);
+        self.routing.targets.copy_sid(id, &mut self.text);
+        let PositionHeaders { block, is_current } = &mut self.position_headers;
+        if !std::mem::replace(is_current, true) {
+            message.with_position_headers(block);
+        }
+        frame::with_nats_parts(&message.with_headers(block), &self.text, true, |parts| {
             push(&mut self.writer, egress.slot(), parts)
         })
     }

@@ -21,6 +21,8 @@ pub(crate) struct Ingress<'a> {
     /// A recorder sent it, so no recorder gets it. Otherwise a client could have one feed itself,
     /// or copy a message that it may not see to a subject that it may.
     pub(crate) is_recorder: bool,
+    /// It is a server's own work, so its `LC-` headers stay.
+    pub(crate) is_trusted: bool,
     /// The sender may not have others answer to its reply subject. Only a recorder is told it.
     pub(crate) hides_reply: bool,
     /// The sender may have subscriptions that take nothing of its own.
@@ -37,6 +39,7 @@ impl Ingress<'_> {
         annotations: Annotations::NONE,
         is_foreign: false,
         is_recorder: false,
+        is_trusted: false,
         hides_reply: false,
         shuns_echo: false,
     };

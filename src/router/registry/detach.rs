@@ -226,8 +226,9 @@ impl Registry {
         let Some(subscription) = found.filter(|it| it.detachment == 0 && may_detach(it)) else {
             return 0;
         };
-        let (egress, limits) =
-            (self.routing.targets.get(subscription.target).egress(), self.limits.pattern);
+        let (target, limits) = (self.routing.targets.get(subscription.target), self.limits.pattern);
+        let egress = target.egress();
+        let takes_positions = target.takes_positions() || egress.kind() != TargetKind::Client;
         let form = match egress.kind() {
             TargetKind::Client => Form::Nats { takes_headers: egress.has(Egress::HEADERS) },
             TargetKind::Subscriber => Form::Local,
@@ -248,7 +249,7 @@ impl Registry {
         for wanted in wanted_by(subscription, limits) {
             let limit = limited.get(&subscription.target).cloned().map(Limit::new);
             let sid = Sid { bytes: sid.clone(), form, limit };
-            let selection = Selection { wanted, rules: rules.clone(), conflates };
+            let selection = Selection { wanted, rules: rules.clone(), conflates, takes_positions };
             selections.entry(selection).or_default().push(sid);
         }
         (subscription.detachment, *count, self.changed) = (*detachment, *count + 1, true);

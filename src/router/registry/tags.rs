@@ -94,6 +94,17 @@ impl Registry {
         Ok(())
     }
 
+    /// Says whether a response queue's messages carry their positions.
+    pub(crate) fn set_positions(&mut self, slot: Slot, sid: &[u8], is_on: bool) {
+        let Some(&mut Subscription { target, .. }) = self.live(slot, sid) else { return };
+        self.reselect(slot, sid);
+        let target = self.routing.targets.get(target);
+        // The request came with headers, whatever the client had said before its `SUB`.
+        target.add_flags(Egress::ONCE | Egress::HEADERS);
+        target.set_takes_positions(is_on);
+        self.changed = true;
+    }
+
     /// A tag's patterns, sorted by their bytes.
     pub(crate) fn list(&self, slot: Slot, sid: &[u8], tag: &[u8]) -> Vec<&str> {
         let subscription = self.clients.get(&slot).and_then(|client| client.subscriptions.get(sid));

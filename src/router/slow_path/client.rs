@@ -531,6 +531,7 @@ impl Member {
                 return Step::NextAt(entry.offset);
             }
             let (message, passed) = (entry.message(), self.passed());
+            let mut block = Vec::new();
             for sid in &self.sids {
                 if sid.limit.as_ref().is_some_and(|limit| limit.left(passed) == 0) {
                     continue;
@@ -538,6 +539,7 @@ impl Member {
                 replayed.messages += 1;
                 match sid.form {
                     Form::Nats { takes_headers } => {
+                        let message = message.with_position_headers(&mut block);
                         frame::write_nats(out, &message, &sid.bytes, takes_headers);
                     }
                     Form::Local => frame::write_local(out, &message),

@@ -31,7 +31,7 @@ pub(crate) use self::sweep::Review;
 use self::sweep::Sweep;
 use super::fanout::RouterCounters;
 use super::table::RoutingTable;
-use crate::history::Offset;
+use crate::history::{Cursor, Offset};
 use crate::label::{PatternLimits, ShortBytes};
 use crate::ring::{Mark, Slot};
 
@@ -95,7 +95,7 @@ pub(crate) struct SlowPath {
     /// Moves that the scan has yet to reach, in the order of their generations.
     pending: VecDeque<PendingMove>,
     /// How far each track has been scanned. They mean nothing while it is idle.
-    scanned: Vec<Offset>,
+    scanned: Vec<Cursor>,
     heads: Vec<Offset>,
     batch_max: usize,
     /// Made on first use, and dropped with the last selection.
@@ -120,7 +120,7 @@ impl SlowPath {
             counters,
             moves,
             pending: VecDeque::new(),
-            scanned: vec![0; tracks],
+            scanned: vec![Cursor::default(); tracks],
             heads: vec![0; tracks],
             batch_max: 1,
             selections: None,
@@ -148,7 +148,7 @@ impl SlowPath {
     /// Whether the logs have all that anyone is owed from before a mark.
     pub(crate) fn has_reached(&mut self, mark: Mark) -> bool {
         self.receive_moves();
-        self.scanned[mark.track] >= mark.offset || self.serves_nobody()
+        self.scanned[mark.track].offset() >= mark.offset || self.serves_nobody()
     }
 
     /// Appends the frames that a client is owed from before a mark, until `out` has about
@@ -163,7 +163,7 @@ impl SlowPath {
         if !self.has_reached(until) {
             return None;
         }
-        let scanned = self.scanned[until.track];
+        let scanned = self.scanned[until.track].offset();
         Some(match self.clients.get_mut(&client).zip(self.selections.as_deref_mut()) {
             Some((client, selections)) => client.replay(selections, until, scanned, out, bytes_max),
             None => Replayed { is_done: true, ..Replayed::default() },
@@ -217,7 +217,7 @@ impl SlowPath {
             if let Direction::Detach { heads, .. } = &change.direction
                 && self.serves_nobody()
             {
-                self.scanned.copy_from_slice(heads);
+                self.scanned = heads.iter().copied().map(Cursor::at).collect();
             }
             // Otherwise it is for a client that has gone.
             if matches!(change.direction, Direction::Detach { .. }) || !self.serves_nobody() {
@@ -236,7 +236,7 @@ impl SlowPath {
             Direction::Detach { subscriptions, .. } => {
                 let new = || Client::new(slot, Arc::clone(&self.counters));
                 let client = self.clients.entry(id).or_insert_with(new);
-                let starts = Arc::from(&self.scanned[..]);
+                let starts = self.scanned.iter().map(Cursor::offset).collect();
                 let members = subscriptions.into_iter().flat_map(|(selection, sids)| {
                     Member::join(selections, selection, detachment, &starts, sids)
                 });

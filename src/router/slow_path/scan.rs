@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::{Direction, SlowPath};
-use crate::history::{Fields, Offset, Overrun, Record, Track};
+use crate::history::{Cursor, Item, Offset, Overrun, Track};
 use crate::router::message::Message;
 use crate::router::trie::LABELS_MAX;
 
@@ -19,7 +19,7 @@ impl SlowPath {
             return 0;
         }
         let behind = |(track, scanned)| self.routing.history.head(track).saturating_sub(scanned);
-        self.scanned.iter().copied().enumerate().map(behind).sum()
+        self.scanned.iter().map(Cursor::offset).enumerate().map(behind).sum()
     }
 
     /// Whether a [scan](Self::scan) is likely to find work. While a move waits to be in force, it
@@ -56,7 +56,7 @@ impl SlowPath {
         let next_move = self.pending.front().map(|pending| pending.change.generation);
         let mut has_advanced = false;
         for track in 0..self.heads.len() {
-            if self.scanned[track] < self.heads[track] {
+            if self.scanned[track].offset() < self.heads[track] {
                 has_advanced |= self.scan_track(track, next_move);
             }
         }
@@ -76,23 +76,24 @@ impl SlowPath {
             Ok(Some(pinned)) => pinned,
             Ok(None) => return false,
             Err(Overrun { resume_at }) => {
-                self.scanned[track] = resume_at;
+                self.scanned[track] = Cursor::at(resume_at);
                 self.note_overrun(track, resume_at);
                 return true;
             }
         };
-        let mut batch = ArrayVec::<_, LABELS_MAX>::new();
-        for entry in pinned.entries() {
-            let is_too_new =
-                until.is_some_and(|it| entry.generation.wrapping_sub(it as u32).cast_signed() >= 0);
-            if is_too_new || batch.len() >= self.batch_max || entry.end > self.heads[track] {
-                break;
+        let (mut batch, mut entries) = (ArrayVec::<_, LABELS_MAX>::new(), pinned.entries());
+        self.scanned[track] = loop {
+            let Some(entry) = (batch.len() < self.batch_max).then(|| entries.next()).flatten()
+            else {
+                break entries.cursor();
+            };
+            if until.is_some_and(|it| entry.is_since(it)) || entry.end > self.heads[track] {
+                break from.moved_to(entry.offset);
             }
-            if let Record::Message(Fields { label, reply, headers, payload }) = entry.record {
-                batch.push((Message { label, reply, headers, payload }, entry.offset));
+            if let Item::Message(fields, origin) = entry.item {
+                batch.push((Message::of_history(fields, origin), entry.offset));
             }
-            self.scanned[track] = entry.end;
-        }
+        };
         if let Some(selections) = self.selections.as_mut().filter(|_| !batch.is_empty()) {
             let (matches, deliveries) = selections.take(track, &batch);
             self.counters.matched.add(deliveries);
@@ -101,7 +102,7 @@ impl SlowPath {
             }
             self.batch_max = (BATCH_MATCHES * batch.len() / matches.max(1)).clamp(1, LABELS_MAX);
         }
-        self.scanned[track] != from
+        self.scanned[track].offset() != from.offset()
     }
 
     /// Nobody can tell what the records held, so every client may have missed some.

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::log::Log;
 use crate::history::{Offset, Track};
 use crate::label::{PatternLimits, Step};
+use crate::position::Origin;
 use crate::ring::Fabric;
 use crate::router::interest::Interest;
 use crate::router::message::Message;
@@ -28,12 +29,14 @@ pub(in crate::router) struct Selection {
     pub(in crate::router) wanted: Wanted,
     pub(in crate::router) rules: Option<Arc<Rules>>,
     pub(in crate::router) conflates: bool,
+    /// Without them, the logs are much smaller.
+    pub(in crate::router) takes_positions: bool,
 }
 
 impl Selection {
     /// One user's clients share their rules, so the address tells them apart.
     fn key(&self) -> impl Eq + Hash {
-        (&self.wanted, self.rules.as_ref().map(Arc::as_ptr), self.conflates)
+        (&self.wanted, self.rules.as_ref().map(Arc::as_ptr), self.conflates, self.takes_positions)
     }
 
     fn alternatives(&self, limits: PatternLimits) -> Vec<Vec<Step>> {
@@ -160,7 +163,7 @@ impl Selections {
             let before = self.memory;
             for &id in &self.matches {
                 let group = self.groups[id as usize].as_mut().expect("the trie names it");
-                let Selection { rules, conflates, .. } = &group.selection;
+                let Selection { rules, conflates, takes_positions, .. } = &group.selection;
                 if std::mem::replace(&mut group.last_message, self.messages) == self.messages
                     || rules.as_ref().is_some_and(|it| !self.checker.permits(it, message.label))
                 {
@@ -182,7 +185,8 @@ impl Selections {
                 };
                 if group.readers > 0 && (has_room() || log.would_replace(message)) {
                     self.memory -= log.memory;
-                    log.store(message, *offset);
+                    let origin = if *takes_positions { message.origin } else { Origin::NONE };
+                    log.store(&Message { origin, ..*message }, *offset);
                     self.memory += log.memory;
                 } else {
                     log.totals.matched += 1;

@@ -27,7 +27,7 @@ const WINDOW_BYTES_MAX: usize = 2 << 20;
 /// The same, once half of `total_buffer` is in use.
 const SCARCE_WINDOW_BYTES: usize = 16 << 10;
 
-const STORE: Ingress<'static> = Ingress { is_recorder: true, ..Ingress::ENGINE };
+const STORE: Ingress<'static> = Ingress { is_recorder: true, is_trusted: true, ..Ingress::ENGINE };
 
 /// It holds the trie only within a call. Changes to subscriptions wait for whoever holds it, and
 /// must not wait for a disk.
@@ -93,7 +93,7 @@ impl EngineHost {
                 self.router.route_all(&batch.take(), &ingress);
                 ingress.annotations.recipient = recipient;
             }
-            batch.push(Message { label, reply, headers, payload });
+            batch.push(Message { reply, headers, ..Message::plain(label, payload) });
         }
         self.router.route_all(&{ batch }, &ingress);
         self.router.commit();

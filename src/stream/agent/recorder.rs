@@ -21,7 +21,7 @@ pub(super) struct Deferred {
 impl Deferred {
     pub(super) fn message(&self) -> Message<'_> {
         let [label, reply, payload] = &self.parts;
-        Message { label, reply, headers: b"", payload }
+        Message { reply, ..Message::plain(label, payload) }
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -80,7 +80,7 @@ impl Envelope {
             (headers, payload) = (&self.headers, b"");
         }
         let size = self.reply.len() - "@".len() + headers.len() + payload.len();
-        (Message { label: b"", reply: &self.reply, headers, payload }, size)
+        (Message { reply: &self.reply, headers, ..Message::plain(b"", payload) }, size)
     }
 }
 

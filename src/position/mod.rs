@@ -1,0 +1,10 @@
+//! A message's place in its feed, which every server that reads the feed gives it alike.
+
+mod origin;
+mod text;
+
+pub(crate) use origin::{Origin, write_numbering};
+pub use text::{Position, PositionError};
+
+pub(crate) const POSITION_HEADER: &str = "LC-Position";
+pub(crate) const TIME_HEADER: &str = "LC-Time";

@@ -1,0 +1,118 @@
+//! A position as the engine carries it, and the text that names a numbering.
+//!
+//! A **numbering** is `FEED SESSION`, and then a channel if the format has channels. Its fields are
+//! percent-encoded. The engine compares it as bytes, and knows nothing of formats.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{POSITION_HEADER, TIME_HEADER};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+/// Stands between a mount's prefix and the name of a feed below it. A name's own are escaped.
+const MOUNT_END: u8 = b'/';
+pub(super) const NO_SESSION: &str = "-";
+
+/// Where in which feed a message lay, and when it came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin<'a> {
+    /// Empty for a message that came from no feed.
+    pub(crate) numbering: &'a [u8],
+    pub(crate) sequence: u64,
+    /// By the kernel, in nanoseconds since 1970.
+    pub(crate) received_ns: u64,
+}
+
+impl<'a> Origin<'a> {
+    pub(crate) const NONE: Self = Self { numbering: b"", sequence: 0, received_ns: 0 };
+
+    #[inline]
+    pub(crate) fn is_some(&self) -> bool {
+        !self.numbering.is_empty()
+    }
+
+    /// Still encoded.
+    #[inline]
+    pub(crate) fn feed(&self) -> &'a [u8] {
+        feed_of(self.numbering)
+    }
+
+    /// Tells the message from another that a sender gave the same number. It must never change,
+    /// since twins of different releases compare it. Mounts' prefixes do not count.
+    #[inline]
+    pub(crate) fn check(&self, label: &[u8], payload: &[u8]) -> u32 {
+        let prefix_bytes = memchr::memchr(MOUNT_END, self.feed())
+            .map_or(0, |end| percent_decode(&self.numbering[..=end]).count());
+        xxh3_64_with_seed(payload, xxh3_64(label.get(prefix_bytes..).unwrap_or(label))) as u32
+    }
+
+    /// Appends `FEED SESSION SEQUENCE`, then any channel, and then the check.
+    #[inline]
+    pub(crate) fn write_position(&self, check: Option<u32>, out: &mut Vec<u8>) {
+        let session_end = memchr::memchr_iter(b' ', self.numbering).nth(1);
+        let (names, channel) = self.numbering.split_at(session_end.unwrap_or(self.numbering.len()));
+        out.extend_from_slice(names);
+        out.push(b' ');
+        out.extend_from_slice(itoa::Buffer::new().format(self.sequence).as_bytes());
+        out.extend_from_slice(channel);
+        if let Some(check) = check {
+            let digit =
+                |index: usize| b"0123456789abcdef"[(check >> (28 - 4 * index)) as usize & 15];
+            out.push(b' ');
+            out.extend_from_slice(&std::array::from_fn::<_, 8, _>(digit));
+        }
+    }
+
+    /// Appends a header block: the fields of `others`, which may be empty, and the two of a position.
+    #[inline]
+    pub(crate) fn write_headers(&self, check: u32, others: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(if others.is_empty() {
+            b"NATS/1.0"
+        } else {
+            others.trim_ascii_end()
+        });
+        ["\r\n", POSITION_HEADER, ": "].iter().for_each(|it| out.extend_from_slice(it.as_bytes()));
+        self.write_position(Some(check), out);
+        let mut digits = itoa::Buffer::new();
+        for part in ["\r\n", TIME_HEADER, ": ", digits.format(self.received_ns), "\r\n\r\n"] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    }
+}
+
+/// A numbering's first field.
+#[inline]
+pub(crate) fn feed_of(numbering: &[u8]) -> &[u8] {
+    &numbering[..memchr::memchr(b' ', numbering).unwrap_or(numbering.len())]
+}
+
+/// Appends a numbering. `channel` is empty, or has a slash and needs no escapes.
+pub(crate) fn write_numbering(feed: &str, session: &str, channel: &str, out: &mut Vec<u8>) {
+    write_escaped(feed, out);
+    out.push(b' ');
+    match session {
+        "" => out.extend_from_slice(NO_SESSION.as_bytes()),
+        NO_SESSION => out.extend_from_slice(b"%2D"),
+        _ => write_escaped(session, out),
+    }
+    out.extend((!channel.is_empty()).then_some(b' ').into_iter().chain(channel.bytes()));
+}
+
+/// What a numbering is called above a mount. Two sites' feeds may have one name, and a client keeps
+/// one position for each name.
+pub(super) fn mounted(prefix: &str, numbering: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_escaped(prefix, &mut out);
+    out.push(if feed_of(numbering).contains(&MOUNT_END) { b'.' } else { MOUNT_END });
+    out.extend_from_slice(numbering);
+    out
+}
+
+/// The mount's prefix, if it has one, and the feed's own name, both still encoded.
+pub(super) fn split_mount(feed: &str) -> (Option<&str>, &str) {
+    feed.split_once(char::from(MOUNT_END)).map_or((None, feed), |(mount, name)| (Some(mount), name))
+}
+
+fn write_escaped(text: &str, out: &mut Vec<u8>) {
+    percent_encode(text.as_bytes(), ESCAPED).for_each(|it| out.extend_from_slice(it.as_bytes()));
+}

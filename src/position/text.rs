@@ -1,0 +1,171 @@
+//! A position as clients see it and hand it back.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use super::origin::{self, NO_SESSION, Origin};
+
+/// A message's place in its feed. Two servers that read one sequenced feed under one name give a
+/// message the same position, so a client can [resume](crate::QueueOptions::after) on either.
+///
+/// It displays as the header `LC-Position` does, and parses from that.
+///
+/// ```
+/// let position: labelcast::Position = "iex 1150681088 1301 0x8003/1 5f0c91ab".parse()?;
+/// assert_eq!((&*position.feed(), position.sequence()), ("iex", 1301));
+/// # Ok::<(), labelcast::PositionError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    numbering: Box<str>,
+    sequence: u64,
+    /// One that was typed may have none.
+    check: Option<u32>,
+}
+
+/// Text that is not a [`Position`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0}; give a position whole, as the header LC-Position had it: FEED SESSION SEQUENCE and any further fields"
+)]
+pub struct PositionError(&'static str);
+
+impl Position {
+    pub(crate) fn new(origin: Origin<'_>, check: Option<u32>) -> Self {
+        let numbering = String::from_utf8_lossy(origin.numbering).into();
+        Self { numbering, sequence: origin.sequence, check }
+    }
+
+    /// The feed's name. That of a feed below a mount follows the mount's prefix and a slash.
+    pub fn feed(&self) -> Cow<'_, str> {
+        decoded(self.field(0))
+    }
+
+    /// The session that numbered it, which may be empty.
+    pub fn session(&self) -> Cow<'_, str> {
+        decoded(Some(self.field(1)).filter(|it| *it != NO_SESSION).unwrap_or_default())
+    }
+
+    /// Its number in that session.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// The mount and the feed, as a loss notice names them.
+    pub(crate) fn mount_and_feed(&self) -> (Option<Cow<'_, str>>, Cow<'_, str>) {
+        let (mount, feed) = origin::split_mount(self.field(0));
+        (mount.map(decoded), decoded(feed))
+    }
+
+    /// With no time of receipt.
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        Origin { numbering: self.numbering.as_bytes(), sequence: self.sequence, received_ns: 0 }
+    }
+
+    pub(crate) fn check(&self) -> Option<u32> {
+        self.check
+    }
+
+    /// The same position, as the server that has this mount names it.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub(crate) fn mounted(&self, prefix: &str) -> Self {
+        let numbering = origin::mounted(prefix, self.numbering.as_bytes());
+        Self::new(Origin { numbering: &numbering, ..self.origin() }, self.check)
+    }
+
+    fn field(&self, index: usize) -> &str {
+        self.numbering.split(' ').nth(index).unwrap_or_default()
+    }
+}
+
+fn decoded(field: &str) -> Cow<'_, str> {
+    percent_decode_str(field).decode_utf8_lossy()
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Vec::new();
+        self.origin().write_position(self.check, &mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
+    }
+}
+
+impl FromStr for Position {
+    type Err = PositionError;
+
+    fn from_str(text: &str) -> Result<Self, PositionError> {
+        if text.bytes().any(|byte| byte == b',' || !matches!(byte, b' '..=b'~')) {
+            return Err(PositionError("it has a comma, or a byte that is not printable ASCII"));
+        }
+        let mut fields = text.split_ascii_whitespace().peekable();
+        let [Some(feed), Some(session), Some(sequence)] = [(); 3].map(|()| fields.next()) else {
+            return Err(PositionError("it has fewer than three fields"));
+        };
+        let sequence = (sequence.parse().ok().filter(|_| !sequence.starts_with('+')))
+            .ok_or(PositionError("its third field is not a sequence number"))?;
+        let channel = fields.next_if(|field| field.contains('/'));
+        let is_check = |field: &&str| field.len() == 8 && !field.starts_with('+');
+        let check = fields.next().map(|field| {
+            let check =
+                Some(field).filter(is_check).and_then(|it| u32::from_str_radix(it, 16).ok());
+            check
+                .filter(|_| fields.peek().is_none())
+                .ok_or(PositionError("its end has been changed"))
+        });
+        let numbering: Vec<_> = [feed, session].into_iter().chain(channel).collect();
+        Ok(Self { numbering: numbering.join(" ").into(), sequence, check: check.transpose()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn position(feed: &str, session: &str, channel: &str) -> Position {
+        let mut numbering = Vec::new();
+        origin::write_numbering(feed, session, channel, &mut numbering);
+        let origin = Origin { numbering: &numbering, sequence: 7, received_ns: 1 };
+        Position::new(origin, Some(origin.check(b"px.A", b"1.5")))
+    }
+
+    #[test]
+    fn any_name_survives_the_trip_through_a_header() {
+        for (feed, session, channel, text) in [
+            ("iex", "1150681088", "0x8003/1", "iex 1150681088 7 0x8003/1"),
+            ("239.1.1.1:5000", "", "", "239.1.1.1:5000 - 7"),
+            ("a b,c/é", "-", "", "a%20b%2Cc%2F%C3%A9 %2D 7"),
+            ("f", " A%00", "", "f %20A%2500 7"),
+        ] {
+            let made = position(feed, session, channel);
+            // The check is part of the protocol between releases.
+            assert_eq!(made.to_string(), format!("{text} 39a2a5a2"));
+            assert_eq!(made.to_string().parse(), Ok(made.clone()));
+            assert_eq!((&*made.feed(), &*made.session()), (feed, session));
+            assert_eq!(made.mount_and_feed(), (None, feed.into()));
+            assert_eq!(text.parse(), Ok(Position { check: None, ..made }));
+        }
+    }
+
+    #[test]
+    fn mounts_name_a_feed_by_its_path_and_keep_its_check() {
+        let below = position("a/b", "S", "0x1/2");
+        let above = below.mounted("rack/1").mounted("site.ny");
+        assert_eq!(above.mount_and_feed(), (Some("site.ny.rack/1".into()), "a/b".into()));
+        assert_eq!(Some(above.origin().check(b"site.ny.rack/1.px.A", b"1.5")), below.check());
+    }
+
+    #[test]
+    fn what_is_not_a_position_is_refused() {
+        #[rustfmt::skip]
+        let texts = [
+            "", "iex", "iex S", "iex S x", "iex S -1", "iex S +1", "iex S 18446744073709551616",
+            "iex S 1 5f0c91a", "iex S 1 +f0c91ab", "iex S 1 5f0c91ab more", "iex S 1,", "é S 1",
+        ];
+        for text in texts {
+            assert!(text.parse::<Position>().is_err(), "{text}");
+        }
+    }
+}
