@@ -24,7 +24,7 @@ use ring::{Doorbell, LossCause, Reader, Report, Rings, Sizes, WakeQueue, Writers
 use sys::memory::BLOCK_BYTES;
 use target::{Allowance, TargetPool, Targets};
 
-const FRAME_BYTES: usize = 48;
+const FRAME_BYTES: usize = 43;
 
 fn model(test: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
