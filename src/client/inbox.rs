@@ -151,7 +151,7 @@ impl Inbox {
             let step = self.marks.report(reader, |report| match report {
                 Report::Lost(losses) => batch.add_losses(losses),
                 Report::Notice(json) => batch.losses.extend(serde_json::from_slice(json).map(Loss)),
-                Report::Mark(_) => {}
+                Report::Mark(_) | Report::Remark(_) => {}
             });
             self.is_in_round = step != ControlFlow::Break(true);
         }
@@ -214,7 +214,7 @@ impl Inbox {
             frames.clear();
             let step = reader.report(|report| match report {
                 Report::Lost(losses) => self.unreported.merge(losses),
-                Report::Mark(_) => {}
+                Report::Mark(_) | Report::Remark(_) => {}
                 Report::Notice(json) => {
                     if let Ok(notice) = serde_json::from_slice::<LossNotice<'_>>(json) {
                         self.unreported.add(notice.cause, notice.amount());

@@ -45,6 +45,11 @@ pub(crate) enum Closed {
          time; have it subscribe to less, or give the server more cores"
     )]
     Costly,
+    #[error(
+        "its resume could not be whole; raise history or history_buffer, or have it subscribe to \
+         $LC.loss so that it is told instead"
+    )]
+    Expired,
     #[error("it left pings unanswered; raise ping_interval or max_pings_out if it is alive")]
     Stale,
     #[error("the server is in lame duck mode")]

@@ -41,6 +41,13 @@ pub(crate) struct Request {
     takes_headers: bool,
 }
 
+enum Answer {
+    Empty,
+    List(String),
+    /// Its worker answers it, having looked in the history.
+    Later,
+}
+
 /// The text goes into a header, so it is one line of printable ASCII.
 struct Failure {
     code: u16,
@@ -65,8 +72,10 @@ impl Request {
         let outcome = self.execute(registry, slot);
         let succeeded = outcome.is_ok();
         let (headers, body) = match outcome {
-            Ok(None) if self.reply.is_empty() => return true,
-            Ok(list) => (String::new(), list.unwrap_or_default()),
+            Ok(Answer::Later) => return true,
+            Ok(Answer::Empty) if self.reply.is_empty() => return true,
+            Ok(Answer::Empty) => Default::default(),
+            Ok(Answer::List(list)) => (String::new(), list),
             Err(Failure { code, text }) if self.takes_headers => {
                 let fields =
                     format!("Nats-Service-Error: {text}\r\nNats-Service-Error-Code: {code}");
@@ -84,8 +93,7 @@ impl Request {
         succeeded
     }
 
-    /// Returns the body of the answer to a `list`.
-    fn execute(&self, registry: &mut Registry, slot: Slot) -> Result<Option<String>, Failure> {
+    fn execute(&self, registry: &mut Registry, slot: Slot) -> Result<Answer, Failure> {
         let mut parts = self.subject[CONTROL_PREFIX.len()..].splitn(2, |&byte| byte == b'.');
         let (name, action) = parse_action(parts.next().unwrap_or_default())?;
         let tag = parts.next().unwrap_or_default();
@@ -114,15 +122,22 @@ impl Request {
         let mut permitted =
             || parse_patterns(&self.body, limits, |pattern| registry.may_use(slot, pattern));
         let edit = match action {
-            Action::List => return Ok(Some(registry.list(slot, &sid, tag).join("\n"))),
+            Action::List => return Ok(Answer::List(registry.list(slot, &sid, tag).join("\n"))),
             Action::Add => Edit::Add(permitted()?),
             Action::Remove => Edit::Remove(parse_patterns(&self.body, limits, |_| true)?),
             Action::Set => Edit::Set(permitted()?),
             Action::Clear => Edit::Set(Vec::new()),
         };
+        if options.positions == Some(true) {
+            registry.check_room_for_positions(slot, &sid).map_err(|it| Failure::of(&it, ""))?;
+        }
+        let named = (!options.after.is_empty()).then(|| edit.patterns().to_vec());
         registry.edit(slot, &sid, tag, edit).map_err(|refusal| Failure::of(&refusal, ""))?;
         options.positions.into_iter().for_each(|is_on| registry.set_positions(slot, &sid, is_on));
-        Ok(None)
+        let Some(named) = named else { return Ok(Answer::Empty) };
+        let answer = registry.claim_answer(slot, &self.reply).map(|sid| (self.reply.clone(), sid));
+        registry.resume(slot, &sid, (tag, &named), options.after, answer);
+        Ok(Answer::Later)
     }
 }
 

@@ -163,6 +163,11 @@ impl Session {
         })
     }
 
+    /// Has it wait for one more call of [`applied`](Self::applied).
+    pub(crate) fn prolong_change(&mut self) {
+        self.batches_in_flight += 1;
+    }
+
     /// Says that the oldest batch of changes is in force.
     pub(crate) fn applied(&mut self) {
         self.batches_in_flight -= 1;

@@ -15,7 +15,7 @@ use crate::link::{Lines, PeerEvent};
 use crate::mailbox::Done;
 use crate::mount::InterestMailbox;
 use crate::ring::Slot;
-use crate::router::{Credit, Listeners, Permissions, RoutingTable};
+use crate::router::{Credit, HandOver, Listeners, Permissions, ResumeEvent, RoutingTable};
 
 /// To the control thread.
 pub(super) enum Command {
@@ -36,6 +36,7 @@ pub(super) enum Command {
         events: Vec<PeerEvent>,
     },
     Credit(Vec<Credit>),
+    HandOver(HandOver),
     Disconnected {
         slot: Slot,
         connection: Box<Connection>,
@@ -83,6 +84,8 @@ pub(super) enum WorkerCommand {
         slot: Slot,
         replies: Replies,
     },
+    /// A request's event comes before its `Applied`.
+    Resume(ResumeEvent),
     SetPermissions {
         slot: Slot,
         permissions: Permissions,

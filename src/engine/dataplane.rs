@@ -55,7 +55,8 @@ impl Dataplane {
     }
 
     fn run_once(&mut self) {
-        let began = self.worker.has_detached_clients().then(Time::now);
+        let began =
+            (self.worker.has_detached_clients() || self.worker.has_resumes()).then(Time::now);
         let has_feeds = self.receiver.has_feeds();
         let times = if has_feeds { TIMES_BESIDE_FEEDS } else { TIMES };
         if has_feeds && self.lead.is_too_long(&self.router, self.shared.fabric()) {
@@ -77,7 +78,9 @@ impl Dataplane {
             self.worker.flush_ready(times.writing);
             if !self.worker.is_writing() {
                 self.router.begin_turn();
-                self.worker.run_once(&mut self.router, Time::now(), times);
+                let now = Time::now();
+                self.router.report_progress(now);
+                self.worker.run_once(&mut self.router, now, times);
             }
             // Until every client has had its write, the feeds only go into the history.
             if self.worker.is_writing() {
@@ -89,6 +92,7 @@ impl Dataplane {
         }
         if let Some(began) = began {
             self.worker.use_spare_time(began, has_feeds);
+            self.worker.serve_resumes(began);
         }
     }
 
@@ -102,7 +106,9 @@ impl Dataplane {
         }
         self.shared.fabric().wake_queues()[self.lane].doorbell.arm();
         let must_stay_up = has_work(self) || self.shared.supervisor.has_reached(Phase::Draining);
-        let timeout = self.worker.timeout().into_iter().chain(self.receiver.timeout()).min();
+        let timeouts =
+            [self.worker.timeout(), self.receiver.timeout(), self.router.progress_timeout()];
+        let timeout = timeouts.into_iter().flatten().min();
         self.poll(events, must_stay_up.then_some(Duration::ZERO).or(timeout));
         self.shared.fabric().wake_queues()[self.lane].doorbell.disarm();
     }

@@ -112,6 +112,11 @@ impl History {
         self.heads.len()
     }
 
+    /// How long a message is kept.
+    pub(crate) fn age(&self) -> Duration {
+        self.retention.age
+    }
+
     pub(crate) fn bytes_max(&self) -> usize {
         self.retention.chunks * self.retention.chunk_bytes
     }

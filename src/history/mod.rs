@@ -9,6 +9,7 @@
 
 mod chunks;
 mod cursor;
+mod index;
 mod reader;
 mod record;
 #[cfg(test)]
@@ -16,7 +17,8 @@ mod tests;
 mod writer;
 
 pub(crate) use chunks::{History, Offset, Retention, Track};
-pub(crate) use cursor::{Cursor, Item};
+pub(crate) use cursor::{Cursor, Entry, Item};
+pub(crate) use index::{Index, Place, Starts};
 pub(crate) use reader::Overrun;
 pub(crate) use record::{Fields, Record, Stamp};
 pub(crate) use writer::Writer;

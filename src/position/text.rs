@@ -8,6 +8,8 @@ use percent_encoding::percent_decode_str;
 
 use super::origin::{self, NO_SESSION, Origin};
 
+const SESSION_BYTES_MAX: usize = 64;
+
 /// A message's place in its feed. Two servers that read one sequenced feed under one name give a
 /// message the same position, so a client can [resume](crate::QueueOptions::after) on either.
 ///
@@ -20,7 +22,7 @@ use super::origin::{self, NO_SESSION, Origin};
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
-    numbering: Box<str>,
+    numbering: String,
     sequence: u64,
     /// One that was typed may have none.
     check: Option<u32>,
@@ -35,7 +37,9 @@ pub struct PositionError(&'static str);
 
 impl Position {
     pub(crate) fn new(origin: Origin<'_>, check: Option<u32>) -> Self {
-        let numbering = String::from_utf8_lossy(origin.numbering).into();
+        // With room for the feed's later sessions, so that a receiver need not allocate for them.
+        let mut numbering = String::with_capacity(origin.numbering.len() + SESSION_BYTES_MAX);
+        numbering.push_str(&String::from_utf8_lossy(origin.numbering));
         Self { numbering, sequence: origin.sequence, check }
     }
 
@@ -58,6 +62,28 @@ impl Position {
     pub(crate) fn mount_and_feed(&self) -> (Option<Cow<'_, str>>, Cow<'_, str>) {
         let (mount, feed) = origin::split_mount(self.field(0));
         (mount.map(decoded), decoded(feed))
+    }
+
+    /// Becomes another, without allocating if the numbering is the same.
+    #[inline]
+    pub(crate) fn set(&mut self, origin: Origin<'_>, check: Option<u32>) {
+        if self.numbering.as_bytes() != origin.numbering {
+            self.numbering.clear();
+            self.numbering.push_str(&String::from_utf8_lossy(origin.numbering));
+        }
+        (self.sequence, self.check) = (origin.sequence, check);
+    }
+
+    /// Whether it is of this numbering, or was typed without that one's channel.
+    pub(crate) fn may_be_of(&self, numbering: &[u8]) -> bool {
+        let rest = numbering.strip_prefix(self.numbering.as_bytes());
+        rest.is_some_and(|rest| rest.is_empty() || self.check.is_none() && rest[0] == b' ')
+    }
+
+    /// Whether a notice that names this session, perhaps with its channel, is of its numbering.
+    pub(crate) fn has_session(&self, text: &str) -> bool {
+        let rest = text.strip_prefix(&*self.session());
+        rest.is_some_and(|rest| rest.is_empty() || rest.strip_prefix('/') == Some(self.field(2)))
     }
 
     /// With no time of receipt.
@@ -116,7 +142,7 @@ impl FromStr for Position {
                 .ok_or(PositionError("its end has been changed"))
         });
         let numbering: Vec<_> = [feed, session].into_iter().chain(channel).collect();
-        Ok(Self { numbering: numbering.join(" ").into(), sequence, check: check.transpose()? })
+        Ok(Self { numbering: numbering.join(" "), sequence, check: check.transpose()? })
     }
 }
 

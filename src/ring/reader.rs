@@ -20,6 +20,8 @@ pub(crate) enum Report<'a> {
     /// What found no room since the last report.
     Lost(Losses),
     Mark(Mark),
+    /// A frame that is no message.
+    Remark(&'a [u8]),
 }
 
 /// What dropping a backlog cost.
@@ -114,7 +116,10 @@ impl Reader {
                         self.peek_payload(first, skip..payload_bytes(body), &mut visit)
                     }
                     Record::Link { .. } => ControlFlow::Continue(()),
-                    Record::Losses | Record::Notice { .. } | Record::Mark { .. } => return,
+                    Record::Losses
+                    | Record::Notice { .. }
+                    | Record::Mark { .. }
+                    | Record::Remark => return,
                 };
                 if flow.is_break() {
                     return;
@@ -195,6 +200,7 @@ impl Reader {
                 let totals = bytemuck::pod_read_unaligned(body);
                 self.report_totals(self.lane, totals, &mut report);
             }
+            (Record::Remark, frame, _) => report(Report::Remark(frame)),
             (Record::Mark { track }, body, _) => {
                 let offset = bytemuck::pod_read_unaligned(body);
                 report(Report::Mark(Mark { track: track as usize, offset }));

@@ -30,6 +30,8 @@ pub(super) enum Record {
     Losses,
     /// The body is an amount, then the text of a notice.
     Notice { cause: LossCause },
+    /// The body is a frame that is no message.
+    Remark,
     /// The body is an offset in this track of the history.
     Mark { track: u32 },
     /// The ring goes on in another block.
@@ -45,7 +47,8 @@ impl Record {
             Self::Losses => (2, 0, 0, Stamp(0)),
             Self::Notice { cause } => (3, cause as u8, 0, Stamp(0)),
             Self::Mark { track } => (4, 0, track, Stamp(0)),
-            Self::Link { next } => (5, 0, next, Stamp(0)),
+            Self::Remark => (5, 0, 0, Stamp(0)),
+            Self::Link { next } => (6, 0, next, Stamp(0)),
         };
         bytemuck::cast(Header { kind, flag, body_bytes: body_bytes as u16, number, stamp })
     }
@@ -60,6 +63,7 @@ impl Record {
             2 => Self::Losses,
             3 => Self::Notice { cause: LossCause::ALL[usize::from(flag)] },
             4 => Self::Mark { track: number },
+            5 => Self::Remark,
             _ => Self::Link { next: number },
         };
         (record, body_bytes.into())

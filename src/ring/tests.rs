@@ -39,7 +39,7 @@ impl Client {
         let step = self.reader.report(|report| match report {
             Report::Lost(losses) => note(&mut self.stream, losses),
             Report::Notice(text) => self.stream.extend_from_slice(text),
-            Report::Mark(_) => unreachable!(),
+            Report::Mark(_) | Report::Remark(_) => unreachable!(),
         });
         self.is_in_round = step != ControlFlow::Break(true);
         !self.is_in_round

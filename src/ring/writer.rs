@@ -195,6 +195,20 @@ impl Writer {
         }
     }
 
+    /// Appends a short frame that is no message, and so is no loss if it finds no room or is dropped.
+    pub(crate) fn push_remark(&mut self, slot: Slot, parts: &[&[u8]]) {
+        if total_len(parts) <= SHORT_FRAME_BYTES_MAX
+            && self.prepare(slot, 1, 0, self.fabric.is_detached(slot))
+        {
+            self.record(slot, Record::Remark, parts);
+        }
+    }
+
+    /// Adds a match that got no frame to what a client costs.
+    pub(crate) fn count_skipped(&self, slot: Slot) {
+        self.fabric.ring(self.lane, slot).count_frames(1);
+    }
+
     /// Copies `parts` into the pool, if it has room, for [`push_shared`](Self::push_shared).
     pub(crate) fn begin_sharing(&mut self, parts: &[&[u8]]) {
         self.end_sharing();

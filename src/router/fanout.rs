@@ -5,6 +5,7 @@ mod frame_writer;
 mod ingress;
 mod lottery;
 mod matches;
+mod progress;
 mod selector;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use super::frame::PlainFrame;
 use super::hooks::Hooks;
 use super::loss::LossNotice;
 use super::message::Message;
+use super::progress::Progress;
 use super::requester::Requester;
 use super::reserved_headers;
 use super::rules::{Checker, Rules};
@@ -30,9 +32,9 @@ use super::table::{RoutingTable, Snapshot, SnapshotGuard};
 use super::target::{Egress, TargetId};
 use super::trie::{LABELS_MAX, PAGE_VALUES_MAX, Walk};
 use crate::counter::Counter;
-use crate::history::{self, Offset};
+use crate::history::{self, Cursor, Offset, Record};
 use crate::label::has_empty_segment;
-use crate::ring::{LossCause, Slot, Writer};
+use crate::ring::{Slot, Writer};
 use crate::sys::clock::Time;
 
 /// From this size a payload is stored once for all its targets. That takes whole blocks, so
@@ -64,6 +66,8 @@ pub(crate) struct RouterCounters {
     pub(crate) backlog_nanos: Counter,
     /// Times that the history was overwritten before the thread's slow path had read it.
     pub(crate) history_overruns: Counter,
+    /// Frames that resumes were given from the history.
+    pub(crate) resumed: Counter,
 }
 
 /// How a batch stands to the history.
@@ -120,6 +124,9 @@ pub(crate) struct Router {
     /// When the oldest message of the feeds' backlog was read.
     backlog_read_at: Time,
     unreviewed_frames: u64,
+    /// Matches that got no frame, since their subscriptions are resuming.
+    muted_matches: u64,
+    progress: Progress,
 }
 
 impl Router {
@@ -159,6 +166,8 @@ impl Router {
             published_track,
             backlog_read_at: Time::default(),
             unreviewed_frames: 0,
+            muted_matches: 0,
+            progress: Progress::default(),
         }
     }
 
@@ -197,9 +206,14 @@ impl Router {
         source: Source<'_>,
     ) -> Routed {
         let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
+        self.progress.generation = snapshot.generation;
         // Even a message that matches nothing here may then be owed to a detached subscription.
         let minds_detached = snapshot.detached.is_some() && !matches!(source, Source::Backlog(_));
-        if minds_detached {
+        // Another server's feed messages are always kept, as this server's own are.
+        let is_imported = matches!(source, Source::Published)
+            && ingress.is_trusted
+            && messages.iter().any(|message| message.origin.is_some());
+        if minds_detached || is_imported {
             self.published_track.set_time(Time::now());
         }
         self.walk.run(&snapshot.trie, messages, |message| message.label);
@@ -208,7 +222,7 @@ impl Router {
             (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);
         let mut overflowed = 0u64;
         for (index, message) in messages.iter().enumerate() {
-            if self.walk.matched(index) || minds_detached {
+            if self.walk.matched(index) || minds_detached || is_imported {
                 if index > 0 && (self.must_drain() || routed.matches >= CALL_MATCHES_MAX) {
                     routed.count = index;
                     break;
@@ -219,7 +233,8 @@ impl Router {
                         false
                     }
                     Source::Published => {
-                        minds_detached && !self.append_published(message, ingress, &snapshot)
+                        (minds_detached || message.origin.is_some())
+                            && !self.append_published(message, ingress, &snapshot)
                     }
                     Source::Unappended => minds_detached,
                 };
@@ -265,8 +280,9 @@ impl Router {
         self.frames.counters.messages.add(routed.count as u64);
         self.frames.counters.matched.add(frames);
         self.snapshot = Some(snapshot);
-        if frames > MODEST_FAN_OUT * routed.count as u64 {
-            self.unreviewed_frames += frames;
+        let cost = frames + std::mem::take(&mut self.muted_matches);
+        if cost > MODEST_FAN_OUT * routed.count as u64 {
+            self.unreviewed_frames += cost;
             if self.unreviewed_frames >= REVIEW_FRAMES {
                 self.unreviewed_frames = 0;
                 self.frames.routing.ask_for_review();
@@ -305,25 +321,33 @@ impl Router {
     /// Tells every listener of a loss, in order with the messages routed so far.
     pub(crate) fn announce(&mut self, notice: &LossNotice<'_>) {
         self.mark_published();
-        self.announce_here(notice);
+        self.announce_here(notice, notice.feed.is_some());
     }
 
-    fn announce_here(&mut self, notice: &LossNotice<'_>) {
-        let mut json = std::mem::take(&mut self.frames.text);
-        json.clear();
-        notice.write_json(&mut json);
-        self.push_notices(notice.cause, notice.amount(), &json);
-        self.frames.text = json;
+    /// A notice that is kept reaches resumes in its place among the history's messages.
+    fn announce_here(&mut self, notice: &LossNotice<'_>, may_keep: bool) {
+        let mut body = std::mem::take(&mut self.frames.text);
+        body.clear();
+        notice.write_record(&mut body);
+        let generation =
+            self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
+        let track = &mut self.published_track;
+        track.set_time(Time::now());
+        let is_kept = may_keep && track.append(Record::Notice(&body), generation as u32).is_some();
+        track.set_routed(Cursor::at(track.end()));
+        self.push_notices(&body, is_kept);
+        self.frames.text = body;
     }
 
-    fn push_notices(&mut self, cause: LossCause, amount: u64, json: &[u8]) {
+    /// Takes the body of a notice's record.
+    fn push_notices(&mut self, body: &[u8], is_kept: bool) {
+        let (cause, amount, json) = LossNotice::split_record(body);
         let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
         let snapshot = self.snapshot.get_or_insert_with(|| routing.enter());
         for &slot in snapshot.listeners.iter() {
-            if snapshot
-                .rules
-                .get(slot)
-                .is_none_or(|rules| self.checker.permits(rules, LOSS_SUBJECT.as_bytes()))
+            let rules = snapshot.rules.get(slot);
+            if !(is_kept && snapshot.muted.get(slot).is_some())
+                && rules.is_none_or(|rules| self.checker.permits(rules, LOSS_SUBJECT.as_bytes()))
             {
                 writer.push_notice(slot, cause, amount, json);
             }
@@ -505,6 +529,11 @@ impl Router {
             if egress.has(Egress::DEAD)
                 || egress.has(Egress::NO_ECHO) && ingress.slot == Some(egress.slot())
             {
+                return false;
+            }
+            if snapshot.has_muted && message.origin.is_some() && snapshot.mutes(egress.slot(), id) {
+                self.muted_matches += 1;
+                self.frames.writer.count_skipped(egress.slot());
                 return false;
             }
             if egress.has(Egress::GUARDED)

@@ -52,6 +52,29 @@ impl LossNotice<'_> {
         self.messages.or(self.datagrams).unwrap_or(1)
     }
 
+    pub(crate) fn to_json(&self) -> Vec<u8> {
+        let mut json = Vec::new();
+        self.write_json(&mut json);
+        json
+    }
+
+    /// Appends the body of a record of the history. Routing it takes no parsing.
+    pub(super) fn write_record(&self, out: &mut Vec<u8>) {
+        out.push(self.cause as u8);
+        out.extend_from_slice(&self.amount().to_ne_bytes());
+        self.write_json(out);
+    }
+
+    /// Its cause, its amount and its JSON.
+    pub(super) fn split_record(body: &[u8]) -> (LossCause, u64, &[u8]) {
+        let (amount, json) = body[1..].split_at(size_of::<u64>());
+        (LossCause::ALL[usize::from(body[0])], bytemuck::pod_read_unaligned(amount), json)
+    }
+
+    pub(crate) fn read_record(body: &[u8]) -> Option<LossNotice<'static>> {
+        serde_json::from_slice(Self::split_record(body).2).ok()
+    }
+
     pub(crate) fn write_json(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(out, self).expect("strings and numbers always serialise");
     }

@@ -21,6 +21,7 @@ mod loss;
 mod matcher;
 mod members;
 mod message;
+mod progress;
 mod queue_options;
 #[cfg(test)]
 mod race_tests;
@@ -28,6 +29,7 @@ mod registry;
 mod removal_queue;
 mod requester;
 mod reserved_headers;
+mod resume;
 mod rules;
 mod slow_path;
 mod subjects;
@@ -53,6 +55,7 @@ pub use queue_options::QueueOptions;
 pub(crate) use queue_options::quoted;
 pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
+pub(crate) use resume::{HandOver, Output, ResumeEvent, Resumes};
 pub(crate) use rules::{Permissions, Rules};
 pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use subjects::{

@@ -74,7 +74,7 @@ impl Client {
             self.reader.copy_frames(&mut frames, usize::MAX);
             let step = self.reader.report(|report| match report {
                 Report::Lost(losses) => self.lost += losses[LossCause::Slow],
-                Report::Notice(_) | Report::Mark(_) => unreachable!(),
+                Report::Notice(_) | Report::Mark(_) | Report::Remark(_) => unreachable!(),
             });
             if step == ControlFlow::Break(true) {
                 break;

@@ -4,6 +4,7 @@ mod copies;
 mod detach;
 mod links;
 mod release;
+mod resume;
 mod tags;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,6 +14,7 @@ use self::copies::{COPIES_MAX, Copies};
 use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
+use self::resume::{FOLLOWERS_MAX, Following};
 use super::annotations::is_reserved_group;
 use super::by_slot::BySlot;
 use super::groups::Groups;
@@ -64,6 +66,8 @@ pub(crate) enum SubscribeError {
     Subscriptions,
     #[error("one client may listen for loss on {LISTENERS_MAX} subscriptions; use fewer")]
     Listeners,
+    #[error("one client may have positions on {FOLLOWERS_MAX} response queues; use fewer")]
+    Followers,
     #[error("this user may receive nothing that matches; ask for other labels")]
     NotPermitted,
     #[error(transparent)]
@@ -113,6 +117,7 @@ pub(crate) struct Registry {
     limits: RegistryLimits,
     builder: Builder,
     detached: Detached,
+    following: Following,
     walk: Walk,
     checker: Checker,
     rules: BySlot<Rules>,
@@ -146,6 +151,7 @@ impl Registry {
             limits,
             builder,
             detached: Detached::new(),
+            following: Following::default(),
             checker: Checker::default(),
             rules: BySlot::default(),
             users: BySlot::default(),
@@ -349,6 +355,7 @@ impl Registry {
         self.set_permissions(slot, Permissions::default());
         self.release_reserve(slot);
         self.detached.forget(slot);
+        self.following.forget(slot);
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
@@ -427,6 +434,7 @@ impl Registry {
                 self.listeners = listeners.into();
             }
             self.take_moves(generation, on_move);
+            let (followers, muted, has_muted) = self.following.publish(&self.routing, generation);
             let garbage = [self.builder.seal(), self.detached.builder.seal()];
             let dropped = (garbage, std::mem::take(&mut self.dropped_targets));
             let snapshot = Snapshot {
@@ -435,10 +443,14 @@ impl Registry {
                 trie: self.builder.trie(),
                 member_sets: self.memberships.sets().clone(),
                 listeners: Arc::clone(&self.listeners),
+                followers,
+                muted,
+                has_muted,
                 rules: self.rules.clone(),
                 users: self.users.clone(),
             };
             self.retired.replace(&self.routing, snapshot, dropped);
+            self.following.announce(&self.routing, generation);
         }
         self.retired.published(&self.routing)
     }
@@ -531,6 +543,7 @@ impl Registry {
         if subscription.detachment != 0 {
             self.detached.leave(slot, subscription.detachment, sid);
         }
+        self.following.end(slot, subscription.target);
         self.retire(subscription);
     }
 

@@ -3,6 +3,7 @@
 /// Subjects that begin so are addressed to the engine, and are never routed.
 pub(crate) const CONTROL_PREFIX: &[u8] = b"$LC.";
 pub(crate) const LOSS_SUBJECT: &str = "$LC.loss";
+pub(crate) const POSITION_SUBJECT: &str = "$LC.position";
 pub(super) const CONFLATE_SUBJECT: &[u8] = b"$LC.loss.conflate";
 pub(crate) const MATCH_PREFIX: &[u8] = b"$LC.match.";
 /// Begins a reply subject that has come through a nats-server's gateway.

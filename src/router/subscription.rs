@@ -94,6 +94,11 @@ pub(super) fn name_bytes(name: &[u8]) -> usize {
 }
 
 impl Edit {
+    pub(crate) fn patterns(&self) -> &[Pattern] {
+        let (Self::Add(patterns) | Self::Remove(patterns) | Self::Set(patterns)) = self;
+        patterns
+    }
+
     /// What must be added to `present`, and what must be removed from it, without repeats.
     pub(super) fn difference(self, present: Option<&Texts>) -> (Vec<Pattern>, Vec<Box<str>>) {
         let has = |pattern: &Pattern| present.is_some_and(|texts| texts.contains(pattern.as_str()));

@@ -13,10 +13,12 @@ use super::by_slot::BySlot;
 use super::generation::Generation;
 use super::hooks::Hooks;
 use super::members::MemberSets;
+use super::progress::{Board, Follower};
+use super::resume::Muted;
 use super::rules::Rules;
-use super::target::Targets;
+use super::target::{TargetId, Targets};
 use super::trie::{Builder, Trie};
-use crate::history::History;
+use crate::history::{History, Track};
 use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
 
 /// One generation of who wants what.
@@ -28,9 +30,32 @@ pub(super) struct Snapshot {
     pub(super) member_sets: MemberSets,
     /// The clients that listen for loss notices.
     pub(super) listeners: Arc<[Slot]>,
+    /// The subscriptions that are told of feeds' progress.
+    pub(super) followers: Arc<[Follower]>,
+    /// The subscriptions that are resuming, by their clients.
+    pub(super) muted: BySlot<[MutedTarget]>,
+    pub(super) has_muted: bool,
     /// What each client may receive.
     pub(super) rules: BySlot<Rules>,
     pub(super) users: BySlot<str>,
+}
+
+#[derive(Clone)]
+pub(super) struct MutedTarget {
+    pub(super) id: TargetId,
+    /// Its patterns alone, unless they have changed since its request.
+    pub(super) own_trie: Option<Arc<Trie>>,
+}
+
+impl Snapshot {
+    #[inline]
+    pub(super) fn mutes(&self, slot: Slot, id: TargetId) -> bool {
+        self.muted.get(slot).is_some_and(|all| all.iter().any(|muted| muted.id == id))
+    }
+
+    pub(super) fn own_trie(&self, Muted { slot, target }: Muted) -> Option<&Trie> {
+        self.muted.get(slot)?.iter().find(|muted| muted.id == target)?.own_trie.as_deref()
+    }
 }
 
 /// Counts messages that were dropped at a link, for the control thread to log.
@@ -87,6 +112,9 @@ pub(crate) struct RoutingTable {
     pub(crate) oversized: LinkDrops,
     /// From a link, whose only subscribers here may not have them.
     pub(crate) misdirected: LinkDrops,
+    pub(super) board: Board,
+    /// The generation in which the newest follower began.
+    pub(super) newest_follower: AtomicU64,
     pub(super) hooks: Hooks,
     pub(super) targets: Targets,
     /// Targets that have had their last message.
@@ -110,6 +138,8 @@ impl RoutingTable {
         let trie = Builder::new().trie();
         Ok(Self {
             fabric,
+            board: Board::new(history.tracks()),
+            newest_follower: AtomicU64::new(0),
             history: Arc::new(history),
             control,
             wants_review: AtomicBool::new(false),
@@ -128,6 +158,9 @@ impl RoutingTable {
                 detached: None,
                 member_sets: MemberSets::default(),
                 listeners: Arc::new([]),
+                followers: Arc::new([]),
+                muted: BySlot::default(),
+                has_muted: false,
                 rules: BySlot::default(),
                 users: BySlot::default(),
             }),
@@ -148,6 +181,11 @@ impl RoutingTable {
     /// The tracks that the history needs: for each lane, one for feeds and one for the rest.
     pub(crate) fn tracks_for(lanes: usize) -> usize {
         2 * lanes
+    }
+
+    #[inline]
+    pub(crate) fn is_feed_track(track: Track) -> bool {
+        track.is_multiple_of(2)
     }
 
     /// Has the control thread look at what clients cost, because one may be delaying the others.

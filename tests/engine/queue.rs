@@ -11,7 +11,10 @@ pub struct QueueClient {
 
 impl QueueClient {
     pub fn connect(server: &Server) -> Self {
-        let mut connection = server.connect();
+        Self::over(server.connect())
+    }
+
+    pub fn over(mut connection: Connection) -> Self {
         connection.subscribe("queue", "q");
         connection.subscribe("reply", "r");
         Self { connection, received: Vec::new() }
@@ -20,8 +23,15 @@ impl QueueClient {
     /// `action` is what follows `$LC.`, with the tag.
     #[track_caller]
     pub fn ask(&mut self, action: &str, body: impl AsRef<[u8]>) -> Delivery {
-        let subject = format!("$LC.{action} reply");
-        self.connection.publish_with_header(&subject, "Response-Queue: queue", body);
+        self.ask_with(action, "Other: header", body)
+    }
+
+    /// The same with a further header.
+    #[track_caller]
+    pub fn ask_with(&mut self, action: &str, header: &str, body: impl AsRef<[u8]>) -> Delivery {
+        let (subject, header) =
+            (format!("$LC.{action} reply"), format!("Response-Queue: queue\r\n{header}"));
+        self.connection.publish_with_header(&subject, &header, body);
         loop {
             let message = self.connection.message();
             if message.sid == "r" {

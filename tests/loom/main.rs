@@ -24,7 +24,7 @@ use ring::{Doorbell, LossCause, Reader, Report, Rings, Sizes, WakeQueue, Writers
 use sys::memory::BLOCK_BYTES;
 use target::{Allowance, TargetPool, Targets};
 
-const FRAME_BYTES: usize = 43;
+const FRAME_BYTES: usize = 44;
 
 fn model(test: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
@@ -65,7 +65,7 @@ fn read_round(reader: &mut Reader, seen: &mut Vec<Option<u8>>) {
         }
         let step = reader.report(|report| match report {
             Report::Lost(losses) => seen.extend((0..losses[LossCause::Slow]).map(|_| None)),
-            Report::Notice(_) | Report::Mark(_) => unreachable!(),
+            Report::Notice(_) | Report::Mark(_) | Report::Remark(_) => unreachable!(),
         });
         if step == ControlFlow::Break(true) {
             return;
@@ -101,13 +101,13 @@ fn frames_arrive_in_order_while_the_reader_frees_blocks_and_sleeps() {
 #[test]
 fn a_loss_is_reported_in_its_place_without_more_traffic() {
     model(|| {
-        // Two frames fill the one block that the client may hold.
+        // Three frames fill the one block that the client may hold.
         let mut rings = rings(1, 1, 1, Vec::new());
-        let producer = produce(&mut rings.writers, 0, &[&[0, 1, 2], &[3, 4, 5]]);
+        let producer = produce(&mut rings.writers, 0, &[&[0, 1, 2, 3], &[4, 5]]);
         let (mut reader, mut seen) = consume(&mut rings, 6);
         producer.join().unwrap();
         read_round(&mut reader, &mut seen);
-        assert_eq!(seen[..3], [Some(0), Some(1), None]);
+        assert_eq!(seen[..4], [Some(0), Some(1), Some(2), None]);
         assert_eq!(seen.len(), 6);
         assert!(
             (0..).zip(&seen).all(|(place, number)| number.is_none_or(|number| number == place)),

@@ -3,7 +3,8 @@
 //! They go out between rounds, and only as fast as the client reads. A **hold** keeps the rings
 //! waiting meanwhile, so that no live message overtakes them.
 
-use super::Outbox;
+use super::{Closed, Outbox, write_notice};
+use crate::router::Output;
 
 /// About what may wait for the socket.
 const BYTES_MAX: usize = 64 << 10;
@@ -12,6 +13,8 @@ const BYTES_MAX: usize = 64 << 10;
 pub(super) struct CatchUp {
     pub(super) frames: Vec<u8>,
     holds: u32,
+    /// Resumes add nothing until this round is over.
+    answer_round: u64,
 }
 
 impl Outbox {
@@ -45,6 +48,34 @@ impl Outbox {
     pub(crate) fn catch_up_room(&self) -> usize {
         let waiting = self.catch_up.frames.len() + self.front.len() - self.front_sent;
         if self.is_abandoned { 0 } else { BYTES_MAX.saturating_sub(waiting) }
+    }
+
+    /// Whether its resumes may go on, if its socket has room.
+    pub(crate) fn is_ready_for_resumes(&self) -> bool {
+        self.catch_up_room() > 0 && self.has_finished(self.catch_up.answer_round)
+    }
+
+    /// Does its part for a resume. The caller does the rest, and flushes.
+    pub(crate) fn add_resumed(&mut self, output: &mut Output) -> Result<(), Closed> {
+        match output {
+            Output::Answer(frame) => {
+                self.replies.barrier().append(frame);
+                self.catch_up.answer_round = self.next_round();
+            }
+            Output::Frames { frames, messages } => {
+                self.add_catch_up(std::mem::take(frames), *messages)
+            }
+            Output::Notice { is_own: true, .. } if !self.accepts_loss() => {
+                return Err(Closed::Expired);
+            }
+            Output::Notice { json, .. } => {
+                write_notice(&mut self.catch_up.frames, &self.listeners.sids, json)
+            }
+            Output::Hold(_) => self.hold(),
+            Output::Release => self.release(),
+            Output::CaughtUp => {}
+        }
+        Ok(())
     }
 
     /// Takes whole frames, of which so many are messages. The caller flushes.

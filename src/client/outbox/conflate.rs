@@ -163,7 +163,8 @@ fn add_report(table: &mut ConflationTable, report: Report<'_>) {
         Report::Lost(losses) => {
             losses.iter().for_each(|(cause, amount)| table.add_loss(cause, amount))
         }
-        Report::Mark(_) => {}
+        // A position that is out of date only makes a resume read more.
+        Report::Mark(_) | Report::Remark(_) => {}
     }
 }
 

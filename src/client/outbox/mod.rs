@@ -5,6 +5,8 @@ mod conflate;
 mod conflation_table;
 mod detached;
 #[cfg(test)]
+mod failover_tests;
+#[cfg(test)]
 mod tests;
 
 use std::io::{self, IoSlice, Write};
@@ -331,6 +333,7 @@ fn write_report(out: &mut Vec<u8>, listeners: &[Box<[u8]>], report: Report<'_>) 
         Report::Notice(json) => write_notice(out, listeners, json),
         Report::Lost(losses) if listeners.is_empty() => return losses[LossCause::Slow] == 0,
         Report::Lost(losses) => write_losses(out, listeners, losses),
+        Report::Remark(frame) => out.extend_from_slice(frame),
         Report::Mark(_) => {}
     }
     true

@@ -29,9 +29,9 @@ const SOURCES: usize = 3;
 
 /// Takes only so many more bytes.
 #[derive(Default)]
-struct Socket {
-    written: Vec<u8>,
-    room: usize,
+pub(super) struct Socket {
+    pub(super) written: Vec<u8>,
+    pub(super) room: usize,
 }
 
 impl Write for Socket {

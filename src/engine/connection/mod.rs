@@ -53,6 +53,8 @@ pub(super) struct Connection {
     /// Whether it is in its worker's queues for spare time.
     pub(super) is_deferred: bool,
     pub(super) waits_for_scan: bool,
+    /// Its requests whose resumes have yet to catch up. Its input waits for them.
+    pub(super) resuming: u32,
     pub(super) next_ping: Time,
     pub(super) has_sent_large_message: bool,
 }
@@ -114,6 +116,7 @@ impl Connection {
             unpaced_until: Time::default(),
             is_deferred: false,
             waits_for_scan: false,
+            resuming: 0,
             next_ping: Time::NEVER,
             has_sent_large_message: false,
         }
@@ -149,6 +152,11 @@ impl Connection {
     /// Whether it has something to write that no ring will announce.
     pub(super) fn wants_flushing(&self) -> bool {
         self.outbox.has_replies() || matches!(self.state, State::Closing(_))
+    }
+
+    /// Whether it takes nothing more that is not queued already.
+    pub(super) fn is_ending(&self) -> bool {
+        matches!(self.state, State::Closing(_)) || self.outbox.is_abandoned()
     }
 
     pub(super) fn is_blocked(&self) -> bool {

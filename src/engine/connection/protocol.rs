@@ -46,6 +46,13 @@ impl Protocol {
         })
     }
 
+    /// Has it wait for one more call of [`applied`](Self::applied).
+    pub(in crate::engine) fn prolong_change(&mut self) {
+        if let Self::Client(session) = self {
+            session.prolong_change();
+        }
+    }
+
     pub(in crate::engine) fn applied(&mut self) {
         either!(self, session => session.applied())
     }

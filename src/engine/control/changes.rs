@@ -41,6 +41,21 @@ impl Control {
         }
     }
 
+    /// Has the workers told of the resumes that begin and end in the generation just published.
+    pub(super) fn pass_on_resumes(&mut self) {
+        let events = self.registry.take_resume_events();
+        if events.is_empty() {
+            return;
+        }
+        let feeds = self.shared.stats.feeds.read();
+        let sends = events.into_iter().filter_map(|mut event| {
+            event.mark_feeds(|name| feeds.iter().any(|feed| feed.name == name));
+            let worker = self.connections.get(&event.slot())?.worker;
+            Some(Completion::Send { worker, command: WorkerCommand::Resume(event) })
+        });
+        self.unpublished.splice(..0, sends);
+    }
+
     pub(super) fn acknowledge(&mut self, slot: Slot, replies: Replies) {
         let worker = self.connections[&slot].worker;
         let command = WorkerCommand::Applied { slot, replies };

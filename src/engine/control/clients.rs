@@ -59,7 +59,7 @@ impl Control {
         let (counter, is_trouble) = match reason {
             Closed::ByPeer => (&counters.closed_by_peer, false),
             Closed::LameDuck => (&counters.closed_lame_duck, false),
-            Closed::Slow | Closed::Costly => (&counters.closed_slow, true),
+            Closed::Slow | Closed::Costly | Closed::Expired => (&counters.closed_slow, true),
             Closed::Stale => (&counters.closed_stale, true),
             Closed::Violation(_) | Closed::ByServer => (&counters.closed_for_violation, true),
         };

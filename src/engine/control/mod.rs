@@ -220,6 +220,7 @@ impl Control {
             }
             Command::Apply { slot, changes } => self.take_changes(slot, changes),
             Command::Credit(credits) => credits.iter().for_each(|it| self.registry.credit(it)),
+            Command::HandOver(hand_over) => self.registry.hand_over(&hand_over),
             Command::Disconnected { slot, connection, reason } => {
                 self.disconnect(slot, *connection, reason)
             }
@@ -325,6 +326,7 @@ impl Control {
                 self.shared.local_moves.send((client, change));
             }
         });
+        self.pass_on_resumes();
         // Only now, or a peer's first message could get here before its subscription.
         self.announce_interest();
         if self.registry.update_watches() {

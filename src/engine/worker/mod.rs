@@ -1,6 +1,7 @@
 //! The agent that serves connections: it routes what they publish, and writes out their rings.
 
 mod large_messages;
+mod resume;
 mod spare_time;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -18,7 +19,7 @@ use crate::client::{Closed, Flushed};
 use crate::monitor::LatencyRecorder;
 use crate::nats::Violation;
 use crate::ring::{Lane, ReadySet, Slot};
-use crate::router::{ClientId, Move, Router, SlowPath};
+use crate::router::{ClientId, Move, Resumes, Router, SlowPath};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::tcp;
 
@@ -51,6 +52,7 @@ pub(super) struct Worker {
     to_read: VecDeque<Slot>,
     to_flush: VecDeque<Slot>,
     slow_path: SlowPath,
+    resumes: Resumes,
     catching_up: spare_time::Queue,
     /// Publishers that go unread, each with the time at which it is read regardless.
     paused: Vec<(Slot, Time)>,
@@ -80,6 +82,7 @@ impl Worker {
         let (routing, counters) = (shared.routing.clone(), shared.stats.routers[lane].clone());
         let limits = shared.config.registry_limits().pattern;
         Self {
+            resumes: Resumes::new(Arc::clone(&routing), Arc::clone(&counters)),
             slow_path: SlowPath::new(routing, counters, moves, limits),
             catching_up: spare_time::Queue::default(),
             shared,
@@ -115,6 +118,7 @@ impl Worker {
             || !self.commands.is_empty()
             || self.is_writing()
             || self.has_spare_work()
+            || self.resumes.due() <= self.now
     }
 
     /// Whether a round of writes was cut short.
@@ -130,6 +134,7 @@ impl Worker {
         let due = self.pings.first().map_or(Time::NEVER, |ping| ping.0).min(self.latency.due());
         let due = self.checks.front().map_or(due, |check| check.0.min(due));
         let due = due.min(self.large_messages.next_check()).min(self.spare_work_due());
+        let due = due.min(self.resumes.due());
         (due != Time::NEVER).then(|| self.now.until(due))
     }
 
@@ -227,6 +232,7 @@ impl Worker {
                 connection.session.applied();
                 connection.outbox.replies.append(replies);
             }),
+            WorkerCommand::Resume(event) => self.handle_resume(event),
             WorkerCommand::SetPermissions { slot, permissions } => {
                 self.update(slot, |connection| {
                     if let Protocol::Client(session) = &mut connection.session {
@@ -416,6 +422,9 @@ impl Worker {
             Ok(Flushed::All | Flushed::Blocked) => {}
             Err(reason) => return self.close(slot, reason),
         }
+        if self.resumes.has(slot) {
+            self.wake_resumes(slot);
+        }
         // It may have gone unread because its replies had no room.
         self.schedule_read(slot);
     }
@@ -437,6 +446,7 @@ impl Worker {
         if !matches!(reason, Closed::ByPeer | Closed::Slow | Closed::Costly) {
             connection.transport.finish(&mut self.scratch);
         }
+        self.resumes.forget(slot);
         let undelivered = self.forget_detached(connection.id());
         connection.count_undelivered(undelivered, &self.shared.stats.workers[self.lane]);
         self.pings.remove(&(connection.next_ping, slot));

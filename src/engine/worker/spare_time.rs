@@ -141,7 +141,7 @@ impl Worker {
     }
 
     /// Takes steps until one finds nothing to do, or the time is up.
-    fn repeat_for(&mut self, time: Duration, mut step: impl FnMut(&mut Self) -> bool) {
+    pub(super) fn repeat_for(&mut self, time: Duration, mut step: impl FnMut(&mut Self) -> bool) {
         let until = self.now + time;
         while self.now < until && step(self) {
             self.now = Time::now();

@@ -73,6 +73,8 @@ fn write_history(stats: &Stats, out: &mut Exposition) {
         .sample(&[], stats.control.detachments.get());
     out.counter("history_overruns_total", "Times that the slow path fell out of the history.")
         .sample(&[], stats.routed(|router| &router.history_overruns));
+    out.counter("deliveries_resumed_total", "Deliveries that resumes were given from the history.")
+        .sample(&[], stats.routed(|router| &router.resumed));
 }
 
 fn write_latency(stats: &Stats, out: &mut Exposition) {

@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 use super::{Ingress, Router, Source};
 use crate::history::{self, Cursor, Item, Record};
 use crate::position::Origin;
-use crate::ring::{LossCause, Mark};
+use crate::ring::Mark;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::table::Snapshot;
@@ -33,9 +33,7 @@ impl Router {
     pub(crate) fn append_notice(&mut self, notice: &LossNotice<'_>) -> bool {
         let mut body = std::mem::take(&mut self.frames.text);
         body.clear();
-        body.push(notice.cause as u8);
-        body.extend_from_slice(&notice.amount().to_ne_bytes());
-        notice.write_json(&mut body);
+        notice.write_record(&mut body);
         let is_appended = self.feed_track().append(Record::Notice(&body), 0).is_some();
         self.frames.text = body;
         is_appended
@@ -61,6 +59,7 @@ impl Router {
         let Some(mut track) = self.feed_track.take() else { return };
         let message = Message { origin: track.next_origin(), ..message };
         self.route(&[message], &Ingress::ENGINE, Source::Unappended);
+        self.progress.note(&message, Mark { track: track.track(), offset: track.end() }, None);
         track.skip_message();
         self.feed_track = Some(track);
     }
@@ -69,7 +68,7 @@ impl Router {
     #[cold]
     pub(crate) fn announce_unappended(&mut self, notice: &LossNotice<'_>) {
         self.mark_feed();
-        self.announce_here(notice);
+        self.announce_here(notice, false);
     }
 
     /// Tells the monitor and the control thread how long the backlog's oldest message has waited.
@@ -100,9 +99,10 @@ impl Router {
         // A request must learn whether anyone took it, and only a crowd is sure to.
         let is_crowd = |trie| self.detached_walk.matches_many(trie, label, &mut self.upcoming);
         let must_skip_sender = ingress.shuns_echo && ingress.slot.is_some_and(is_detached);
-        let may_wait = !ingress.needs_filter(message)
-            && !must_skip_sender
-            && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
+        let may_wait = message.origin.is_some()
+            || !ingress.needs_filter(message)
+                && !must_skip_sender
+                && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
         may_wait && self.append_to_published_track(message, snapshot)
     }
 
@@ -121,6 +121,9 @@ impl Router {
             track.skip_message();
         }
         track.set_routed(Cursor::at(track.end()));
+        if message.origin.is_some() {
+            self.progress.note(message, Mark { track: track.track(), offset: track.end() }, None);
+        }
         is_appended
     }
 
@@ -144,14 +147,17 @@ impl Router {
         let mut offsets = [0; LABELS_MAX];
         let start = track.routed();
         self.frames.writer.mark = Mark { track: track.track(), offset: start.offset() };
+        let (track_number, mut feed_ends) = (track.track(), 0_u64);
         let (mut backlog, mut notice_at) = (track.backlog(generation as u32), None);
         while !messages.is_full()
             && let Some(entry) = backlog.next()
         {
             match entry.item {
                 Item::Message(fields, origin) => {
-                    if messages.is_empty() {
-                        (self.backlog_read_at, self.frames.writer.now) = backlog.times();
+                    match messages.last() {
+                        None => (self.backlog_read_at, self.frames.writer.now) = backlog.times(),
+                        Some(last) if std::ptr::eq(last.origin.numbering, origin.numbering) => {}
+                        Some(_) => feed_ends |= 1 << (messages.len() - 1),
                     }
                     offsets[messages.len()] = entry.offset;
                     messages
@@ -163,10 +169,7 @@ impl Router {
                     break;
                 }
                 Item::Notice(body) => {
-                    let (cause, rest) = body.split_at(1);
-                    let (amount, json) = rest.split_at(size_of::<u64>());
-                    let cause = LossCause::ALL[usize::from(cause[0])];
-                    self.push_notices(cause, bytemuck::pod_read_unaligned(amount), json);
+                    self.push_notices(body, true);
                     return backlog.cursor();
                 }
             }
@@ -175,6 +178,13 @@ impl Router {
             let routed = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets));
             // A message that matches nothing is work too.
             *matches += routed.matches.max(routed.count as u64);
+            feed_ends = feed_ends & ((1 << (routed.count - 1)) - 1) | 1 << (routed.count - 1);
+            while feed_ends != 0 {
+                let index = feed_ends.trailing_zeros() as usize;
+                feed_ends &= feed_ends - 1;
+                let mark = Mark { track: track_number, offset: offsets[index] + 1 };
+                self.progress.note(&messages[index], mark, None);
+            }
             if routed.count < messages.len() {
                 return start.moved_to(offsets[routed.count]);
             }

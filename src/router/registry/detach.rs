@@ -102,9 +102,9 @@ impl Registry {
             return false;
         };
         // One that has never matched costs nothing where it is.
-        let is_worth_moving = |it: &Subscription| {
-            it.detachment == 0 && may_detach(it) && targets.get(it.target).has_delivered()
-        };
+        let has_matched = |id| targets.get(id).has_delivered() || self.following.is_muted(slot, id);
+        let is_worth_moving =
+            |it: &Subscription| it.detachment == 0 && may_detach(it) && has_matched(it.target);
         let found = client.subscriptions.iter().filter(|(_, it)| is_worth_moving(it));
         let sids: Vec<_> = found.map(|(sid, _)| sid.clone()).collect();
         let has_any = !sids.is_empty();
@@ -229,6 +229,7 @@ impl Registry {
         let (target, limits) = (self.routing.targets.get(subscription.target), self.limits.pattern);
         let egress = target.egress();
         let takes_positions = target.takes_positions() || egress.kind() != TargetKind::Client;
+        let is_muted = self.following.is_muted(slot, subscription.target);
         let form = match egress.kind() {
             TargetKind::Client => Form::Nats { takes_headers: egress.has(Egress::HEADERS) },
             TargetKind::Subscriber => Form::Local,
@@ -249,7 +250,8 @@ impl Registry {
         for wanted in wanted_by(subscription, limits) {
             let limit = limited.get(&subscription.target).cloned().map(Limit::new);
             let sid = Sid { bytes: sid.clone(), form, limit };
-            let selection = Selection { wanted, rules: rules.clone(), conflates, takes_positions };
+            let selection =
+                Selection { wanted, rules: rules.clone(), conflates, takes_positions, is_muted };
             selections.entry(selection).or_default().push(sid);
         }
         (subscription.detachment, *count, self.changed) = (*detachment, *count + 1, true);

@@ -55,6 +55,7 @@ impl Registry {
         let (added, removed) = edit.difference(subscription.texts(tag));
         self.check_room(slot, added.len(), removed.len())?;
         self.reselect(slot, sid);
+        self.following.note_edit(slot, target);
         self.routing.targets.get(target).add_flags(Egress::ONCE);
         // Removals come first, so that a `set` can use the room that they make.
         removed.iter().for_each(|text| self.detach(slot, sid, target, &self.reparse(text)));
@@ -92,17 +93,6 @@ impl Registry {
         self.builder.charge(usize::from(!is_empty) * name_bytes(tag));
         self.builder.refund(usize::from(!was_empty) * name_bytes(tag));
         Ok(())
-    }
-
-    /// Says whether a response queue's messages carry their positions.
-    pub(crate) fn set_positions(&mut self, slot: Slot, sid: &[u8], is_on: bool) {
-        let Some(&mut Subscription { target, .. }) = self.live(slot, sid) else { return };
-        self.reselect(slot, sid);
-        let target = self.routing.targets.get(target);
-        // The request came with headers, whatever the client had said before its `SUB`.
-        target.add_flags(Egress::ONCE | Egress::HEADERS);
-        target.set_takes_positions(is_on);
-        self.changed = true;
     }
 
     /// A tag's patterns, sorted by their bytes.

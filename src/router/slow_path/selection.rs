@@ -31,12 +31,20 @@ pub(in crate::router) struct Selection {
     pub(in crate::router) conflates: bool,
     /// Without them, the logs are much smaller.
     pub(in crate::router) takes_positions: bool,
+    /// It is resuming, and so has the messages with positions by another way.
+    pub(in crate::router) is_muted: bool,
 }
 
 impl Selection {
     /// One user's clients share their rules, so the address tells them apart.
     fn key(&self) -> impl Eq + Hash {
-        (&self.wanted, self.rules.as_ref().map(Arc::as_ptr), self.conflates, self.takes_positions)
+        (
+            &self.wanted,
+            self.rules.as_ref().map(Arc::as_ptr),
+            self.conflates,
+            self.takes_positions,
+            self.is_muted,
+        )
     }
 
     fn alternatives(&self, limits: PatternLimits) -> Vec<Vec<Step>> {
@@ -163,8 +171,10 @@ impl Selections {
             let before = self.memory;
             for &id in &self.matches {
                 let group = self.groups[id as usize].as_mut().expect("the trie names it");
-                let Selection { rules, conflates, takes_positions, .. } = &group.selection;
+                let Selection { rules, conflates, takes_positions, is_muted, .. } =
+                    &group.selection;
                 if std::mem::replace(&mut group.last_message, self.messages) == self.messages
+                    || *is_muted && message.origin.is_some()
                     || rules.as_ref().is_some_and(|it| !self.checker.permits(it, message.label))
                 {
                     continue;

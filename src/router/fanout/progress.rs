@@ -1,0 +1,112 @@
+//! Tells followers of the feeds that have moved on without a message for them, once a second.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
+
+use super::Router;
+use super::frame_writer::FrameWriter;
+use crate::position::Origin;
+use crate::ring::Mark;
+use crate::router::frame;
+use crate::router::message::Message;
+use crate::router::progress::{SHIFT_INTERVAL, SHIFTS};
+use crate::router::subjects::POSITION_SUBJECT;
+use crate::router::table::Snapshot;
+use crate::sys::clock::Time;
+
+impl Router {
+    /// Takes another server's word that one of its feeds has got this far. A [commit](Self::commit)
+    /// must follow, and [reports](Self::report_progress) from then on.
+    pub(crate) fn note_progress(&mut self, origin: Origin<'_>, check: u32) {
+        let mut known = self.progress.feeds.iter().map(|feed| &feed.latest.position);
+        let is_it =
+            |it: Origin<'_>| (it.numbering, it.sequence) == (origin.numbering, origin.sequence);
+        if !known.any(|position| is_it(position.origin())) {
+            let track = &self.published_track;
+            let mark = Mark { track: track.track(), offset: track.end() };
+            self.progress.note(&Message { origin, ..Message::plain(b"", b"") }, mark, Some(check));
+        }
+    }
+
+    /// How long the thread may sleep before its next [report](Self::report_progress).
+    pub(crate) fn progress_timeout(&self) -> Option<Duration> {
+        self.has_progress().then(|| Time::now().until(self.progress.next_shift_at))
+    }
+
+    /// Tells one shift of the followers, if its time has come.
+    #[inline]
+    pub(crate) fn report_progress(&mut self, now: Time) {
+        if now >= self.progress.next_shift_at && self.has_progress() {
+            self.tell_shift(now);
+        }
+    }
+
+    #[inline]
+    fn has_progress(&self) -> bool {
+        let progress = &self.progress;
+        // Shifts take turns, so the next one's last turn is the oldest.
+        let newest_follower = || self.frames.routing.newest_follower.load(Acquire);
+        progress.has_news
+            || !progress.feeds.is_empty()
+                && progress.generations[progress.shift] < newest_follower()
+    }
+
+    #[cold]
+    fn tell_shift(&mut self, now: Time) {
+        let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
+        let shift = self.progress.shift;
+        for feed in 0..self.progress.feeds.len() {
+            self.tell_of(feed, &snapshot);
+        }
+        let progress = &mut self.progress;
+        let told = if snapshot.followers.is_empty() { u32::MAX } else { 1 << shift };
+        progress.feeds.iter_mut().for_each(|feed| feed.untold &= !told);
+        progress.has_news = !progress.show(&self.frames.routing.board)
+            || progress.feeds.iter().any(|feed| feed.untold != 0);
+        progress.generations[shift] = snapshot.generation;
+        // A busy thread comes a little late each time, which must not add up.
+        let next = progress.next_shift_at + SHIFT_INTERVAL;
+        progress.next_shift_at = if next > now { next } else { now + SHIFT_INTERVAL };
+        progress.shift = (shift + 1) % SHIFTS;
+        self.snapshot = Some(snapshot);
+        self.commit();
+    }
+
+    fn tell_of(&mut self, feed: usize, snapshot: &Snapshot) {
+        let (shift, feed) = (self.progress.shift, &self.progress.feeds[feed]);
+        let last_turn = self.progress.generations[shift];
+        let has_moved = feed.untold >> shift & 1 == 1;
+        let followers = snapshot.followers.iter().filter(|follower| {
+            follower.slot as usize % SHIFTS == shift
+                && (has_moved || follower.since > last_turn)
+                && !snapshot.mutes(follower.slot, follower.target)
+        });
+        let mut followers = followers.peekable();
+        if followers.peek().is_none() {
+            return;
+        }
+        self.matches.clear();
+        if !feed.label.is_empty() {
+            for trie in [&snapshot.trie].into_iter().chain(&snapshot.detached) {
+                self.detached_walk.add_values(trie, &feed.label, &mut self.matches);
+            }
+            self.matches.sort_unstable();
+        }
+        let FrameWriter { routing, writer, text: sid, position_headers, .. } = &mut self.frames;
+        let (position, headers) = (&feed.latest.position, &mut position_headers.block);
+        headers.clear();
+        let origin = Origin { received_ns: feed.received_ns, ..position.origin() };
+        origin.write_headers(position.check().unwrap_or_default(), b"", headers);
+        let message = Message::new(POSITION_SUBJECT, b"").with_headers(headers);
+        writer.mark = Mark { track: feed.latest.track, offset: feed.latest.end };
+        for follower in followers {
+            let was_served = follower.has_resumed || follower.since <= feed.generation;
+            if !(was_served && self.matches.binary_search(&follower.target).is_ok()) {
+                routing.targets.copy_sid(follower.target, sid);
+                frame::with_nats_parts(&message, sid, true, |it| {
+                    writer.push_remark(follower.slot, it)
+                });
+            }
+        }
+    }
+}

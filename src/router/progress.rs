@@ -1,0 +1,140 @@
+//! The last position of each feed, as a producer keeps it and as other threads may read it.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::message::Message;
+use super::target::TargetId;
+use crate::history::{Offset, Track};
+use crate::label::LABEL_BYTES_CEILING;
+use crate::position::Position;
+use crate::ring::{Mark, Slot};
+use crate::supervisor::lock;
+use crate::sys::clock::Time;
+
+/// Followers are told in this many shifts, so that a crowd's writes do not all come at once.
+pub(super) const SHIFTS: usize = u32::BITS as usize;
+pub(super) const SHIFT_INTERVAL: Duration = Duration::from_nanos(1_000_000_000 / SHIFTS as u64);
+/// Linked servers may name any number of feeds.
+const FEEDS_MAX: usize = 4096;
+
+/// A subscription that is told of feeds that move on without a message for it.
+#[derive(Clone, Copy)]
+pub(super) struct Follower {
+    pub(super) slot: Slot,
+    pub(super) target: TargetId,
+    /// The generation from which producers have served it.
+    pub(super) since: u64,
+    /// It has had what matched before that generation too.
+    pub(super) has_resumed: bool,
+}
+
+/// A feed's last message.
+#[derive(Clone)]
+pub(super) struct Latest {
+    pub(super) position: Position,
+    pub(super) track: Track,
+    /// It lies before this.
+    pub(super) end: Offset,
+}
+
+pub(super) struct FeedProgress {
+    pub(super) latest: Latest,
+    pub(super) received_ns: u64,
+    /// Empty if the message never came to this server.
+    pub(super) label: Vec<u8>,
+    pub(super) generation: u64,
+    /// A bit for each shift that has yet to hear of it.
+    pub(super) untold: u32,
+    is_on_board: bool,
+}
+
+/// One producer's feeds.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) feeds: Vec<FeedProgress>,
+    /// The one that moved last.
+    latest: usize,
+    /// Whether a feed has moved on since every shift was last told.
+    pub(super) has_news: bool,
+    pub(super) shift: usize,
+    pub(super) next_shift_at: Time,
+    /// For each shift, the generation of its last turn.
+    pub(super) generations: [u64; SHIFTS],
+    pub(super) generation: u64,
+}
+
+/// What the producers last showed of their feeds, by track. A producer never waits for a lock here.
+pub(super) struct Board(Box<[Mutex<Vec<Latest>>]>);
+
+impl Progress {
+    /// Takes a feed's last message of a batch, which lies before `mark`. One that this server knows only
+    /// by its position has no label, and comes with its check.
+    #[inline]
+    pub(super) fn note(&mut self, message: &Message<'_>, mark: Mark, check: Option<u32>) {
+        let Message { origin, label, .. } = *message;
+        let is_latest =
+            |it: &FeedProgress| it.latest.position.origin().numbering == origin.numbering;
+        if !self.feeds.get(self.latest).is_some_and(is_latest) && !self.select(message) {
+            return;
+        }
+        let feed = &mut self.feeds[self.latest];
+        feed.latest.position.set(origin, Some(check.unwrap_or_else(|| message.check())));
+        (feed.latest.track, feed.latest.end) = (mark.track, mark.offset);
+        feed.label.clear();
+        feed.label.extend_from_slice(label);
+        (feed.received_ns, feed.generation) = (origin.received_ns, self.generation);
+        (feed.untold, feed.is_on_board, self.has_news) = (u32::MAX, false, true);
+    }
+
+    /// Returns whether all are on the board now.
+    pub(super) fn show(&mut self, board: &Board) -> bool {
+        for FeedProgress { latest, is_on_board, .. } in
+            self.feeds.iter_mut().filter(|it| !it.is_on_board)
+        {
+            let Ok(mut shown) = board.0[latest.track].try_lock() else { return false };
+            let origin = latest.position.origin();
+            match shown.iter_mut().find(|it| it.position.origin().feed() == origin.feed()) {
+                Some(old) => {
+                    old.position.set(origin, latest.position.check());
+                    old.end = latest.end;
+                }
+                None => {
+                    let position = Position::new(origin, latest.position.check());
+                    shown.push(Latest { position, ..*latest });
+                }
+            }
+            *is_on_board = true;
+        }
+        true
+    }
+
+    /// Makes a message's feed the latest. Returns `false` if there is no room for it.
+    #[inline(never)]
+    fn select(&mut self, message: &Message<'_>) -> bool {
+        let is_it = |it: &FeedProgress| it.latest.position.origin().feed() == message.origin.feed();
+        let index = self.feeds.iter().position(is_it).unwrap_or(self.feeds.len());
+        if index == self.feeds.len() && index < FEEDS_MAX {
+            self.feeds.push(FeedProgress {
+                latest: Latest { position: Position::new(message.origin, None), track: 0, end: 0 },
+                received_ns: 0,
+                label: Vec::with_capacity(LABEL_BYTES_CEILING),
+                generation: 0,
+                untold: 0,
+                is_on_board: false,
+            });
+        }
+        self.latest = index;
+        index < FEEDS_MAX
+    }
+}
+
+impl Board {
+    pub(super) fn new(tracks: usize) -> Self {
+        Self((0..tracks).map(|_| Mutex::default()).collect())
+    }
+
+    pub(super) fn feeds_in(&self, track: Track) -> Vec<Latest> {
+        lock(&self.0[track]).clone()
+    }
+}

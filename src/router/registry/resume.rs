@@ -1,0 +1,224 @@
+//! The subscriptions that take positions, and those of them that [resume](crate::router::Resumes).
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use super::{Registry, SubscribeError};
+use crate::label::Pattern;
+use crate::position::Position;
+use crate::ring::Slot;
+use crate::router::by_slot::BySlot;
+use crate::router::interest::Interest;
+use crate::router::progress::Follower;
+use crate::router::resume::{AnswerAddress, HandOver, Muted, NAMED, OTHER, Request, ResumeEvent};
+use crate::router::subscription::Subscription;
+use crate::router::table::{MutedTarget, RoutingTable};
+use crate::router::target::{Egress, TargetId};
+use crate::router::trie::Builder;
+
+/// Producers send each of a client's followers a frame for each feed in each second.
+pub(super) const FOLLOWERS_MAX: usize = 1024;
+/// Stands for the generation that has yet to be published.
+const NEXT: u64 = u64::MAX;
+
+#[derive(Default)]
+pub(super) struct Following {
+    followers: BTreeMap<(Slot, TargetId), Follower>,
+    /// The same as a snapshot has them, unless they have changed.
+    published: Option<Arc<[Follower]>>,
+    has_new_follower: bool,
+    muted: BySlot<[MutedTarget]>,
+    /// For each that is muted, its sid and the number of its last request.
+    resumes: BTreeMap<(Slot, TargetId), (Box<[u8]>, u64)>,
+    requests: u64,
+    events: Vec<ResumeEvent>,
+}
+
+impl Following {
+    pub(super) fn is_muted(&self, slot: Slot, target: TargetId) -> bool {
+        self.resumes.contains_key(&(slot, target))
+    }
+
+    pub(super) fn note_edit(&mut self, slot: Slot, id: TargetId) {
+        if self.is_muted(slot, id) {
+            self.set_muted(slot, id, Some(MutedTarget { id, own_trie: None }));
+        }
+    }
+
+    /// For a subscription that has ended. Its resume still has to pass on the notices until now.
+    pub(super) fn end(&mut self, slot: Slot, target: TargetId) {
+        self.unmute(slot, target);
+        self.unfollow(slot, target);
+    }
+
+    /// The thread of a client's resumes knows when the client goes.
+    pub(super) fn forget(&mut self, slot: Slot) {
+        let all = (slot, 0)..=(slot, TargetId::MAX);
+        if self.followers.extract_if(all.clone(), |_, _| true).count() > 0 {
+            self.published = None;
+        }
+        if self.resumes.extract_if(all, |_, _| true).count() > 0 {
+            self.muted.set(slot, None);
+        }
+        self.events.retain(|event| event.slot() != slot);
+    }
+
+    /// What the next snapshot has: the followers, those that are muted, and whether there are any.
+    pub(super) fn publish(
+        &mut self,
+        routing: &RoutingTable,
+        generation: u64,
+    ) -> (Arc<[Follower]>, BySlot<[MutedTarget]>, bool) {
+        let mut heads = None;
+        for event in self.events.iter_mut().filter(|event| event.generation == NEXT) {
+            event.generation = generation;
+            if let Some(request) = &mut event.request {
+                let all =
+                    || (0..routing.history.tracks()).map(|it| routing.history.head(it)).collect();
+                request.heads = Arc::clone(heads.get_or_insert_with(all));
+            }
+        }
+        let followers = self.published.get_or_insert_with(|| {
+            let followers = self.followers.values_mut().map(|follower| {
+                follower.since = follower.since.min(generation);
+                *follower
+            });
+            followers.collect()
+        });
+        (Arc::clone(followers), self.muted.clone(), !self.resumes.is_empty())
+    }
+
+    /// Wakes the producers of quiet feeds for any new followers.
+    pub(super) fn announce(&mut self, routing: &RoutingTable, generation: u64) {
+        if std::mem::take(&mut self.has_new_follower) {
+            routing.newest_follower.store(generation, Release);
+            routing.fabric.wake_queues().iter().for_each(|queue| queue.doorbell.ring());
+        }
+    }
+
+    fn follow(&mut self, slot: Slot, target: TargetId, has_resumed: bool) {
+        self.followers.insert((slot, target), Follower { slot, target, since: NEXT, has_resumed });
+        (self.published, self.has_new_follower) = (None, true);
+    }
+
+    fn unfollow(&mut self, slot: Slot, target: TargetId) {
+        if self.followers.remove(&(slot, target)).is_some() {
+            self.published = None;
+        }
+    }
+
+    fn unmute(&mut self, slot: Slot, target: TargetId) {
+        if self.resumes.remove(&(slot, target)).is_some() {
+            self.set_muted(slot, target, None);
+            self.events.push(ResumeEvent {
+                muted: Muted { slot, target },
+                generation: NEXT,
+                request: None,
+            });
+        }
+    }
+
+    fn set_muted(&mut self, slot: Slot, id: TargetId, muted: Option<MutedTarget>) {
+        let others = self.muted.get(slot).into_iter().flatten().filter(|other| other.id != id);
+        let all: Arc<[_]> = others.cloned().chain(muted).collect();
+        self.muted.set(slot, (!all.is_empty()).then_some(all));
+    }
+}
+
+impl Registry {
+    pub(crate) fn check_room_for_positions(
+        &mut self,
+        slot: Slot,
+        sid: &[u8],
+    ) -> Result<(), SubscribeError> {
+        let own = self.live(slot, sid).map(|subscription| subscription.target);
+        let all = self.following.followers.range((slot, 0)..=(slot, TargetId::MAX));
+        let others = all.filter(|(key, _)| Some(key.1) != own).count();
+        (others < FOLLOWERS_MAX).then_some(()).ok_or(SubscribeError::Followers)
+    }
+
+    /// Says whether a response queue's messages carry their positions.
+    pub(crate) fn set_positions(&mut self, slot: Slot, sid: &[u8], is_on: bool) {
+        let Some(&mut Subscription { target: id, .. }) = self.live(slot, sid) else { return };
+        if self.routing.targets.get(id).takes_positions() == is_on {
+            return;
+        }
+        self.reselect(slot, sid);
+        let target = self.routing.targets.get(id);
+        // The request came with headers, whatever the client had said before its `SUB`.
+        target.add_flags(Egress::ONCE | Egress::HEADERS);
+        target.set_takes_positions(is_on);
+        match is_on {
+            true => self.following.follow(slot, id, false),
+            false => self.following.unfollow(slot, id),
+        }
+        self.changed = true;
+    }
+
+    /// Mutes a response queue, whose tag has just been given the patterns that a request `named`.
+    pub(crate) fn resume(
+        &mut self,
+        slot: Slot,
+        sid: &[u8],
+        (tag, named): (&[u8], &[Pattern]),
+        positions: Vec<Position>,
+        answer: Option<AnswerAddress>,
+    ) {
+        self.reselect(slot, sid);
+        let limits = self.limits.pattern;
+        let Some(subscription) = self.live(slot, sid) else { return };
+        let (mut builder, mut has_others) = (Builder::new(), false);
+        builder.globs_per_anchor_max = usize::MAX;
+        let mut insert = |interest: Interest, value| {
+            builder.insert(&interest.into_alternatives(), value).expect("it has no limit");
+        };
+        named.iter().for_each(|pattern| insert(Interest::of_pattern(pattern), NAMED));
+        let texts: HashSet<_> = named.iter().map(Pattern::as_str).collect();
+        for (own_tag, all) in subscription.extras.iter().flat_map(|extras| &extras.tags) {
+            for text in all.iter().filter(|text| **own_tag != *tag || !texts.contains(&***text)) {
+                insert(Interest::of_accepted_pattern(text, limits), OTHER);
+                has_others = true;
+            }
+        }
+        insert(
+            Interest::of_subject(&subscription.subject, limits).expect("it was accepted"),
+            OTHER,
+        );
+        let (target, trie, following) =
+            (subscription.target, Arc::new(builder.trie()), &mut self.following);
+        following.requests += 1;
+        let request = Request {
+            number: following.requests,
+            sid: sid.into(),
+            positions: positions.into_iter().map(|position| (position, false)).collect(),
+            named: has_others.then(|| Arc::clone(&trie)),
+            heads: Arc::new([]),
+            answer,
+        };
+        following.resumes.insert((slot, target), (sid.into(), request.number));
+        following.set_muted(slot, target, Some(MutedTarget { id: target, own_trie: Some(trie) }));
+        let (muted, request) = (Muted { slot, target }, Some(Box::new(request)));
+        following.events.push(ResumeEvent { muted, generation: NEXT, request });
+        self.changed = true;
+    }
+
+    pub(crate) fn hand_over(
+        &mut self,
+        &HandOver { muted: Muted { slot, target }, number }: &HandOver,
+    ) {
+        let found = self.following.resumes.get(&(slot, target));
+        let Some((sid, _)) = found.filter(|(_, last)| *last == number).cloned() else { return };
+        self.following.unmute(slot, target);
+        if self.routing.targets.get(target).takes_positions() {
+            self.following.follow(slot, target, true);
+        }
+        self.reselect(slot, &sid);
+        self.changed = true;
+    }
+
+    /// Those of the last generation, to be passed on once that is in force.
+    pub(crate) fn take_resume_events(&mut self) -> Vec<ResumeEvent> {
+        std::mem::take(&mut self.following.events)
+    }
+}

@@ -1,0 +1,333 @@
+//! Gives a subscription what it missed after a position, from the history, and then hands it over
+//! to the producers.
+//!
+//! While it resumes it is **muted**: producers skip it for every message that has a position. The
+//! history is its only buffer, so it reads at its own pace. Once it is near the end, its client's
+//! rings are held, the control thread ends the muting at some generation, and it reads what was
+//! routed before that one. Each message thus takes exactly one path.
+//!
+//! Resumes at the same place form a [`Convoy`], which matches each message once for all. The last
+//! convoy gets half of the steps, and so gathers up those ahead of it.
+
+mod convoy;
+mod plan;
+mod request;
+#[expect(clippy::module_inception)]
+mod resume;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::convoy::{Convoy, Scratch};
+use self::plan::Search;
+pub(crate) use self::request::{AnswerAddress, HandOver, ResumeEvent};
+pub(super) use self::request::{Muted, NAMED, OTHER, Request};
+use self::resume::{Resume, Stage};
+use super::fanout::RouterCounters;
+use super::table::RoutingTable;
+use crate::history::{Index, Offset, Overrun, Track};
+use crate::ring::Slot;
+use crate::sys::clock::Time;
+
+/// A resume is handed over when no more than this much of the history is left.
+const HAND_OVER_BYTES_MAX: u64 = 256 << 10;
+/// How often one that waits for a position looks again.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// What a resume needs of its client's connection, in order.
+pub(crate) enum Output {
+    /// It goes behind all that is queued. It is empty for a request without a reply subject.
+    Answer(Vec<u8>),
+    Frames {
+        frames: Vec<u8>,
+        messages: u64,
+    },
+    /// A client that cannot be told of a loss that is its own must be closed.
+    Notice {
+        json: Vec<u8>,
+        is_own: bool,
+    },
+    /// It has had all from before one of its requests.
+    CaughtUp,
+    /// Hold the rings, and pass this on to the control thread.
+    Hold(HandOver),
+    Release,
+}
+
+/// All the resumes of one thread.
+pub(crate) struct Resumes {
+    routing: Arc<RoutingTable>,
+    counters: Arc<RouterCounters>,
+    index: Index,
+    /// Each of these is in one of the next three.
+    members: HashMap<Slot, Vec<Muted>, ahash::RandomState>,
+    /// Those that look for positions: from when, and once the index has reached these heads.
+    placing: VecDeque<(Time, Vec<Offset>, Box<Resume>)>,
+    convoys: BTreeMap<(Track, Offset), Convoy>,
+    /// Those that wait for their clients, or for the control thread.
+    parked: HashMap<Slot, Vec<Box<Resume>>, ahash::RandomState>,
+    /// These wait for the last lap of an earlier resume of the same subscription.
+    queued: Vec<ResumeEvent>,
+    outputs: VecDeque<(Slot, Vec<Output>)>,
+    steps: u64,
+    /// The convoy that last had a turn in its order.
+    turn: (Track, Offset),
+    scratch: Box<Scratch>,
+}
+
+impl Resumes {
+    /// `counters` are those of the thread that runs it.
+    pub(crate) fn new(routing: Arc<RoutingTable>, counters: Arc<RouterCounters>) -> Self {
+        let tracks = (0..routing.history.tracks()).filter(|&it| RoutingTable::is_feed_track(it));
+        let index = Index::new(Arc::clone(&routing.history), tracks);
+        let (members, placing, convoys, parked, queued, outputs, steps, turn, scratch) =
+            Default::default();
+        Self {
+            routing,
+            counters,
+            index,
+            members,
+            placing,
+            convoys,
+            parked,
+            queued,
+            outputs,
+            steps,
+            turn,
+            scratch,
+        }
+    }
+
+    /// When a [step](Self::step) next has something to do, unless a client is woken.
+    #[inline]
+    pub(crate) fn due(&self) -> Time {
+        match self.convoys.is_empty() && self.outputs.is_empty() {
+            true => self.placing.front().map_or(Time::NEVER, |first| first.0),
+            false => Time::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, slot: Slot) -> bool {
+        !self.members.is_empty() && self.members.contains_key(&slot)
+    }
+
+    pub(crate) fn handle(&mut self, event: ResumeEvent) {
+        let found = self.remove(event.muted);
+        let is_finishing =
+            found.as_ref().is_some_and(|it| matches!(it.stage, Stage::Finishing { .. }));
+        let resume = match (found, event) {
+            (Some(resume), event) if is_finishing => {
+                self.queued.push(event);
+                resume
+            }
+            (None, ResumeEvent { request: None, .. }) => return,
+            (None, ResumeEvent { muted, generation, request: Some(request) }) => {
+                self.members.entry(muted.slot).or_default().push(muted);
+                Resume::new(muted, generation, *request)
+            }
+            (Some(mut resume), ResumeEvent { request: Some(request), .. }) => {
+                resume.add(*request);
+                resume
+            }
+            (Some(mut resume), ResumeEvent { generation, request: None, .. }) => {
+                resume.stage = Stage::Finishing { generation };
+                resume.begin_lap(&self.heads());
+                resume
+            }
+        };
+        self.park(resume, true);
+    }
+
+    /// Says that a client has taken what it was given, and has room for more.
+    pub(crate) fn wake(&mut self, slot: Slot) {
+        for resume in self.parked.remove(&slot).unwrap_or_default() {
+            self.dispatch(resume);
+        }
+    }
+
+    /// Ends the resumes of a client that is going.
+    pub(crate) fn forget(&mut self, slot: Slot) {
+        let all = self.members.get(&slot).cloned().unwrap_or_default();
+        all.into_iter().for_each(|muted| drop(self.remove(muted)));
+        self.members.remove(&slot);
+        self.parked.remove(&slot);
+        self.queued.retain(|event| event.slot() != slot);
+        self.outputs.retain(|(other, _)| *other != slot);
+    }
+
+    /// What a client is to be given. Its resume then waits to be [woken](Self::wake).
+    pub(crate) fn take_outputs(&mut self) -> Option<(Slot, Vec<Output>)> {
+        self.outputs.pop_front()
+    }
+
+    /// Does a few microseconds' work, and returns whether there was any.
+    pub(crate) fn step(&mut self, now: Time) -> bool {
+        self.steps += 1;
+        let may_place = self.placing.front().is_some_and(|first| first.0 <= now);
+        if may_place && (!self.steps.is_multiple_of(3) || self.convoys.is_empty()) {
+            self.place_next(now);
+            return true;
+        }
+        let next = self.convoys.range((Bound::Excluded(self.turn), Bound::Unbounded)).next();
+        let has_turn = self.steps.is_multiple_of(2);
+        let Some((&key, _)) = next.filter(|_| has_turn).or(self.convoys.first_key_value()) else {
+            return false;
+        };
+        let reached = self.advance(key);
+        self.turn = if has_turn { reached } else { self.turn };
+        true
+    }
+
+    fn heads(&self) -> Vec<Offset> {
+        let history = &self.routing.history;
+        (0..history.tracks()).map(|track| history.head(track)).collect()
+    }
+
+    fn place_next(&mut self, now: Time) {
+        if self.placing.front().is_some_and(|(_, heads, _)| self.index.advance(heads, now)) {
+            return;
+        }
+        let Some((.., mut resume)) = self.placing.pop_front() else { return };
+        let (board, history_age) = (&self.routing.board, self.routing.history.age());
+        resume.place(&mut Search { index: &mut self.index, board, history_age, now });
+        resume.begin_lap(&self.heads());
+        self.park(resume, false);
+    }
+
+    /// Steps a convoy, and returns where it has got to.
+    fn advance(&mut self, key: (Track, Offset)) -> (Track, Offset) {
+        let mut convoy = self.convoys.remove(&key).expect("it was just found");
+        let ahead = self.convoys.range(key..(key.0, convoy.until)).next();
+        let limit = ahead.map_or(convoy.until, |(next, _)| next.1);
+        let stepped = convoy.step(&self.routing, limit, &mut self.scratch);
+        let (track, cursor) = (convoy.track, convoy.cursor);
+        let mut leaving: Vec<_> =
+            self.scratch.full.drain(..).filter_map(|muted| convoy.members.remove(&muted)).collect();
+        if stepped.is_err() || cursor.offset() >= convoy.until {
+            leaving.extend(convoy.members.drain().map(|(_, resume)| resume));
+        }
+        if !convoy.members.is_empty() {
+            self.merge(convoy);
+        }
+        if let Err(Overrun { resume_at }) = stepped {
+            self.index.forget_before(track, resume_at);
+        }
+        for mut resume in leaving {
+            resume.plan.cursors[track] = cursor;
+            if let Err(Overrun { resume_at }) = stepped {
+                let notices = resume.plan.skip(track, resume_at, &self.routing.board);
+                notices.iter().for_each(|notice| resume.add_notice(notice, true));
+                self.placing.push_front((Time::default(), self.heads(), resume));
+            } else {
+                self.park(resume, false);
+            }
+        }
+        (track, cursor.offset())
+    }
+
+    fn merge(&mut self, mut convoy: Convoy) {
+        let key = (convoy.track, convoy.cursor.offset());
+        if let Some(mut other) = self.convoys.remove(&key) {
+            if other.members.len() > convoy.members.len() {
+                std::mem::swap(&mut convoy.members, &mut other.members);
+            }
+            convoy.members.extend(other.members);
+            convoy.until = convoy.until.max(other.until);
+        }
+        self.convoys.insert(key, convoy);
+    }
+
+    /// Has its client given what it has gathered. Without any it goes on, unless `must_wait`.
+    fn park(&mut self, mut resume: Box<Resume>, must_wait: bool) {
+        let (slot, outputs) = (resume.muted.slot, resume.take_outputs());
+        if outputs.is_empty() && !must_wait {
+            return self.dispatch(resume);
+        }
+        self.emit(slot, outputs);
+        self.parked.entry(slot).or_default().push(resume);
+    }
+
+    fn emit(&mut self, slot: Slot, outputs: Vec<Output>) {
+        for output in &outputs {
+            if let &Output::Frames { messages, .. } = output {
+                self.counters.matched.add(messages);
+                self.counters.resumed.add(messages);
+            }
+        }
+        self.outputs.push_back((slot, outputs));
+    }
+
+    /// Sends it to whatever it has to do next.
+    fn dispatch(&mut self, mut resume: Box<Resume>) {
+        if resume.must_place() {
+            let place = self.placing.partition_point(|other| other.0 == Time::default());
+            return self.placing.insert(place, (Time::default(), self.heads(), resume));
+        }
+        if resume.stage == Stage::HandingOver {
+            return self.parked.entry(resume.muted.slot).or_default().push(resume);
+        }
+        if let Some((track, until)) = resume.leg() {
+            let cursor = resume.plan.cursors[track];
+            let convoy = self.convoys.entry((track, cursor.offset()));
+            let convoy = convoy.or_insert_with(|| Convoy::new(track, cursor));
+            convoy.until = convoy.until.max(until);
+            convoy.members.insert(resume.muted, resume);
+            return;
+        }
+        resume.end_lap();
+        if let Stage::Finishing { .. } = resume.stage {
+            return self.finish(*resume);
+        }
+        let heads = self.heads();
+        let cursors = resume.plan.cursors.iter().map(|cursor| cursor.offset());
+        let left: u64 = heads.iter().zip(cursors).map(|(head, at)| head.saturating_sub(at)).sum();
+        if resume.plan.is_waiting() {
+            let outputs = resume.take_outputs();
+            (!outputs.is_empty()).then(|| self.emit(resume.muted.slot, outputs));
+            return self.placing.push_back((Time::now() + POLL_INTERVAL, heads, resume));
+        }
+        if left > HAND_OVER_BYTES_MAX {
+            resume.begin_lap(&heads);
+        } else {
+            (resume.stage, resume.holds) = (Stage::HandingOver, true);
+            resume.push(Output::Hold(HandOver { muted: resume.muted, number: resume.number }));
+        }
+        self.park(resume, false);
+    }
+
+    fn finish(&mut self, mut resume: Resume) {
+        let slot = resume.muted.slot;
+        self.members.entry(slot).or_default().retain(|&other| other != resume.muted);
+        if self.members[&slot].is_empty() {
+            self.members.remove(&slot);
+        }
+        resume.release();
+        self.emit(slot, resume.take_outputs());
+        let events: Vec<_> = self.queued.extract_if(.., |it| it.muted == resume.muted).collect();
+        events.into_iter().for_each(|event| self.handle(event));
+    }
+
+    /// Takes a resume from wherever it is.
+    fn remove(&mut self, muted: Muted) -> Option<Box<Resume>> {
+        self.members.get(&muted.slot).filter(|all| all.contains(&muted))?;
+        if let Some(parked) = self.parked.get_mut(&muted.slot)
+            && let Some(index) = parked.iter().position(|resume| resume.muted == muted)
+        {
+            return Some(parked.swap_remove(index));
+        }
+        if let Some(index) = self.placing.iter().position(|(.., resume)| resume.muted == muted) {
+            return self.placing.remove(index).map(|(.., resume)| resume);
+        }
+        let (&key, convoy) =
+            self.convoys.iter_mut().find(|(_, it)| it.members.contains_key(&muted))?;
+        let mut resume = convoy.members.remove(&muted)?;
+        resume.plan.cursors[convoy.track] = convoy.cursor;
+        if convoy.members.is_empty() {
+            self.convoys.remove(&key);
+        }
+        Some(resume)
+    }
+}

@@ -1,0 +1,71 @@
+//! What the control thread tells the thread that serves a resume.
+
+use std::sync::Arc;
+
+use crate::history::Offset;
+use crate::label::ShortBytes;
+use crate::position::Position;
+use crate::ring::Slot;
+use crate::router::target::TargetId;
+use crate::router::trie::Trie;
+
+/// In a queue's own trie, the value of the patterns that the request named.
+pub(in crate::router) const NAMED: u32 = 0;
+/// And that of its other patterns, whose messages it has had already.
+pub(in crate::router) const OTHER: u32 = 1;
+
+/// A subscription for which producers skip all messages that have positions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Muted {
+    pub(in crate::router) slot: Slot,
+    pub(in crate::router) target: TargetId,
+}
+
+/// It is sent once its generation is in force.
+pub(crate) struct ResumeEvent {
+    pub(in crate::router) muted: Muted,
+    pub(in crate::router) generation: u64,
+    /// `None` says that producers serve it again from that generation on, or that it has ended.
+    pub(in crate::router) request: Option<Box<Request>>,
+}
+
+pub(in crate::router) struct Request {
+    /// Tells it from the subscription's other requests.
+    pub(in crate::router) number: u64,
+    pub(in crate::router) sid: ShortBytes,
+    /// Each with whether this server reads its feed.
+    pub(in crate::router) positions: Vec<(Position, bool)>,
+    /// The queue's own trie, if it has other patterns.
+    pub(in crate::router) named: Option<Arc<Trie>>,
+    /// For each track, a place before every record of the generation.
+    pub(in crate::router) heads: Arc<[Offset]>,
+    pub(in crate::router) answer: Option<AnswerAddress>,
+}
+
+/// The subject and the sid of an answer.
+pub(crate) type AnswerAddress = (Box<[u8]>, Box<[u8]>);
+
+/// Asks the control thread to let producers serve a subscription again.
+pub(crate) struct HandOver {
+    pub(in crate::router) muted: Muted,
+    /// The last request that the resume knew of. A later one has the subscription stay muted.
+    pub(in crate::router) number: u64,
+}
+
+impl ResumeEvent {
+    pub(crate) fn slot(&self) -> Slot {
+        self.muted.slot
+    }
+
+    /// Whether an [`Output::CaughtUp`](super::Output::CaughtUp) will follow.
+    pub(crate) fn is_request(&self) -> bool {
+        self.request.is_some()
+    }
+
+    /// Says which feeds this server reads itself.
+    pub(crate) fn mark_feeds(&mut self, is_read: impl Fn(&str) -> bool) {
+        for (position, is_local) in self.request.iter_mut().flat_map(|it| &mut it.positions) {
+            *is_local = matches!(position.mount_and_feed(), (None, feed) if is_read(&feed));
+        }
+    }
+}

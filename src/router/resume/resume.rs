@@ -1,0 +1,142 @@
+//! One subscription's way through the history, from its request until it is live.
+
+use super::Output;
+use super::plan::{Plan, Search};
+use super::request::{AnswerAddress, Muted, Request};
+use crate::history::{Entry, Offset, Track};
+use crate::label::ShortBytes;
+use crate::router::frame;
+use crate::router::loss::LossNotice;
+use crate::router::message::Message;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// Producers skip it.
+    Muted,
+    /// It has asked to be handed over, and reads nothing until it knows at which generation.
+    HandingOver,
+    /// It is owed only what was routed before this generation.
+    Finishing { generation: u64 },
+}
+
+pub(super) struct Resume {
+    pub(super) muted: Muted,
+    /// That of its last request.
+    pub(super) number: u64,
+    pub(super) sid: ShortBytes,
+    pub(super) plan: Plan,
+    pub(super) stage: Stage,
+    /// Whether it has had its client's rings held.
+    pub(super) holds: bool,
+    /// What is left of a pass over all tracks, from the back.
+    pub(super) lap: Vec<(Track, Offset)>,
+    /// A request that has yet to be answered. It may have no address.
+    unanswered: Option<Option<AnswerAddress>>,
+    /// How many requests wait for the end of its next lap.
+    requests: u32,
+    /// The message that it was last given, which may match it again in another way.
+    pub(super) last: Option<(Track, Offset)>,
+    pub(super) frames: Vec<u8>,
+    pub(super) messages: u64,
+    /// These come before the frames.
+    outputs: Vec<Output>,
+}
+
+impl Resume {
+    pub(super) fn new(muted: Muted, generation: u64, request: Request) -> Box<Self> {
+        let mut this = Box::new(Self {
+            muted,
+            number: request.number,
+            sid: request.sid.clone(),
+            plan: Plan::new(generation, &request.heads),
+            stage: Stage::Muted,
+            holds: false,
+            lap: Vec::new(),
+            unanswered: None,
+            requests: 0,
+            last: None,
+            frames: Vec::new(),
+            messages: 0,
+            outputs: Vec::new(),
+        });
+        this.add(request);
+        this
+    }
+
+    pub(super) fn add(&mut self, Request { number, positions, named, answer, .. }: Request) {
+        (self.number, self.stage, self.last) = (number, Stage::Muted, None);
+        (self.unanswered, self.requests) = (Some(answer), self.requests + 1);
+        self.plan.add(positions, named);
+        self.lap.clear();
+        self.release();
+    }
+
+    pub(super) fn must_place(&self) -> bool {
+        self.unanswered.is_some()
+    }
+
+    /// Looks for its positions, and answers its request with what cannot be had.
+    pub(super) fn place(&mut self, search: &mut Search<'_>) {
+        let (notices, answer) = (self.plan.place(search), self.unanswered.take());
+        notices.iter().for_each(|it| self.add_notice(it, !matches!(answer, Some(Some(_)))));
+        let Some(address) = answer else { return };
+        let lines: Vec<_> = notices.iter().map(LossNotice::to_json).collect();
+        let (body, mut frame) = (lines.join(&b'\n'), Vec::new());
+        if let Some((subject, sid)) = address {
+            frame::write_nats(&mut frame, &Message::plain(&subject, &body), &sid, true);
+        }
+        self.push(Output::Answer(frame));
+    }
+
+    /// Whether an entry may be its concern at all.
+    #[inline]
+    pub(super) fn takes(&self, track: Track, entry: &Entry<'_>) -> bool {
+        self.last != Some((track, entry.offset))
+            && !matches!(self.stage, Stage::Finishing { generation } if entry.is_since(generation))
+    }
+
+    pub(super) fn begin_lap(&mut self, heads: &[Offset]) {
+        self.lap = self.plan.order.iter().rev().map(|&track| (track, heads[track])).collect();
+    }
+
+    /// The track that it is to read, and how far.
+    pub(super) fn leg(&mut self) -> Option<(Track, Offset)> {
+        let cursors = &self.plan.cursors;
+        while self.lap.pop_if(|(track, until)| cursors[*track].offset() >= *until).is_some() {}
+        self.lap.last().copied()
+    }
+
+    pub(super) fn end_lap(&mut self) {
+        for _ in 0..std::mem::take(&mut self.requests) {
+            self.push(Output::CaughtUp);
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        if std::mem::take(&mut self.holds) {
+            self.push(Output::Release);
+        }
+    }
+
+    pub(super) fn add_notice(&mut self, notice: &LossNotice<'_>, is_own: bool) {
+        self.push(Output::Notice { json: notice.to_json(), is_own });
+    }
+
+    pub(super) fn push(&mut self, output: Output) {
+        self.end_frames();
+        self.outputs.push(output);
+    }
+
+    pub(super) fn take_outputs(&mut self) -> Vec<Output> {
+        self.end_frames();
+        std::mem::take(&mut self.outputs)
+    }
+
+    fn end_frames(&mut self) {
+        if !self.frames.is_empty() {
+            let (frames, messages) =
+                (std::mem::take(&mut self.frames), std::mem::take(&mut self.messages));
+            self.outputs.push(Output::Frames { frames, messages });
+        }
+    }
+}
