@@ -13,7 +13,7 @@ const BYTES_MAX: usize = 64 << 10;
 pub(super) struct CatchUp {
     pub(super) frames: Vec<u8>,
     holds: u32,
-    /// Resumes add nothing until this round is over.
+    /// The round that ends with the last answer of a resume.
     answer_round: u64,
 }
 
@@ -50,9 +50,9 @@ impl Outbox {
         if self.is_abandoned { 0 } else { BYTES_MAX.saturating_sub(waiting) }
     }
 
-    /// Whether its resumes may go on, if its socket has room.
-    pub(crate) fn is_ready_for_resumes(&self) -> bool {
-        self.catch_up_room() > 0 && self.has_finished(self.catch_up.answer_round)
+    /// Whether the answers of its resumes have gone out.
+    pub(crate) fn has_answered_resumes(&self) -> bool {
+        self.has_finished(self.catch_up.answer_round)
     }
 
     /// Does its part for a resume. The caller does the rest, and flushes.

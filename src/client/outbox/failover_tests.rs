@@ -332,8 +332,8 @@ impl World {
         let server = &mut self.servers[*number];
         client.socket.room = room;
         outbox.flush(&mut client.socket, &mut Vec::new(), &mut server.slow_path).unwrap();
-        if client.socket.room > 0 && outbox.is_ready_for_resumes() {
-            server.resumes.wake(outbox.reader().slot());
+        if client.socket.room > 0 && outbox.catch_up_room() > 0 {
+            server.resumes.wake(outbox.reader().slot(), outbox.has_answered_resumes());
         }
         client.read();
     }

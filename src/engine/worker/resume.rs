@@ -44,8 +44,8 @@ impl Worker {
             (0..std::mem::take(&mut connection.resuming))
                 .for_each(|_| connection.session.applied());
             self.ready().insert(slot);
-        } else if !connection.is_blocked() && connection.outbox.is_ready_for_resumes() {
-            self.resumes.wake(slot);
+        } else if !connection.is_blocked() && connection.outbox.catch_up_room() > 0 {
+            self.resumes.wake(slot, connection.outbox.has_answered_resumes());
         }
     }
 

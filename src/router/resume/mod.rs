@@ -20,6 +20,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashlink::LinkedHashMap;
+
 use self::convoy::{Convoy, Scratch};
 use self::plan::Search;
 pub(crate) use self::request::{AnswerAddress, HandOver, ResumeEvent};
@@ -70,7 +72,7 @@ pub(crate) struct Resumes {
     parked: HashMap<Slot, Vec<Box<Resume>>, ahash::RandomState>,
     /// These wait for the last lap of an earlier resume of the same subscription.
     queued: Vec<ResumeEvent>,
-    outputs: VecDeque<(Slot, Vec<Output>)>,
+    outputs: LinkedHashMap<Slot, Vec<Output>, ahash::RandomState>,
     steps: u64,
     /// The convoy that last had a turn in its order.
     turn: (Track, Offset),
@@ -141,9 +143,14 @@ impl Resumes {
         self.park(resume, true);
     }
 
-    /// Says that a client has taken what it was given, and has room for more.
-    pub(crate) fn wake(&mut self, slot: Slot) {
-        for resume in self.parked.remove(&slot).unwrap_or_default() {
+    /// Says that a client has taken what it was given, and has room for more, and whether
+    /// its answers have gone out.
+    pub(crate) fn wake(&mut self, slot: Slot, is_answered: bool) {
+        if self.outputs.contains_key(&slot) {
+            return;
+        }
+        for mut resume in self.parked.remove(&slot).unwrap_or_default() {
+            resume.follows_answer &= !is_answered;
             self.dispatch(resume);
         }
     }
@@ -155,7 +162,7 @@ impl Resumes {
         self.members.remove(&slot);
         self.parked.remove(&slot);
         self.queued.retain(|event| event.slot() != slot);
-        self.outputs.retain(|(other, _)| *other != slot);
+        self.outputs.remove(&slot);
     }
 
     /// What a client is to be given. Its resume then waits to be [woken](Self::wake).
@@ -257,7 +264,7 @@ impl Resumes {
                 self.counters.resumed.add(messages);
             }
         }
-        self.outputs.push_back((slot, outputs));
+        self.outputs.entry(slot).or_insert_with(Vec::new).extend(outputs);
     }
 
     /// Sends it to whatever it has to do next.
@@ -266,7 +273,7 @@ impl Resumes {
             let place = self.placing.partition_point(|other| other.0 == Time::default());
             return self.placing.insert(place, (Time::default(), self.heads(), resume));
         }
-        if resume.stage == Stage::HandingOver {
+        if resume.stage == Stage::HandingOver || resume.follows_answer {
             return self.parked.entry(resume.muted.slot).or_default().push(resume);
         }
         if let Some((track, until)) = resume.leg() {

@@ -28,6 +28,8 @@ pub(super) struct Resume {
     pub(super) stage: Stage,
     /// Whether it has had its client's rings held.
     pub(super) holds: bool,
+    /// It waits for its answer to go out, behind all that its client had been queued.
+    pub(super) follows_answer: bool,
     /// What is left of a pass over all tracks, from the back.
     pub(super) lap: Vec<(Track, Offset)>,
     /// A request that has yet to be answered. It may have no address.
@@ -51,6 +53,7 @@ impl Resume {
             plan: Plan::new(generation, &request.heads),
             stage: Stage::Muted,
             holds: false,
+            follows_answer: false,
             lap: Vec::new(),
             unanswered: None,
             requests: 0,
@@ -86,6 +89,7 @@ impl Resume {
             frame::write_nats(&mut frame, &Message::plain(&subject, &body), &sid, true);
         }
         self.push(Output::Answer(frame));
+        self.follows_answer = true;
     }
 
     /// Whether an entry may be its concern at all.
