@@ -91,8 +91,8 @@ fn route(
 ) -> Result<(), Error> {
     let router = router.filter(|_| !shared.supervisor.has_reached(Phase::Draining));
     let router = router.ok_or_else(|| shared.supervisor.why_stopped())?;
-    // Only connections' latency is measured, so without them the clock is not worth reading.
-    if shared.config.listen.is_some() {
+    // Only connections have a use for the time, so without them the clock is not worth reading.
+    if shared.config.listen.is_some() || shared.config.has_links() {
         router.set_time(Time::now());
     }
     // Subscribers see nothing of a batch, and changes wait for it, until it is committed.

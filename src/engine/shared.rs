@@ -90,6 +90,7 @@ impl Shared {
             server: Arc::clone(&self.stats.server),
             security: Arc::clone(&self.security),
             stats: Arc::clone(&self.stats.links),
+            feeds: Arc::clone(&self.stats.feeds),
             control: self.control.map(Command::Link),
             supervisor: self.supervisor.clone(),
         }

@@ -97,6 +97,7 @@ impl LineCounters {
 /// What the monitor shows of one joined feed.
 pub(crate) struct FeedStats {
     pub(crate) name: String,
+    pub(crate) is_sequenced: bool,
     pub(crate) address: SocketAddr,
     pub(crate) b_address: Option<SocketAddr>,
     /// The receive buffer that the kernel granted.

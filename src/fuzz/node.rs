@@ -26,6 +26,7 @@ const WATCHING_ROUTE: Slot = 2;
 const WATCHED: &[u8] = b"*.>";
 
 pub(super) struct Node {
+    pub(super) routing: Arc<RoutingTable>,
     pub(super) registry: Registry,
     router: Router,
     slow_path: SlowPath,
@@ -55,6 +56,7 @@ impl Node {
             pattern_bytes: usize::MAX,
         };
         let mut node = Self {
+            routing: routing.clone(),
             registry: Registry::new(routing.clone(), limits),
             slow_path: SlowPath::new(
                 routing.clone(),
@@ -72,8 +74,12 @@ impl Node {
         let location = Location::route(b"");
         let wanted =
             LinkInterest { id: 1, subject: WATCHED, queue_group: b"", location, weight: 1 };
-        let far_end =
-            FarEnd { form: LinkForm::Route, is_labelcast: true, payload_bytes_max: usize::MAX };
+        let far_end = FarEnd {
+            form: LinkForm::Route,
+            is_labelcast: true,
+            takes_positions: false,
+            payload_bytes_max: usize::MAX,
+        };
         node.registry.set_link_interest(WATCHING_ROUTE, (far_end, true), wanted).unwrap();
         node.put_in_force(Replies::default());
         node

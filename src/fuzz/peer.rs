@@ -1,16 +1,18 @@
 //! The input is a digit that says what the other server is, and then all that it sends.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::node::{CONNECTION, LIMITS, Node, is_watched, piece_sizes};
 use super::wire::{other_case, read_checked, read_output};
 use crate::link::interest::{Effects, HeldInterest, Limits, Peer, Table};
 use crate::link::wire::{self, Announcement, Connect, Dialect, Discard, Info, Operation};
-use crate::link::{Session, granted_by};
+use crate::link::{Identity, Imports, Session, granted_by};
 use crate::remote::parser;
 use crate::ring::Slot;
 use crate::router::topology::Side;
 use crate::router::{Message, frame};
+use crate::sys::clock::Time;
 
 const LINKS: [(Side, Dialect); 5] = [
     (Side::Down, Dialect::Leaf),
@@ -86,10 +88,22 @@ fn check_handshake(json: &[u8]) {
 /// However the bytes are split, others get the same messages, and only ones that were sent.
 fn check_routing(peer: &Peer, input: &[u8], sent: &[Message<'_>]) {
     let [whole, pieces] = piece_sizes(input).map(|piece_bytes| {
-        let (mut node, mut session) = (Node::new(), Session::new(CONNECTION, peer, LIMITS));
+        let (mut node, mut session) = (
+            Node::new(),
+            Session::new(
+                CONNECTION,
+                peer,
+                Identity { takes_positions: true, ..Identity::default() },
+                LIMITS,
+            ),
+        );
+        let mut imports = Imports::new(node.routing.clone(), Arc::default());
         node.receive(input, piece_bytes, |node, bytes| {
-            let outcome =
-                node.route(|router, replies| session.handle_bytes(bytes, router, replies));
+            let outcome = node.route(|router, replies| {
+                let outcome = session.handle_bytes(bytes, (router, &mut imports), replies);
+                (0..8).for_each(|_| imports.step(router, Time::now()));
+                outcome
+            });
             if session.take_events().is_some() {
                 session.applied();
             }

@@ -134,6 +134,11 @@ impl History {
         self.heads[track].load(Acquire)
     }
 
+    /// Those of all tracks.
+    pub(crate) fn heads(&self) -> Vec<Offset> {
+        (0..self.tracks()).map(|track| self.head(track)).collect()
+    }
+
     /// Gives the memory of chunks that expired a while ago back to the kernel. Returns when the
     /// next will be due, if any is left.
     pub(crate) fn release_expired(&self, now: Time) -> Option<Time> {

@@ -21,6 +21,8 @@ pub(crate) struct Entry<'a> {
     pub(crate) item: Item<'a>,
     /// The low bits of the generation of the trie by which it was routed.
     pub(crate) generation: u32,
+    /// That of a message's stamp.
+    pub(crate) via: u64,
     pub(crate) offset: Offset,
     pub(crate) end: Offset,
 }
@@ -111,7 +113,7 @@ impl<'a> Context<'a> {
                 return None;
             }
         };
-        Some(Entry { item, generation, offset, end })
+        Some(Entry { item, generation, via: self.cursor.stamp.via, offset, end })
     }
 
     #[inline]

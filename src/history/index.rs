@@ -16,6 +16,7 @@ use crate::sys::clock::Time;
 
 /// A step takes a few microseconds.
 const STEP_ENTRIES: usize = 512;
+const CATCH_UP_STEPS: usize = 8;
 /// A search reads one run, so this keeps it short.
 const RUN_BYTES_MAX: u64 = 64 << 10;
 /// A run expires as a whole, so it covers only this fraction of the history's age.
@@ -39,6 +40,16 @@ pub(crate) enum Place {
     Unknown,
     /// The history has nothing of its feed.
     Empty,
+}
+
+/// What the history has under a message's number.
+pub(crate) enum Lookup {
+    /// That message, which ends here.
+    Same(Track, Cursor),
+    Differs,
+    /// Nothing, though it has higher numbers.
+    Passed,
+    Unseen,
 }
 
 /// Messages of one numbering that lie close together in one chunk, and whose numbers rise.
@@ -85,6 +96,41 @@ impl Index {
         let (track, from) = self.cursors[index];
         self.cursors[index].1 = self.add_some(track, from).unwrap_or(Cursor::at(heads[track]));
         true
+    }
+
+    /// Takes a few steps towards the present heads. Returns whether that was enough.
+    pub(crate) fn catch_up(&mut self, now: Time) -> bool {
+        let heads = self.history.heads();
+        (0..CATCH_UP_STEPS).any(|_| !self.advance(&heads, now))
+    }
+
+    /// Goes by what it has reached.
+    pub(crate) fn look_up(&self, origin: Origin<'_>, check: u32) -> Lookup {
+        let runs = self.feeds.get(origin.feed()).and_then(|feed| feed.runs.get(origin.numbering));
+        let (Some(runs), sequence, mut differs) = (runs, origin.sequence, false) else {
+            return Lookup::Unseen;
+        };
+        for run in runs.iter().rev().filter(|run| (run.first..=run.last).contains(&sequence)) {
+            match run.find(&self.history, origin.numbering, sequence) {
+                Ok((cursor, Some(own))) if own == check => return Lookup::Same(run.track, cursor),
+                found => differs |= matches!(found, Ok((_, Some(_)))),
+            }
+        }
+        match runs.back() {
+            _ if differs => Lookup::Differs,
+            Some(run) if run.last > sequence => Lookup::Passed,
+            _ => Lookup::Unseen,
+        }
+    }
+
+    /// Where a feed's messages since a time begin in each track, or a little before.
+    pub(crate) fn starts_since(&self, feed: &[u8], time: Time) -> Starts {
+        let runs = || self.feeds.get(feed).into_iter().flat_map(|it| it.runs.values().flatten());
+        let first = |&(track, _): &(Track, Cursor)| {
+            let later = runs().filter(|run| run.track == track && run.ended >= time);
+            later.map(|run| run.start).min_by_key(Cursor::offset).map(|start| (track, start))
+        };
+        self.cursors.iter().filter_map(first).collect()
     }
 
     /// How far it has got in each of its tracks.

@@ -56,6 +56,8 @@ pub(crate) struct Stamp {
     pub(crate) read_at: u64,
     /// How long it had been on this host by then.
     pub(crate) waited_ns: u32,
+    /// The router's word for the link that brought it, or 0.
+    pub(crate) via: u64,
 }
 
 impl<'a> Fields<'a> {

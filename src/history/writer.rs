@@ -91,6 +91,19 @@ impl Writer {
         self.describe(Record::Stamp(stamp));
     }
 
+    /// Does so for a message that came by another server, unless it simply comes next.
+    #[inline]
+    pub(crate) fn set_origin(&mut self, origin: Origin<'_>, via: u64) {
+        self.set_numbering(origin.numbering);
+        let Origin { sequence, received_ns, .. } = origin;
+        let stamp = Stamp { sequence, received_ns, read_at: self.now.0, waited_ns: 0, via };
+        if origin.is_some()
+            && self.stamp.is_none_or(|next| Stamp { read_at: stamp.read_at, ..next } != stamp)
+        {
+            self.set_stamp(stamp);
+        }
+    }
+
     /// What the next message will have.
     #[inline]
     pub(crate) fn next_origin(&self) -> Origin<'_> {

@@ -3,8 +3,12 @@
 pub(crate) mod agent;
 mod grants;
 mod handshake;
+mod identity;
+mod imports;
+mod inlet;
 pub(crate) mod interest;
 mod lines;
+mod placement;
 mod probe;
 mod registry;
 mod session;
@@ -16,7 +20,10 @@ pub(crate) mod widen;
 pub(crate) mod wire;
 
 pub(crate) use grants::granted_by;
+pub(crate) use identity::Identity;
+pub(crate) use imports::Imports;
 pub(crate) use lines::Lines;
+pub(crate) use placement::Placement;
 pub(crate) use probe::Probe;
 pub(crate) use registry::LinkRegistry;
 pub(crate) use session::{PeerEvent, Session, error_line, error_text};

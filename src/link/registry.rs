@@ -1,10 +1,13 @@
 //! The links that are up, as the control thread keeps them, and the interest that crosses them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashlink::LruCache;
+
 use super::agent::{LinkEvent, PeerInfo};
+use super::imports::outage;
 use super::interest::{Effects, HeldInterest, Limits, Outcome, Peer, Table};
 use super::stats::{LinkStats, LinksStats};
 use super::widen::{cut_at_wildcard, widen_spelled};
@@ -15,7 +18,8 @@ use crate::label::has_wildcard;
 use crate::mailbox::Mailbox;
 use crate::ring::Slot;
 use crate::router::{
-    FarEnd, InterestChange, LinkForm, LinkInterest, Registry, RoutingTable, TargetKind,
+    FarEnd, InterestChange, LOSS_SUBJECT, LinkEnd, LinkForm, LinkInterest, Registry, RoutingTable,
+    TargetKind,
 };
 
 /// As in nats-server. A link that closes a loop would otherwise come straight back.
@@ -25,6 +29,10 @@ const WIDENED_ENTRIES_MIN: usize = 50_000;
 /// What nats-server says for each entry past its `max_subscriptions`. The link stays.
 const PEER_IS_FULL: &str = "maximum subscriptions exceeded";
 
+const LOST_NAMES_MAX: usize = 4096;
+/// A peer may name any number of origins.
+const LISTENERS_MAX: usize = 4096;
+
 pub(crate) struct LinkRegistry {
     table: Table,
     links: HashMap<Slot, LinkState>,
@@ -32,6 +40,9 @@ pub(crate) struct LinkRegistry {
     unsent: HashMap<Slot, Lines>,
     /// Links that their workers have yet to be asked to close, each with its `-ERR`.
     closing: Vec<(Slot, Vec<u8>)>,
+    /// The names of nats-servers that listened for loss when their links ended.
+    lost: LruCache<String, ()>,
+    name: String,
     stats: Arc<LinksStats>,
     agent: Mailbox<LinkEvent>,
 }
@@ -39,6 +50,11 @@ pub(crate) struct LinkRegistry {
 /// This end of one link.
 struct LinkState {
     id: LinkId,
+    end: LinkEnd,
+    /// The origins under which a nats-server has subscribed to loss notices.
+    listeners: HashSet<Box<[u8]>>,
+    /// It is a nats-server that had lost its link, and has yet to be told.
+    has_returned: bool,
     far_end: FarEnd,
     takes_headers: bool,
     stats: Arc<LinkStats>,
@@ -117,6 +133,7 @@ impl Effects for TableEffects<'_> {
 
 impl LinkRegistry {
     pub(crate) fn new(
+        name: String,
         max_patterns: usize,
         max_subscriptions: usize,
         stats: Arc<LinksStats>,
@@ -133,6 +150,8 @@ impl LinkRegistry {
             links: HashMap::new(),
             unsent: HashMap::new(),
             closing: Vec::new(),
+            lost: LruCache::new(LOST_NAMES_MAX),
+            name,
             stats,
             agent,
         }
@@ -182,10 +201,21 @@ impl LinkRegistry {
                 Dialect::RoutePlain => LinkForm::RouteWithoutOrigins,
             },
             is_labelcast: peer_info.reads_requesters,
+            takes_positions: peer_info.takes_positions,
             payload_bytes_max: peer_info.payload_bytes_max,
         };
+        let (location, takes_positions) = (peer.location(slot), peer_info.takes_positions);
+        let end = LinkEnd { slot, location, form: far_end.form, takes_positions };
+        if takes_positions {
+            registry.open_link(end);
+            // Its worker asks for a resume after the first lines, of which there may be none.
+            self.unsent.entry(slot).or_default();
+        }
         let link = LinkState {
             id,
+            end,
+            listeners: HashSet::new(),
+            has_returned: self.lost.remove(name).is_some(),
             far_end,
             takes_headers: peer_info.takes_headers,
             stats,
@@ -210,9 +240,14 @@ impl LinkRegistry {
         is_revoked: bool,
     ) {
         self.withdraw(registry, slot);
-        let Some(LinkState { id, stats, cause, last_error, .. }) = self.links.remove(&slot) else {
+        let Some(LinkState { id, stats, cause, last_error, listeners, .. }) =
+            self.links.remove(&slot)
+        else {
             return;
         };
+        if !listeners.is_empty() {
+            self.lost.insert(stats.connection.name.clone(), ());
+        }
         let cause = cause.or(last_error.map(|text| format!("it said {text:?}")));
         self.stats.close(&stats, reason, is_revoked);
         let is_loop = cause.as_ref().is_some_and(|cause| cause.contains("Loop detected"));
@@ -292,6 +327,12 @@ impl LinkRegistry {
         for event in events {
             let Some(link) = self.links.get_mut(&slot) else { break };
             match event {
+                PeerEvent::Interest(line) if line.borrow().subject == LOSS_SUBJECT.as_bytes() => {
+                    self.handle_listener(registry, slot, line.borrow())
+                }
+                PeerEvent::Resume { positions, since } => {
+                    registry.resume_link(slot, positions, since)
+                }
                 PeerEvent::Interest(line) => {
                     self.handle_interest(registry, slot, line.borrow(), &mut refused)
                 }
@@ -317,6 +358,31 @@ impl LinkRegistry {
             link.stats.connection.subscriptions.set(self.table.held_by(slot) as u64);
         }
         refused
+    }
+
+    /// A labelcast gets every notice anyway.
+    fn handle_listener(&mut self, registry: &mut Registry, slot: Slot, line: Announcement<'_>) {
+        let link =
+            self.links.get_mut(&slot).filter(|it| !it.end.takes_positions && it.cause.is_none());
+        let Some(link) = link.filter(|_| line.queue.is_empty()) else { return };
+        match line.weight {
+            // Only some peers repeat the origin when an entry ends.
+            0 if link.listeners.len() == 1 => link.listeners.clear(),
+            0 => _ = link.listeners.remove(line.origin),
+            _ if link.listeners.len() < LISTENERS_MAX => {
+                _ = link.listeners.insert(line.origin.into())
+            }
+            _ => {}
+        }
+        registry.set_link_listener(slot, (!link.listeners.is_empty()).then_some(link.end));
+        if line.weight > 0
+            && std::mem::take(&mut link.has_returned)
+            && registry.may_receive(slot, line.subject)
+        {
+            let frame =
+                link.end.with_notice_parts(&outage(&self.name, None).to_json(), |it| it.concat());
+            self.unsent.entry(slot).or_default().push(&frame, false);
+        }
     }
 
     fn handle_interest(

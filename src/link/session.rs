@@ -1,17 +1,26 @@
 //! Acts on what the far end of an established link sends.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use arrayvec::ArrayVec;
 
+use super::identity::Identity;
+use super::imports::{Activity, Imports, Link, outage};
+use super::inlet::Inlet;
 use super::interest::Peer;
 use super::lines::{Backlog, Lines};
 use super::wire::{self, Delivery, Dialect, Discard, Fault, Operation, OwnedAnnouncement};
 use crate::client::{Counts, Replies, Stop};
 use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
+use crate::position::{Position, is_numbering};
 use crate::ring::Slot;
-use crate::router::topology::Location;
-use crate::router::{Annotations, Ingress, LABELS_MAX, Message, Router};
+use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router};
+use crate::sys::clock::Time;
 
+/// What a peer last heard had been on its way for a while.
+const TRANSIT_TIME: Duration = Duration::from_millis(100);
 /// A link is not read while the control thread has this many of its batches.
 const BATCHES_IN_FLIGHT_MAX: u32 = 4;
 const ERROR_BYTES_MAX: usize = 512;
@@ -19,6 +28,11 @@ const ERROR_BYTES_MAX: usize = 512;
 /// What a link has said that is for the control thread.
 pub(crate) enum PeerEvent {
     Interest(OwnedAnnouncement),
+    /// It wants what follows these positions, and of other feeds what came since a time.
+    Resume {
+        positions: Vec<Position>,
+        since: Option<Time>,
+    },
     Info(Box<[u8]>),
     Error(String),
     /// The link goes on without the operation that had this fault.
@@ -27,40 +41,43 @@ pub(crate) enum PeerEvent {
     Fault(Fault),
 }
 
-/// Messages with one origin and one list of groups, and where in the input each begins.
+/// Messages that differ only in label, content and number, and where in the input each begins.
 #[derive(Default)]
 struct Batch<'a> {
     messages: ArrayVec<Message<'a>, LABELS_MAX>,
     starts: ArrayVec<usize, LABELS_MAX>,
-    origin: &'a [u8],
-    queues: &'a [u8],
+    /// Where the last one ends.
+    end: usize,
+    /// The origin, the queue groups and the numbering.
+    common: [&'a [u8]; 3],
+    is_for_groups: bool,
 }
 
 impl<'a> Batch<'a> {
     #[inline]
-    fn add(&mut self, Delivery { message, origin, queues }: Delivery<'a>, start: usize) -> bool {
-        // Most have neither, and comparing two empty slices is still a call.
-        let is_bare = origin.len() + queues.len() + self.origin.len() + self.queues.len() == 0;
+    fn add(&mut self, delivery: Delivery<'a>, start: usize, end: usize) -> bool {
+        let Delivery { message, origin, queues, is_for_groups } = delivery;
+        let common = [origin, queues, message.origin.numbering];
+        // Most are empty, and comparing two empty slices is still a call.
+        let differs = |(a, b): (&&[u8], &&[u8])| a.len() + b.len() > 0 && a != b;
         if self.messages.is_empty() {
-            (self.origin, self.queues) = (origin, queues);
+            (self.common, self.is_for_groups) = (common, is_for_groups);
         } else if self.messages.is_full()
-            || !is_bare && (origin, queues) != (self.origin, self.queues)
+            || is_for_groups != self.is_for_groups
+            || common.iter().zip(&self.common).any(differs)
         {
             return false;
         }
         self.messages.push(message);
         self.starts.push(start);
+        self.end = end;
         true
     }
 }
 
 pub(crate) struct Session {
-    slot: Slot,
+    link: Arc<Link>,
     dialect: Dialect,
-    location: Location,
-    /// A leaf link's far cluster, which is the origin of all that comes over it.
-    cluster: Box<[u8]>,
-    is_labelcast: bool,
     limits: SizeLimits,
     events: Vec<PeerEvent>,
     batches_in_flight: u32,
@@ -68,16 +85,22 @@ pub(crate) struct Session {
     has_faulted: bool,
     backlog: Backlog,
     counts: Counts,
+    activity: Activity,
+    /// When all that was queued for it had last been written.
+    drained_at: Time,
+    /// Whether its first lines of interest have been queued, until it has asked for a resume.
+    is_introduced: Option<bool>,
+    /// The last one that was found to be well formed.
+    numbering: Vec<u8>,
 }
 
 impl Session {
-    pub(crate) fn new(slot: Slot, peer: &Peer, limits: SizeLimits) -> Self {
+    pub(crate) fn new(slot: Slot, peer: &Peer, identity: Identity, limits: SizeLimits) -> Self {
+        let now = Time::now();
         Self {
-            slot,
+            is_introduced: identity.takes_positions.then_some(false),
+            link: Arc::new(Link { inlet: Inlet::new(slot, peer), peer: identity }),
             dialect: peer.dialect,
-            location: peer.location(slot),
-            cluster: peer.cluster.clone(),
-            is_labelcast: peer.takes_patterns,
             limits,
             events: Vec::new(),
             batches_in_flight: 0,
@@ -85,6 +108,9 @@ impl Session {
             has_faulted: false,
             backlog: Backlog::default(),
             counts: Counts::default(),
+            activity: Activity { heard_at: now, ..Activity::default() },
+            drained_at: now,
+            numbering: Vec::new(),
         }
     }
 
@@ -97,7 +123,30 @@ impl Session {
     pub(crate) fn handle_bytes(
         &mut self,
         input: &[u8],
+        (router, imports): (&mut Router, &mut Imports),
+        replies: &mut Replies,
+    ) -> (usize, Stop) {
+        let (events, now) = (self.events.len(), router.time());
+        self.activity.heard_at = now;
+        let outcome = self.handle_operations(input, router, imports, replies);
+        let discarded =
+            self.events[events..].iter().filter(|it| matches!(it, PeerEvent::Discarded(_)));
+        let (name, location) = (&self.link.peer.name, self.link.inlet.location);
+        if let messages @ 1.. = discarded.count() as u64 {
+            router.announce_from(&outage(name, Some(messages)), location);
+        }
+        // The members that missed them are behind this very link.
+        if let messages @ 1.. = router.take_group_misses() {
+            router.announce(&outage(name, Some(messages)));
+        }
+        outcome
+    }
+
+    fn handle_operations(
+        &mut self,
+        input: &[u8],
         router: &mut Router,
+        imports: &mut Imports,
         replies: &mut Replies,
     ) -> (usize, Stop) {
         let (mut batch, mut used) = (Batch::default(), self.pass_discarded(input));
@@ -108,13 +157,15 @@ impl Session {
             let parsed = wire::parse(&input[used..], self.dialect, self.limits);
             if let Ok(Some((Operation::Message(delivery), length))) = parsed
                 && !self.is_changing()
-                && (self.is_excluded(&delivery.message) || batch.add(delivery, used))
+                && (self.is_excluded(&delivery.message) || batch.add(delivery, used, used + length))
             {
                 used += length;
                 continue;
             }
             if !batch.messages.is_empty() {
-                if let Some(&unrouted) = batch.starts.get(self.route(&batch, router)) {
+                if let Some(&unrouted) =
+                    batch.starts.get(self.route(&batch, input, router, imports))
+                {
                     return (unrouted, Stop::Waiting);
                 }
                 batch.messages.clear();
@@ -130,7 +181,7 @@ impl Session {
                     return (used, Stop::Waiting);
                 }
                 Ok(Some((operation, length))) => {
-                    self.handle(operation, replies);
+                    self.handle(operation, &input[used..][..length], (router, imports), replies);
                     used += length;
                 }
                 Ok(None) => return (used, Stop::Incomplete),
@@ -149,6 +200,31 @@ impl Session {
     /// Queues lines, which go out before any message that is routed to the link from now on.
     pub(crate) fn announce(&mut self, lines: &Lines, replies: &mut Replies) {
         self.backlog.push(lines, self.dialect, replies);
+        self.is_introduced = self.is_introduced.and(Some(true));
+    }
+
+    /// Call after each flush, which may have written all. The peer is asked for a resume once it has
+    /// this server's interest, since what it finds must match that.
+    pub(crate) fn note_flushed(
+        &mut self,
+        is_drained: bool,
+        now: Time,
+        imports: &mut Imports,
+        replies: &mut Replies,
+    ) {
+        if is_drained {
+            self.drained_at = now;
+        }
+        self.activity.behind_since = (!is_drained).then_some(self.drained_at);
+        if self.is_introduced == Some(true) && replies.len() == 0 {
+            self.is_introduced = None;
+            replies.push(&imports.resume_line(&self.link, now).line());
+        }
+    }
+
+    pub(crate) fn close(&self, is_behind: bool, imports: &mut Imports) {
+        let behind_since = self.activity.behind_since.or(is_behind.then_some(self.drained_at));
+        imports.close(Arc::clone(&self.link), Activity { behind_since, ..self.activity });
     }
 
     /// Call after each write. Returns how many bytes wait that the peer itself has called for.
@@ -200,32 +276,58 @@ impl Session {
         self.dialect == Dialect::Leaf && stays_off_leaves(message.label)
     }
 
-    /// Returns how many it routed before the rings needed draining.
-    fn route(&mut self, batch: &Batch<'_>, router: &mut Router) -> usize {
-        let (location, origin) = match self.dialect {
-            Dialect::Leaf => (self.location, &*self.cluster),
-            _ => (Location::route(batch.origin), batch.origin),
+    /// Returns how many it took before the rings needed draining.
+    fn route(
+        &mut self,
+        batch: &Batch<'_>,
+        input: &[u8],
+        router: &mut Router,
+        imports: &mut Imports,
+    ) -> usize {
+        let (Batch { messages, common: [origin, queues, numbering], .. }, now) =
+            (batch, router.time());
+        if !numbering.is_empty() && **numbering != *self.numbering {
+            if !self.link.peer.takes_positions || !is_numbering(numbering) {
+                self.fail(Fault::BadPosition);
+                return messages.len();
+            }
+            self.numbering = numbering.to_vec();
+        }
+        let (link, first) = (&self.link, &messages[0].origin);
+        let ingress = link.inlet.ingress(origin, queues);
+        let for_groups = Ingress { audience: Audience::Groups, ..ingress };
+        let taken = if !first.is_some() {
+            self.activity.published_at = Some(now);
+            router.route_from(messages, &ingress).count
+        } else if batch.is_for_groups {
+            router.route_from(messages, &for_groups).count
+        } else if imports.admits(link, first, now) {
+            let count = router.route_from(messages, &ingress).count;
+            imports.note_routed(link, &messages[count - 1], now);
+            count
+        } else {
+            // Of a cluster's twins only one serves queue groups, so for those this is no copy.
+            let count = match self.dialect != Dialect::Leaf && !queues.is_empty() {
+                true => router.route_from(messages, &for_groups).count,
+                false => messages.len(),
+            };
+            let end = batch.starts.get(count).copied().unwrap_or(batch.end);
+            imports.enqueue(link, first.feed(), &input[batch.starts[0]..end], now);
+            count
         };
-        let (slot, queues) = (Some(self.slot), batch.queues);
-        let is_foreign = !self.is_labelcast;
-        let annotations = Annotations::read(if is_foreign { b"" } else { queues });
-        let ingress = Ingress {
-            slot,
-            location,
-            origin,
-            queues,
-            annotations,
-            is_foreign,
-            is_trusted: !is_foreign,
-            ..Ingress::ENGINE
-        };
-        let routed = router.route_from(&batch.messages, &ingress).count;
-        self.counts.published += routed as u64;
-        self.counts.add_bytes(&batch.messages[..routed]);
-        routed
+        self.counts.published += taken as u64;
+        self.counts.add_bytes(&messages[..taken]);
+        taken
     }
 
-    fn handle(&mut self, operation: Operation<'_>, replies: &mut Replies) {
+    fn handle(
+        &mut self,
+        operation: Operation<'_>,
+        line: &[u8],
+        (router, imports): (&mut Router, &mut Imports),
+        replies: &mut Replies,
+    ) {
+        let (link, now) = (&self.link, router.time());
         match operation {
             // Not behind a barrier, or the lines of interest after it would wait there too.
             Operation::Ping => replies.push(nats::PONG),
@@ -234,6 +336,24 @@ impl Session {
             Operation::Error(text) => self.events.push(PeerEvent::Error(error_text(text))),
             Operation::Pong | Operation::Connect(_) | Operation::Ignored => {}
             Operation::Message(_) => unreachable!("messages are routed in batches"),
+            _ if !link.peer.takes_positions => self.fail(Fault::UnknownOperation),
+            Operation::Progress { position, .. } => {
+                imports.enqueue(link, position.origin().feed(), line, now)
+            }
+            Operation::Loss(json) => {
+                // A later release may have causes that this one has not.
+                let notice = serde_json::from_slice::<LossNotice<'_>>(json);
+                let notice = notice.unwrap_or_else(|_| outage(&link.peer.name, None));
+                imports.take_notice(link, (&notice, line), router);
+            }
+            Operation::Resume(line) => {
+                let heard_at =
+                    line.silence.map(|silence| now.before(silence.saturating_add(TRANSIT_TIME)));
+                let since = heard_at.into_iter().chain(imports.take_unsent_since(link)).min();
+                self.events.push(PeerEvent::Resume { positions: line.positions, since });
+            }
+            Operation::Missed(feed) => imports.missed(link, feed, router),
+            Operation::Resumed => imports.resumed(link),
         }
     }
 }

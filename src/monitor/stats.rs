@@ -48,7 +48,7 @@ pub(crate) struct ControlCounters {
 
 pub(crate) struct Stats {
     pub(crate) server: Arc<ServerInfo>,
-    pub(crate) feeds: FeedList,
+    pub(crate) feeds: Arc<FeedList>,
     /// By id. The control thread waits for this lock, so hold it only to copy the list.
     pub(crate) clients: Mutex<BTreeMap<u64, Arc<ClientStats>>>,
     pub(crate) links: Arc<LinksStats>,
@@ -79,7 +79,7 @@ impl Stats {
     ) -> Self {
         Self {
             server,
-            feeds: FeedList::default(),
+            feeds: Arc::default(),
             clients: Mutex::default(),
             links: Arc::default(),
             store: Arc::default(),

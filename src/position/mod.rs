@@ -3,7 +3,7 @@
 mod origin;
 mod text;
 
-pub(crate) use origin::{Origin, write_numbering};
+pub(crate) use origin::{Origin, escaped, feed_key, feed_of, is_numbering, write_numbering};
 pub use text::{Position, PositionError};
 
 pub(crate) const POSITION_HEADER: &str = "LC-Position";

@@ -113,6 +113,32 @@ pub(super) fn split_mount(feed: &str) -> (Option<&str>, &str) {
     feed.split_once(char::from(MOUNT_END)).map_or((None, feed), |(mount, name)| (Some(mount), name))
 }
 
+/// A feed's name as positions have it.
+pub(crate) fn escaped(feed: &str) -> Vec<u8> {
+    feed_key(None, feed)
+}
+
+/// The same for a feed that may be below a mount.
+pub(crate) fn feed_key(mount: Option<&str>, feed: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    if let Some(mount) = mount {
+        write_escaped(mount, &mut out);
+        out.push(MOUNT_END);
+    }
+    write_escaped(feed, &mut out);
+    out
+}
+
+/// Whether another server's text makes positions that clients can hand back.
+pub(crate) fn is_numbering(text: &[u8]) -> bool {
+    let is_field = |field: &[u8]| {
+        !field.is_empty() && field.iter().all(|it| it.is_ascii_graphic() && *it != b',')
+    };
+    let fields: Vec<_> = text.splitn(4, |&byte| byte == b' ').collect();
+    fields.iter().all(|field| is_field(field))
+        && (fields.len() == 2 || fields.len() == 3 && fields[2].contains(&b'/'))
+}
+
 fn write_escaped(text: &str, out: &mut Vec<u8>) {
     percent_encode(text.as_bytes(), ESCAPED).for_each(|it| out.extend_from_slice(it.as_bytes()));
 }

@@ -5,34 +5,33 @@ mod frame_writer;
 mod ingress;
 mod lottery;
 mod matches;
+mod notices;
 mod progress;
 mod selector;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::sync::atomic::Ordering::AcqRel;
 
 use self::frame_writer::{FrameWriter, PositionHeaders};
-pub(crate) use self::ingress::Ingress;
+pub(crate) use self::ingress::{Audience, Ingress};
 use self::lottery::Offer;
 pub(crate) use self::matches::{Match, Matches};
 use self::selector::Selector;
 use super::annotations::Annotations;
 use super::frame::PlainFrame;
 use super::hooks::Hooks;
-use super::loss::LossNotice;
 use super::message::Message;
 use super::progress::Progress;
 use super::requester::Requester;
 use super::reserved_headers;
 use super::rules::{Checker, Rules};
-use super::subjects::LOSS_SUBJECT;
 use super::table::{RoutingTable, Snapshot, SnapshotGuard};
 use super::target::{Egress, TargetId};
 use super::trie::{LABELS_MAX, PAGE_VALUES_MAX, Walk};
 use crate::counter::Counter;
-use crate::history::{self, Cursor, Offset, Record};
+use crate::history::{self, Offset};
 use crate::label::has_empty_segment;
 use crate::ring::{Slot, Writer};
 use crate::sys::clock::Time;
@@ -79,6 +78,8 @@ enum Source<'a> {
     Backlog(&'a [Offset; LABELS_MAX]),
     /// It found no room.
     Unappended,
+    /// It is for part of its audience, and is in the history by another way if at all.
+    Repeated,
 }
 
 /// What became of the messages given to [`Router::route_from`].
@@ -126,6 +127,8 @@ pub(crate) struct Router {
     unreviewed_frames: u64,
     /// Matches that got no frame, since their subscriptions are resuming.
     muted_matches: u64,
+    /// Messages that a nats-server gave to a queue group here, whose members did not want them.
+    group_misses: u64,
     progress: Progress,
 }
 
@@ -150,6 +153,7 @@ impl Router {
             },
             share: false,
             control_has_work: false,
+            too_large_for: Vec::with_capacity(LABELS_MAX),
             owes_answer: false,
         };
         Self {
@@ -167,6 +171,7 @@ impl Router {
             backlog_read_at: Time::default(),
             unreviewed_frames: 0,
             muted_matches: 0,
+            group_misses: 0,
             progress: Progress::default(),
         }
     }
@@ -185,7 +190,10 @@ impl Router {
         if !ingress.is_trusted && messages.iter().any(|it| reserved_headers::has_any(it, hooks)) {
             return self.route_without_reserved_headers(messages, ingress);
         }
-        self.route(messages, ingress, Source::Published)
+        match ingress.audience {
+            Audience::All => self.route(messages, ingress, Source::Published),
+            _ => self.route(messages, ingress, Source::Repeated),
+        }
     }
 
     #[cold]
@@ -206,9 +214,11 @@ impl Router {
         source: Source<'_>,
     ) -> Routed {
         let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
-        self.progress.generation = snapshot.generation;
+        (self.progress.generation, self.progress.now) =
+            (snapshot.generation, self.frames.writer.now);
         // Even a message that matches nothing here may then be owed to a detached subscription.
-        let minds_detached = snapshot.detached.is_some() && !matches!(source, Source::Backlog(_));
+        let minds_detached =
+            snapshot.detached.is_some() && matches!(source, Source::Published | Source::Unappended);
         // Another server's feed messages are always kept, as this server's own are.
         let is_imported = matches!(source, Source::Published)
             && ingress.is_trusted
@@ -220,7 +230,7 @@ impl Router {
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
         let (mut routed, mut frames) =
             (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);
-        let mut overflowed = 0u64;
+        let (mut overflowed, is_for_all) = (0u64, ingress.audience == Audience::All);
         for (index, message) in messages.iter().enumerate() {
             if self.walk.matched(index) || minds_detached || is_imported {
                 if index > 0 && (self.must_drain() || routed.matches >= CALL_MATCHES_MAX) {
@@ -237,14 +247,16 @@ impl Router {
                             && !self.append_published(message, ingress, &snapshot)
                     }
                     Source::Unappended => minds_detached,
+                    Source::Repeated => false,
                 };
                 let is_deferred_request =
                     minds_detached && !serves_detached && !message.reply.is_empty();
                 routed.wanted |= u64::from(is_deferred_request) << index;
                 let plain = PlainFrame::new(message);
                 let sole = self.walk.sole_value(index).zip(plain.as_ref());
-                let sole =
-                    sole.filter(|_| ingress.annotations.recipient.is_empty() && !serves_detached);
+                let sole = sole.filter(|_| {
+                    ingress.annotations.recipient.is_empty() && !serves_detached && is_for_all
+                });
                 let sent = if sole.is_some_and(|(id, frame)| self.frames.deliver_plain(id, frame)) {
                     routed.matches += 1;
                     1
@@ -252,6 +264,10 @@ impl Router {
                     self.walk.collect(&snapshot.trie, index, &mut self.matches);
                     if serves_detached {
                         self.add_detached_matches(&snapshot, message.label);
+                    }
+                    if !is_for_all {
+                        let targets = &self.frames.routing.targets;
+                        self.matches.retain(|&id| targets.get(id).egress().has(Egress::GROUPED));
                     }
                     if self.matches.is_empty() {
                         continue;
@@ -279,7 +295,13 @@ impl Router {
         }
         self.frames.counters.messages.add(routed.count as u64);
         self.frames.counters.matched.add(frames);
+        if snapshot.has_links && matches!(source, Source::Published) {
+            self.frames.routing.publishing.note(&messages[..routed.count], self.frames.writer.now);
+        }
         self.snapshot = Some(snapshot);
+        if !self.frames.too_large_for.is_empty() {
+            self.announce_oversized();
+        }
         let cost = frames + std::mem::take(&mut self.muted_matches);
         if cost > MODEST_FAN_OUT * routed.count as u64 {
             self.unreviewed_frames += cost;
@@ -316,44 +338,6 @@ impl Router {
             self.begin_turn();
             messages = rest;
         }
-    }
-
-    /// Tells every listener of a loss, in order with the messages routed so far.
-    pub(crate) fn announce(&mut self, notice: &LossNotice<'_>) {
-        self.mark_published();
-        self.announce_here(notice, notice.feed.is_some());
-    }
-
-    /// A notice that is kept reaches resumes in its place among the history's messages.
-    fn announce_here(&mut self, notice: &LossNotice<'_>, may_keep: bool) {
-        let mut body = std::mem::take(&mut self.frames.text);
-        body.clear();
-        notice.write_record(&mut body);
-        let generation =
-            self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
-        let track = &mut self.published_track;
-        track.set_time(Time::now());
-        let is_kept = may_keep && track.append(Record::Notice(&body), generation as u32).is_some();
-        track.set_routed(Cursor::at(track.end()));
-        self.push_notices(&body, is_kept);
-        self.frames.text = body;
-    }
-
-    /// Takes the body of a notice's record.
-    fn push_notices(&mut self, body: &[u8], is_kept: bool) {
-        let (cause, amount, json) = LossNotice::split_record(body);
-        let FrameWriter { routing, writer, control_has_work, .. } = &mut self.frames;
-        let snapshot = self.snapshot.get_or_insert_with(|| routing.enter());
-        for &slot in snapshot.listeners.iter() {
-            let rules = snapshot.rules.get(slot);
-            if !(is_kept && snapshot.muted.get(slot).is_some())
-                && rules.is_none_or(|rules| self.checker.permits(rules, LOSS_SUBJECT.as_bytes()))
-            {
-                writer.push_notice(slot, cause, amount, json);
-            }
-        }
-        routing.has_announced.store(true, Release);
-        *control_has_work = true;
     }
 
     /// Ends the batch: shows it to the clients, wakes them, and lets go of the trie.
@@ -430,6 +414,10 @@ impl Router {
         self.frames.writer.congested.take()
     }
 
+    pub(crate) fn take_group_misses(&mut self) -> u64 {
+        std::mem::take(&mut self.group_misses)
+    }
+
     pub(crate) fn permits(&mut self, rules: &Rules, label: &[u8]) -> bool {
         self.checker.permits(rules, label)
     }
@@ -500,9 +488,14 @@ impl Router {
                 sent += u64::from(self.serve_one(id, snapshot, message, plain, ingress, verdict));
             }
         }
+        self.selector.served.clear();
         if !self.selector.candidates.is_empty() {
             let offer = Offer { snapshot, message, ingress };
             sent += self.selector.serve(&mut self.frames, &mut self.checker, &offer, plain);
+        }
+        if ingress.is_foreign && !ingress.queues.is_empty() {
+            self.group_misses +=
+                self.selector.count_misses(&self.matches, &self.frames, ingress.queues);
         }
         self.frames.writer.end_sharing();
         sent
@@ -531,7 +524,11 @@ impl Router {
             {
                 return false;
             }
-            if snapshot.has_muted && message.origin.is_some() && snapshot.mutes(egress.slot(), id) {
+            if snapshot.has_muted
+                && message.origin.is_some()
+                && !egress.has(Egress::GROUPED)
+                && snapshot.mutes(egress.slot(), id)
+            {
                 self.muted_matches += 1;
                 self.frames.writer.count_skipped(egress.slot());
                 return false;
@@ -558,7 +555,7 @@ impl Router {
             if is_link {
                 let is_owed = selector::is_owed(target, message, ingress, hooks);
                 if is_owed {
-                    self.frames.forward(id, message, plain, ingress, b"");
+                    self.frames.forward(id, message, plain, ingress, (b"", false));
                 }
                 return is_owed;
             }

@@ -34,16 +34,18 @@ pub(crate) struct FarEnd {
     pub(crate) form: LinkForm,
     /// It reads requesters, and gives a private answer to its recipient alone.
     pub(crate) is_labelcast: bool,
+    pub(crate) takes_positions: bool,
     pub(crate) payload_bytes_max: usize,
 }
 
 /// What the target of a link's interest has, and a client's has not.
 impl Target {
-    const PAYLOAD_BYTES_MAX: usize = (1 << 29) - 1;
+    const PAYLOAD_BYTES_MAX: usize = (1 << 28) - 1;
 
     pub(super) fn set_link(&self, location: Location, far_end: FarEnd, weight: u32) {
         let payload_bytes = far_end.payload_bytes_max.min(Self::PAYLOAD_BYTES_MAX) as u64;
-        let bits = payload_bytes << 3 | u64::from(far_end.is_labelcast) << 2 | far_end.form as u64;
+        let flags = u64::from(far_end.takes_positions) << 3 | u64::from(far_end.is_labelcast) << 2;
+        let bits = payload_bytes << 4 | flags | far_end.form as u64;
         self.set_words([location.to_bits(), bits << 32 | u64::from(weight)]);
     }
 
@@ -56,7 +58,7 @@ impl Target {
     pub(super) fn far_end(&self) -> FarEnd {
         let bits = (self.words()[1] >> 32) as usize;
         let (form, is_labelcast) = (LinkForm::ALL[bits & 3], bits & 4 != 0);
-        FarEnd { form, is_labelcast, payload_bytes_max: bits >> 3 }
+        FarEnd { form, is_labelcast, takes_positions: bits & 8 != 0, payload_bytes_max: bits >> 4 }
     }
 
     pub(super) fn weight(&self) -> u32 {
@@ -77,6 +79,10 @@ pub(super) struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
+    pub(super) fn blank(form: LinkForm) -> Self {
+        Self { form, takes_headers: true, origin: b"", queues: b"", annotations: Annotations::NONE }
+    }
+
     /// Whether it adds nothing to the frame.
     #[inline]
     pub(super) fn is_blank(&self) -> bool {
@@ -93,6 +99,7 @@ impl Envelope<'_> {
         let fields = [
             message.label,
             message.reply,
+            message.origin.numbering,
             self.origin,
             self.queues,
             requester.0,

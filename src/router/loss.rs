@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::topology::Location;
+use crate::position;
 use crate::ring::LossCause;
 
 /// A notice that borrows its text, so that a receiver can write one without allocating.
@@ -59,20 +61,27 @@ impl LossNotice<'_> {
     }
 
     /// Appends the body of a record of the history. Routing it takes no parsing.
-    pub(super) fn write_record(&self, out: &mut Vec<u8>) {
+    pub(super) fn write_record(&self, via: Location, out: &mut Vec<u8>) {
         out.push(self.cause as u8);
         out.extend_from_slice(&self.amount().to_ne_bytes());
+        out.extend_from_slice(&via.to_bits().to_ne_bytes());
         self.write_json(out);
     }
 
-    /// Its cause, its amount and its JSON.
-    pub(super) fn split_record(body: &[u8]) -> (LossCause, u64, &[u8]) {
-        let (amount, json) = body[1..].split_at(size_of::<u64>());
-        (LossCause::ALL[usize::from(body[0])], bytemuck::pod_read_unaligned(amount), json)
+    /// Its cause, its amount, where it came from, and its JSON.
+    pub(super) fn split_record(body: &[u8]) -> (LossCause, u64, Location, &[u8]) {
+        let (numbers, json) = body[1..].split_at(size_of::<[u64; 2]>());
+        let [amount, via]: [u64; 2] = bytemuck::pod_read_unaligned(numbers);
+        (LossCause::ALL[usize::from(body[0])], amount, Location::from_bits(via), json)
+    }
+
+    /// Its feed as positions name it.
+    pub(crate) fn feed_key(&self) -> Option<Vec<u8>> {
+        self.feed.as_deref().map(|feed| position::feed_key(self.mount.as_deref(), feed))
     }
 
     pub(crate) fn read_record(body: &[u8]) -> Option<LossNotice<'static>> {
-        serde_json::from_slice(Self::split_record(body).2).ok()
+        serde_json::from_slice(Self::split_record(body).3).ok()
     }
 
     pub(crate) fn write_json(&self, out: &mut Vec<u8>) {

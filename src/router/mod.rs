@@ -17,11 +17,13 @@ mod hooks;
 mod interest;
 mod journal;
 mod link_frame;
+mod link_positions;
 mod loss;
 mod matcher;
 mod members;
 mod message;
 mod progress;
+mod publishing;
 mod queue_options;
 #[cfg(test)]
 mod race_tests;
@@ -41,10 +43,13 @@ mod trie;
 mod watches;
 
 pub(crate) use annotations::Annotations;
-pub(crate) use fanout::{Ingress, MODEST_FAN_OUT, Match, Matches, Router, RouterCounters};
+pub(crate) use fanout::{
+    Audience, Ingress, MODEST_FAN_OUT, Match, Matches, Router, RouterCounters,
+};
 pub(crate) use hooks::Hooks;
 pub(crate) use journal::InterestChange;
 pub(crate) use link_frame::{FarEnd, LinkForm};
+pub(crate) use link_positions::{FEED_FRAME_MARK, FeedFrameHeader, LinkEnd};
 pub use loss::Loss;
 pub(crate) use loss::{Listeners, LossNotice};
 pub use matcher::{MatchKey, Matcher};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::message::Message;
 use super::target::TargetId;
+use super::topology::Location;
 use crate::history::{Offset, Track};
 use crate::label::LABEL_BYTES_CEILING;
 use crate::position::Position;
@@ -27,6 +28,8 @@ pub(super) struct Follower {
     pub(super) since: u64,
     /// It has had what matched before that generation too.
     pub(super) has_resumed: bool,
+    /// Where it is, if it is a whole link.
+    pub(super) link: Option<Location>,
 }
 
 /// A feed's last message.
@@ -36,11 +39,13 @@ pub(super) struct Latest {
     pub(super) track: Track,
     /// It lies before this.
     pub(super) end: Offset,
+    pub(super) read_at: Time,
 }
 
 pub(super) struct FeedProgress {
     pub(super) latest: Latest,
     pub(super) received_ns: u64,
+    pub(super) via: Location,
     /// Empty if the message never came to this server.
     pub(super) label: Vec<u8>,
     pub(super) generation: u64,
@@ -61,7 +66,9 @@ pub(super) struct Progress {
     pub(super) next_shift_at: Time,
     /// For each shift, the generation of its last turn.
     pub(super) generations: [u64; SHIFTS],
+    /// These two are those of the batch that is being routed.
     pub(super) generation: u64,
+    pub(super) now: Time,
 }
 
 /// What the producers last showed of their feeds, by track. A producer never waits for a lock here.
@@ -71,7 +78,12 @@ impl Progress {
     /// Takes a feed's last message of a batch, which lies before `mark`. One that this server knows only
     /// by its position has no label, and comes with its check.
     #[inline]
-    pub(super) fn note(&mut self, message: &Message<'_>, mark: Mark, check: Option<u32>) {
+    pub(super) fn note(
+        &mut self,
+        message: &Message<'_>,
+        (mark, via): (Mark, Location),
+        check: Option<u32>,
+    ) {
         let Message { origin, label, .. } = *message;
         let is_latest =
             |it: &FeedProgress| it.latest.position.origin().numbering == origin.numbering;
@@ -81,9 +93,10 @@ impl Progress {
         let feed = &mut self.feeds[self.latest];
         feed.latest.position.set(origin, Some(check.unwrap_or_else(|| message.check())));
         (feed.latest.track, feed.latest.end) = (mark.track, mark.offset);
+        feed.latest.read_at = self.now;
         feed.label.clear();
         feed.label.extend_from_slice(label);
-        (feed.received_ns, feed.generation) = (origin.received_ns, self.generation);
+        (feed.received_ns, feed.generation, feed.via) = (origin.received_ns, self.generation, via);
         (feed.untold, feed.is_on_board, self.has_news) = (u32::MAX, false, true);
     }
 
@@ -97,7 +110,7 @@ impl Progress {
             match shown.iter_mut().find(|it| it.position.origin().feed() == origin.feed()) {
                 Some(old) => {
                     old.position.set(origin, latest.position.check());
-                    old.end = latest.end;
+                    (old.end, old.read_at) = (latest.end, latest.read_at);
                 }
                 None => {
                     let position = Position::new(origin, latest.position.check());
@@ -116,8 +129,14 @@ impl Progress {
         let index = self.feeds.iter().position(is_it).unwrap_or(self.feeds.len());
         if index == self.feeds.len() && index < FEEDS_MAX {
             self.feeds.push(FeedProgress {
-                latest: Latest { position: Position::new(message.origin, None), track: 0, end: 0 },
+                latest: Latest {
+                    position: Position::new(message.origin, None),
+                    track: 0,
+                    end: 0,
+                    read_at: self.now,
+                },
                 received_ns: 0,
+                via: Location::LOCAL,
                 label: Vec::with_capacity(LABEL_BYTES_CEILING),
                 generation: 0,
                 untold: 0,
@@ -132,6 +151,10 @@ impl Progress {
 impl Board {
     pub(super) fn new(tracks: usize) -> Self {
         Self((0..tracks).map(|_| Mutex::default()).collect())
+    }
+
+    pub(super) fn position_in(&self, track: Track, feed: &[u8]) -> Option<Latest> {
+        lock(&self.0[track]).iter().find(|it| it.position.origin().feed() == feed).cloned()
     }
 
     pub(super) fn feeds_in(&self, track: Track) -> Vec<Latest> {

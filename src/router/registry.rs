@@ -20,6 +20,7 @@ use super::by_slot::BySlot;
 use super::groups::Groups;
 use super::interest::Interest;
 use super::journal::{InterestChange, Journal};
+use super::link_positions::LinkEnd;
 use super::loss::Listeners;
 use super::members::Memberships;
 use super::removal_queue::RemovalQueue;
@@ -133,6 +134,8 @@ pub(crate) struct Registry {
     watches: Watches,
     journal: Journal,
     listeners: Arc<[Slot]>,
+    listening_links: Arc<[LinkEnd]>,
+    has_links: bool,
     /// Clients whose listeners have changed since the last publication.
     listeners_changed: BTreeSet<Slot>,
     dropped_targets: Vec<TargetId>,
@@ -166,6 +169,8 @@ impl Registry {
             watches: Watches::default(),
             journal: Journal::default(),
             listeners: Arc::new([]),
+            listening_links: Arc::new([]),
+            has_links: false,
             listeners_changed: BTreeSet::new(),
             dropped_targets: Vec::new(),
             retired: Retired::new(),
@@ -246,6 +251,10 @@ impl Registry {
     pub(crate) fn may_publish(&mut self, slot: Slot, subject: &[u8]) -> bool {
         let rules = self.clients.get(&slot).and_then(|client| client.permissions.publish.as_ref());
         rules.is_none_or(|rules| self.checker.permits(rules, subject))
+    }
+
+    pub(crate) fn may_receive(&mut self, slot: Slot, label: &[u8]) -> bool {
+        self.rules.get(slot).is_none_or(|rules| self.checker.permits(rules, label))
     }
 
     /// Whether the client may receive anything that a pattern matches.
@@ -356,6 +365,7 @@ impl Registry {
         self.release_reserve(slot);
         self.detached.forget(slot);
         self.following.forget(slot);
+        self.set_link_listener(slot, None);
         let client = self.clients.remove(&slot).unwrap_or_default();
         self.patterns -= client.patterns;
         self.listeners_changed.extend((!client.listeners.is_empty()).then_some(slot));
@@ -443,6 +453,8 @@ impl Registry {
                 trie: self.builder.trie(),
                 member_sets: self.memberships.sets().clone(),
                 listeners: Arc::clone(&self.listeners),
+                listening_links: Arc::clone(&self.listening_links),
+                has_links: self.has_links,
                 followers,
                 muted,
                 has_muted,

@@ -12,13 +12,16 @@ use arc_swap::{ArcSwap, Guard};
 use super::by_slot::BySlot;
 use super::generation::Generation;
 use super::hooks::Hooks;
+use super::link_positions::LinkEnd;
 use super::members::MemberSets;
 use super::progress::{Board, Follower};
-use super::resume::Muted;
+use super::publishing::Publishing;
+use super::resume::{Muted, WHOLE_LINK};
 use super::rules::Rules;
 use super::target::{TargetId, Targets};
 use super::trie::{Builder, Trie};
 use crate::history::{History, Track};
+use crate::position::Position;
 use crate::ring::{Doorbell, Fabric, ReadySet, Slot};
 
 /// One generation of who wants what.
@@ -30,6 +33,10 @@ pub(super) struct Snapshot {
     pub(super) member_sets: MemberSets,
     /// The clients that listen for loss notices.
     pub(super) listeners: Arc<[Slot]>,
+    /// The links whose far ends do.
+    pub(super) listening_links: Arc<[LinkEnd]>,
+    /// Whether links may come and go.
+    pub(super) has_links: bool,
     /// The subscriptions that are told of feeds' progress.
     pub(super) followers: Arc<[Follower]>,
     /// The subscriptions that are resuming, by their clients.
@@ -50,7 +57,9 @@ pub(super) struct MutedTarget {
 impl Snapshot {
     #[inline]
     pub(super) fn mutes(&self, slot: Slot, id: TargetId) -> bool {
-        self.muted.get(slot).is_some_and(|all| all.iter().any(|muted| muted.id == id))
+        self.muted
+            .get(slot)
+            .is_some_and(|all| all.iter().any(|muted| muted.id == id || muted.id == WHOLE_LINK))
     }
 
     pub(super) fn own_trie(&self, Muted { slot, target }: Muted) -> Option<&Trie> {
@@ -113,6 +122,7 @@ pub(crate) struct RoutingTable {
     /// From a link, whose only subscribers here may not have them.
     pub(crate) misdirected: LinkDrops,
     pub(super) board: Board,
+    pub(super) publishing: Publishing,
     /// The generation in which the newest follower began.
     pub(super) newest_follower: AtomicU64,
     pub(super) hooks: Hooks,
@@ -139,6 +149,7 @@ impl RoutingTable {
         Ok(Self {
             fabric,
             board: Board::new(history.tracks()),
+            publishing: Publishing::new(),
             newest_follower: AtomicU64::new(0),
             history: Arc::new(history),
             control,
@@ -158,6 +169,8 @@ impl RoutingTable {
                 detached: None,
                 member_sets: MemberSets::default(),
                 listeners: Arc::new([]),
+                listening_links: Arc::new([]),
+                has_links: false,
                 followers: Arc::new([]),
                 muted: BySlot::default(),
                 has_muted: false,
@@ -186,6 +199,13 @@ impl RoutingTable {
     #[inline]
     pub(crate) fn is_feed_track(track: Track) -> bool {
         track.is_multiple_of(2)
+    }
+
+    /// How far a feed that this server reads had got a moment ago.
+    pub(crate) fn own_position(&self, feed: &[u8]) -> Option<Position> {
+        let tracks = (0..self.history.tracks()).filter(|&track| Self::is_feed_track(track));
+        let all = tracks.filter_map(|track| self.board.position_in(track, feed));
+        all.max_by_key(|latest| latest.read_at).map(|latest| latest.position)
     }
 
     /// Has the control thread look at what clients cost, because one may be delaying the others.

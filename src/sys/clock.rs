@@ -29,6 +29,10 @@ impl Time {
         u64::from(self.stamp().0.wrapping_sub(stamp.0)) << 8
     }
 
+    pub(crate) fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
     pub(crate) fn until(self, later: Self) -> Duration {
         Duration::from_nanos(later.0.saturating_sub(self.0))
     }

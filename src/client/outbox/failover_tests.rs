@@ -232,6 +232,8 @@ impl World {
                 self.write(client, room);
             }
             950..975 => self.tell_progress(number, feed),
+            // The slow path has no numbers to give for what it loses.
+            975..985 if self.history_chunks < 100 => {}
             975..985 => {
                 if let Some((number, outbox)) = &self.clients[client].connection {
                     let (registry, slot) =

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use self::progress::Progress;
 pub(super) use self::protocol::Protocol;
 use crate::client::{ClientStats, Closed, Flushed, Outbox, Stop, Traffic};
+use crate::link::Imports;
 use crate::nats;
 use crate::net::{Received, Transport};
 use crate::ring::{Pace, Reader, Slot};
@@ -164,7 +165,12 @@ impl Connection {
     }
 
     /// Takes up input that was waiting, or else reads once. The caller commits the router.
-    pub(super) fn read(&mut self, scratch: &mut [u8], router: &mut Router, totals: &Traffic) {
+    pub(super) fn read(
+        &mut self,
+        scratch: &mut [u8],
+        (router, imports): (&mut Router, &mut Imports),
+        totals: &Traffic,
+    ) {
         let fresh = match self.state {
             State::Waiting => &[][..],
             _ => match self.receive(scratch) {
@@ -174,7 +180,8 @@ impl Connection {
         };
         router.set_time(Time::now());
         let stop = if self.unread.is_empty() {
-            let (used, stop) = self.session.handle_bytes(fresh, router, &mut self.outbox.replies);
+            let (used, stop) =
+                self.session.handle_bytes(fresh, (router, imports), &mut self.outbox.replies);
             self.unread.extend_from_slice(&fresh[used..]);
             stop
         } else {
@@ -183,7 +190,8 @@ impl Connection {
                 self.unread.extend_from_slice(fresh);
             }
             let input = &self.unread[self.unread_start..];
-            let (used, stop) = self.session.handle_bytes(input, router, &mut self.outbox.replies);
+            let (used, stop) =
+                self.session.handle_bytes(input, (router, imports), &mut self.outbox.replies);
             self.unread_start += used;
             stop
         };

@@ -28,10 +28,13 @@ impl Protocol {
     pub(in crate::engine) fn handle_bytes(
         &mut self,
         input: &[u8],
-        router: &mut Router,
+        (router, imports): (&mut Router, &mut link::Imports),
         replies: &mut Replies,
     ) -> (usize, Stop) {
-        either!(self, session => session.handle_bytes(input, router, replies))
+        match self {
+            Self::Client(session) => session.handle_bytes(input, router, replies),
+            Self::Link(session) => session.handle_bytes(input, (router, imports), replies),
+        }
     }
 
     pub(in crate::engine) fn take_counts(&mut self) -> Counts {

@@ -15,7 +15,8 @@ use crate::supervisor::lock;
 
 impl Control {
     pub(super) fn admit(&mut self, pending: PendingConnection, identity: Identity) {
-        let (worker, slot, reader) = self.open_connection_slot();
+        let worker = self.least_busy_worker();
+        let (slot, reader) = self.open_connection_slot(worker);
         self.record_admission(ConnectionId::Client(slot), Arc::new(pending.admission()));
         let PendingConnection { transport, permit, id, peer, input, hello, urls, .. } = pending;
         let [name, lang, version] = [hello.name, hello.lang, hello.version]

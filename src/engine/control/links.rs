@@ -60,8 +60,9 @@ impl Control {
     }
 
     fn admit_link(&mut self, link: NewLink) {
-        let NewLink { id, transport, permit, input, peer, address, peer_info } = link;
-        let (worker, slot, reader) = self.open_connection_slot();
+        let NewLink { id, transport, permit, input, peer, address, peer_info, identity } = link;
+        let worker = self.link_placement.worker_for(peer.side, &identity, self.least_busy_worker());
+        let (slot, reader) = self.open_connection_slot(worker);
         let stats = Arc::new(ClientStats {
             name: shortened(&peer_info.server_name),
             version: shortened(&peer_info.version),
@@ -70,7 +71,7 @@ impl Control {
         });
         let limits =
             SizeLimits { line_bytes: LINE_BYTES_MAX, ..self.shared.config.link_size_limits() };
-        let session = Protocol::Link(link::Session::new(slot, &peer, limits));
+        let session = Protocol::Link(link::Session::new(slot, &peer, identity, limits));
         let connection = Connection::new(transport, input, session, reader, Arc::clone(&stats));
         let record = ConnectionRecord { worker, client: None, stats: Arc::clone(&stats), permit };
         self.hand_to_worker(connection, record);

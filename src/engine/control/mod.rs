@@ -29,8 +29,8 @@ use crate::auth::Identity;
 use crate::client::inbox::{Inbox, SharedInbox};
 use crate::client::{Change, ClientStats, Closed, LameDuck};
 use crate::feed::LossLog;
-use crate::link::LinkRegistry;
 use crate::link::agent::LinkEvent;
+use crate::link::{LinkRegistry, Placement};
 use crate::mailbox::Mailbox;
 use crate::mount::InterestMailbox;
 use crate::net::ConnectionPermit;
@@ -102,6 +102,7 @@ pub(super) struct Control {
     mounts: Option<InterestMailbox>,
     loss_log: LossLog,
     links: Option<LinkRegistry>,
+    link_placement: Placement,
     triage: Triage,
     housekeeping: Housekeeping,
 }
@@ -119,7 +120,9 @@ impl Control {
         let links = link_agent.map(|agent| {
             registry.keep_journal();
             let (config, stats) = (&shared.config, Arc::clone(&shared.stats.links));
-            LinkRegistry::new(config.max_patterns, config.max_subscriptions, stats, agent)
+            registry.expect_links();
+            let name = shared.stats.server.name.clone();
+            LinkRegistry::new(name, config.max_patterns, config.max_subscriptions, stats, agent)
         });
         let handle = |(wake_queue, mailbox, slow_path)| WorkerHandle {
             wake_queue,
@@ -145,6 +148,7 @@ impl Control {
             published: VecDeque::new(),
             lame_duck: None,
             mounts: None,
+            link_placement: Placement::new(),
             triage: Triage::new(),
             housekeeping: Housekeeping::new(),
             loss_log: LossLog::default(),
@@ -287,14 +291,16 @@ impl Control {
         self.send_to_worker(slot, WorkerCommand::Adopt { slot, connection: Box::new(connection) });
     }
 
-    /// On the worker that has the fewest connections, which it returns too.
-    fn open_connection_slot(&mut self) -> (usize, Slot, Reader) {
+    /// The one that has the fewest connections.
+    fn least_busy_worker(&self) -> usize {
         let least_busy =
             (0..self.workers.len()).min_by_key(|&worker| self.workers[worker].connection_count);
-        let worker = least_busy.expect("an engine that listens or links has a worker");
+        least_busy.expect("an engine that listens or links has a worker")
+    }
+
+    fn open_connection_slot(&mut self, worker: usize) -> (Slot, Reader) {
         self.workers[worker].connection_count += 1;
-        let (slot, reader) = self.open_slot(Some(self.workers[worker].wake_queue));
-        (worker, slot, reader)
+        self.open_slot(Some(self.workers[worker].wake_queue))
     }
 
     /// The caller has a permit.

@@ -16,6 +16,7 @@ use super::commands::{Command, WorkerCommand};
 use super::connection::{Connection, Protocol};
 use super::shared::Shared;
 use crate::client::{Closed, Flushed};
+use crate::link::Imports;
 use crate::monitor::LatencyRecorder;
 use crate::nats::Violation;
 use crate::ring::{Lane, ReadySet, Slot};
@@ -53,6 +54,7 @@ pub(super) struct Worker {
     to_flush: VecDeque<Slot>,
     slow_path: SlowPath,
     resumes: Resumes,
+    imports: Imports,
     catching_up: spare_time::Queue,
     /// Publishers that go unread, each with the time at which it is read regardless.
     paused: Vec<(Slot, Time)>,
@@ -82,6 +84,7 @@ impl Worker {
         let (routing, counters) = (shared.routing.clone(), shared.stats.routers[lane].clone());
         let limits = shared.config.registry_limits().pattern;
         Self {
+            imports: Imports::new(Arc::clone(&routing), Arc::clone(&shared.stats.feeds)),
             resumes: Resumes::new(Arc::clone(&routing), Arc::clone(&counters)),
             slow_path: SlowPath::new(routing, counters, moves, limits),
             catching_up: spare_time::Queue::default(),
@@ -118,7 +121,7 @@ impl Worker {
             || !self.commands.is_empty()
             || self.is_writing()
             || self.has_spare_work()
-            || self.resumes.due() <= self.now
+            || self.resumes.due().min(self.imports.due()) <= self.now
     }
 
     /// Whether a round of writes was cut short.
@@ -134,7 +137,7 @@ impl Worker {
         let due = self.pings.first().map_or(Time::NEVER, |ping| ping.0).min(self.latency.due());
         let due = self.checks.front().map_or(due, |check| check.0.min(due));
         let due = due.min(self.large_messages.next_check()).min(self.spare_work_due());
-        let due = due.min(self.resumes.due());
+        let due = due.min(self.resumes.due()).min(self.imports.due());
         (due != Time::NEVER).then(|| self.now.until(due))
     }
 
@@ -155,6 +158,7 @@ impl Worker {
                 break;
             }
         }
+        self.check_imports(router, now);
         self.keep_alive();
         self.close_stalled_publishers();
         self.flush_ready(times.writing);
@@ -248,6 +252,7 @@ impl Worker {
             WorkerCommand::Announce { slot, lines, _receipt } => self.update(slot, |connection| {
                 if let Protocol::Link(session) = &mut connection.session {
                     session.announce(&lines, &mut connection.outbox.replies);
+                    connection.outbox.reader().wake();
                 }
             }),
             WorkerCommand::Close { slot, closing_line } => self.update(slot, |connection| {
@@ -304,7 +309,7 @@ impl Worker {
         let is_congested = |subscriber: &Slot| fabric.is_congested(*subscriber);
         let paced_by = connection.paced_by.filter(is_congested);
         let space = if paced_by.is_some() { PACED_READ_BYTES } else { self.scratch.len() };
-        connection.read(&mut self.scratch[..space], router, totals);
+        connection.read(&mut self.scratch[..space], (router, &mut self.imports), totals);
         // A link carries others' feeds, which one subscriber here must not slow.
         let congested = router.take_congested().filter(|_| !connection.session.is_link());
         let congested = congested.or(paced_by);
@@ -327,6 +332,20 @@ impl Worker {
             self.end_large_message(slot);
         }
         self.update(slot, |_| {});
+    }
+
+    /// Comparing what links have brought may take twice as long as reading it, which began at `began`.
+    fn check_imports(&mut self, router: &mut Router, began: Time) {
+        if self.imports.due() > router.time().max(began) || !self.is_reading {
+            return;
+        }
+        let mut now = Time::now();
+        let until = now + 2 * began.until(now);
+        while self.imports.due() <= now && now <= until && !router.should_drain() {
+            self.imports.step(router, now);
+            router.commit();
+            now = Time::now();
+        }
     }
 
     fn end_large_message(&mut self, slot: Slot) {
@@ -415,6 +434,15 @@ impl Worker {
                 .drain(..)
                 .for_each(|(read, messages)| self.latency.record(read, self.now, messages));
         }
+        if let Protocol::Link(session) = &mut connection.session {
+            let (is_drained, replies) =
+                (flushed == Ok(Flushed::All), &mut connection.outbox.replies);
+            let had_none = replies.len() == 0;
+            session.note_flushed(is_drained, self.now, &mut self.imports, replies);
+            if had_none && replies.len() > 0 {
+                self.ready().insert(slot);
+            }
+        }
         match flushed {
             Ok(Flushed::Partly) => self.ready().insert(slot),
             Ok(Flushed::Waiting) => self.defer_until_news(slot),
@@ -447,6 +475,9 @@ impl Worker {
             connection.transport.finish(&mut self.scratch);
         }
         self.resumes.forget(slot);
+        if let Protocol::Link(session) = &connection.session {
+            session.close(reason == Closed::Slow, &mut self.imports);
+        }
         let undelivered = self.forget_detached(connection.id());
         connection.count_undelivered(undelivered, &self.shared.stats.workers[self.lane]);
         self.pings.remove(&(connection.next_ping, slot));

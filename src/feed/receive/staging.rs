@@ -140,7 +140,8 @@ impl<'a> Sink<'a> for Staging<'_> {
             self.set_session(session);
         }
         let waited_ns = self.now_ns.saturating_sub(received_ns).min(u32::MAX.into()) as u32;
-        let stamp = history::Stamp { sequence, received_ns, read_at: self.now.0, waited_ns };
+        let stamp =
+            history::Stamp { sequence, received_ns, read_at: self.now.0, waited_ns, via: 0 };
         self.output.router.feed_track().set_stamp(stamp);
     }
 

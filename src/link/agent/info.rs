@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::LinkAgent;
 use crate::auth::Port;
 use crate::link::LinkId;
+use crate::link::identity::feed_keys;
 use crate::link::settings::parse_host_port;
 use crate::link::wire::Info;
 use crate::nats;
@@ -56,6 +57,8 @@ impl LinkAgent {
             headers: true,
             labelcast_patterns: true,
             labelcast_link_payload: self.context.limits.payload_bytes,
+            labelcast_positions: true,
+            labelcast_feeds: feed_keys(&self.context.feeds),
             auth_required: guard.access.is_required()
                 || port == Port::Leaf && security.access.is_required(),
             tls_required: guard.tls.is_required,

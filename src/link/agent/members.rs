@@ -10,12 +10,12 @@ use super::info::route_scheme;
 use super::pending::{PendingLink, own_ip};
 use super::{DiallerId, LinkAgent, LinkCommand, LinkId, NewLink, PeerInfo};
 use crate::auth::Port;
-use crate::client::ClientUrls;
-use crate::link::granted_by;
+use crate::client::{ClientUrls, shortened};
 use crate::link::handshake::{Failure, Handshake};
 use crate::link::interest::Peer;
 use crate::link::settings::parse_host_port;
 use crate::link::wire::{Dialect, Info};
+use crate::link::{Identity, granted_by};
 use crate::net::{ConnectionPermit, Endpoint};
 use crate::router::Permissions;
 use crate::router::topology::Side;
@@ -141,6 +141,7 @@ impl LinkAgent {
             version: info.version.clone(),
             takes_headers: info.headers,
             reads_requesters: info.labelcast_link_payload > 0,
+            takes_positions: info.labelcast_positions,
             payload_bytes_max: match (info.labelcast_link_payload, side) {
                 // A nats-server holds only leaf links to its max_payload, and a leaf does not say it.
                 (0, Side::Route) => usize::MAX,
@@ -151,7 +152,14 @@ impl LinkAgent {
             is_dialled: dialler.is_some(),
             grants: if side == Side::Up { granted_by(&info) } else { Permissions::default() },
         };
-        let link = NewLink { id, transport, permit, input, peer, address, peer_info };
+        let identity = Identity {
+            name: shortened(&info.server_name),
+            cluster: if side == Side::Up { info.cluster.clone() } else { String::new() },
+            address: dialler.map(|_| address),
+            feeds: info.labelcast_feeds.clone(),
+            takes_positions: info.labelcast_positions,
+        };
+        let link = NewLink { id, transport, permit, input, peer, address, peer_info, identity };
         self.command(LinkCommand::Join { link: Box::new(link), admission });
         if let Some(update) = update {
             self.command(LinkCommand::Send { id, line: update.line() });

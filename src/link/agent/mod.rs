@@ -27,9 +27,10 @@ use self::pending::PendingLink;
 use super::handshake::LocalServer;
 use super::interest::Peer;
 use super::stats::{LinkKind, LinksStats};
-use super::{LinkId, LinkSettings};
+use super::{Identity, LinkId, LinkSettings};
 use crate::auth::{Admission, Authenticator, PasswordChecker, Port, SharedSecurity};
 use crate::client::ServerInfo;
+use crate::feed::FeedList;
 use crate::mailbox::Mailbox;
 use crate::nats::SizeLimits;
 use crate::net::{ConnectionLimit, ConnectionPermit, Endpoint, PendingSet, Transport};
@@ -59,6 +60,7 @@ pub(crate) struct NewLink {
     pub peer: Peer,
     pub address: SocketAddr,
     pub peer_info: PeerInfo,
+    pub identity: Identity,
 }
 
 /// What a peer has said of itself.
@@ -69,6 +71,7 @@ pub(crate) struct PeerInfo {
     pub version: String,
     pub takes_headers: bool,
     pub reads_requesters: bool,
+    pub takes_positions: bool,
     pub payload_bytes_max: usize,
     pub is_dialled: bool,
     pub grants: Permissions,
@@ -117,6 +120,7 @@ pub(crate) struct Context {
     pub server: Arc<ServerInfo>,
     pub security: SharedSecurity,
     pub stats: Arc<LinksStats>,
+    pub feeds: Arc<FeedList>,
     pub control: Mailbox<LinkCommand>,
     pub supervisor: Supervisor,
 }
@@ -171,6 +175,7 @@ impl LinkAgent {
                 name: context.server.name.clone(),
                 cluster: config.cluster_name().to_owned(),
                 link_payload_bytes: context.limits.payload_bytes,
+                feeds: Arc::clone(&context.feeds),
             }),
             ports,
             pending,

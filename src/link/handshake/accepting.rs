@@ -99,6 +99,8 @@ impl Handshake {
             headers: connect.headers,
             labelcast_patterns: connect.labelcast_patterns,
             labelcast_link_payload: connect.labelcast_link_payload,
+            labelcast_positions: connect.labelcast_positions,
+            labelcast_feeds: connect.labelcast_feeds.clone(),
             ..Info::default()
         };
         self.join();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Action, Failure, Handshake, LocalServer, State};
 use crate::auth::Port;
+use crate::link::identity::feed_keys;
 use crate::link::settings::is_cluster_name;
 use crate::link::wire::{Connect, Info};
 use crate::nats;
@@ -95,7 +96,7 @@ impl Handshake {
     }
 
     fn own_connect(&self) -> Connect {
-        let LocalServer { id, name, cluster, link_payload_bytes } = &*self.local;
+        let LocalServer { id, name, cluster, link_payload_bytes, feeds } = &*self.local;
         let common =
             Connect { headers: true, tls_required: self.is_encrypted, ..Connect::default() };
         let connect = match self.port {
@@ -113,6 +114,8 @@ impl Handshake {
                     version: nats::COMPATIBLE_VERSION.to_owned(),
                     labelcast_patterns: true,
                     labelcast_link_payload: *link_payload_bytes,
+                    labelcast_positions: true,
+                    labelcast_feeds: feed_keys(feeds),
                     ..common
                 }
             }

@@ -29,6 +29,7 @@ pub(super) use self::failure::Failure;
 use super::error_text;
 use super::wire::{self, Connect, Dialect, Info, Operation};
 use crate::auth::Port;
+use crate::feed::FeedList;
 use crate::nats::{self, SizeLimits};
 use crate::net::Credentials;
 
@@ -42,6 +43,7 @@ pub(super) struct LocalServer {
     /// Empty for a server that stands alone.
     pub cluster: String,
     pub link_payload_bytes: usize,
+    pub feeds: Arc<FeedList>,
 }
 
 /// What the caller is to do.

@@ -10,7 +10,7 @@ const FIRST_LINE: &[u8] = b"PONG\r\n";
 
 fn server(id: &str, cluster: &str) -> Arc<LocalServer> {
     let (id, name, cluster) = (id.to_owned(), format!("{id}-name"), cluster.to_owned());
-    Arc::new(LocalServer { id, name, cluster, link_payload_bytes: 1024 })
+    Arc::new(LocalServer { id, name, cluster, link_payload_bytes: 1024, feeds: Arc::default() })
 }
 
 fn info(server: &LocalServer, port: Port) -> Info {

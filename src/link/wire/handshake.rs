@@ -29,6 +29,10 @@ pub(crate) struct Info {
     pub(crate) labelcast_patterns: bool,
     /// The largest message that its links take. A server that gives it also reads requesters.
     pub(crate) labelcast_link_payload: usize,
+    /// It takes positions and notices, and resumes.
+    pub(crate) labelcast_positions: bool,
+    /// The keys of the sequenced feeds that it reads.
+    pub(crate) labelcast_feeds: Vec<u32>,
     /// It is a nats-server with JetStream.
     pub(crate) jetstream: bool,
     pub(crate) auth_required: bool,
@@ -88,6 +92,8 @@ pub(crate) struct Connect {
     /// A leaf's, in place of those in an `INFO`.
     pub(crate) labelcast_patterns: bool,
     pub(crate) labelcast_link_payload: usize,
+    pub(crate) labelcast_positions: bool,
+    pub(crate) labelcast_feeds: Vec<u32>,
     pub(crate) tls_required: bool,
     /// The leaf does not want the interest of other leaves.
     pub(crate) isolate: bool,

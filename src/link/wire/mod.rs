@@ -4,6 +4,7 @@ mod announcement;
 mod discard;
 mod handshake;
 mod parse;
+mod positions;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ pub(crate) use announcement::{Announcement, LOOP_PREFIX, OwnedAnnouncement};
 pub(crate) use discard::Discard;
 pub(crate) use handshake::{Connect, Info};
 pub(crate) use parse::{Delivery, Operation, parse};
+pub(crate) use positions::ResumeLine;
 
 /// The one account that labelcast has. Every line on a route names it.
 pub(crate) const ACCOUNT: &[u8] = b"$G";
@@ -53,6 +55,8 @@ pub(crate) enum Fault {
     BadSubject,
     #[error("a wrong number of fields, or a size or weight that is not a number")]
     BadArguments,
+    #[error("a position, or a feed's message, that is malformed")]
+    BadPosition,
     #[error("an INFO or CONNECT that is not a JSON object of the expected types")]
     BadJson,
 }

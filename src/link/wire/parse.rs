@@ -1,11 +1,12 @@
 //! The grammar of routes and leaf links.
 
-use super::{ACCOUNT, Announcement, Dialect, Fault};
+use super::{ACCOUNT, Announcement, Dialect, Fault, ResumeLine, positions};
 use crate::label::has_empty_segment;
 use crate::nats::tokeniser::{
     self, Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, operation_name,
 };
-use crate::router::{Message, is_control};
+use crate::position::Position;
+use crate::router::{FEED_FRAME_MARK, Message, is_control};
 
 /// A link's lines list queue groups and the addresses of a whole cluster.
 const LINE_BYTES_MIN: usize = 64 * 1024;
@@ -22,6 +23,16 @@ pub(crate) enum Operation<'a> {
     Ignored,
     Interest(Announcement<'a>),
     Message(Delivery<'a>),
+    // The rest only labelcasts say.
+    Progress {
+        position: Box<Position>,
+        received_ns: u64,
+    },
+    Loss(&'a [u8]),
+    Resume(Box<ResumeLine>),
+    /// With a feed, or nothing.
+    Missed(&'a [u8]),
+    Resumed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +42,8 @@ pub(crate) struct Delivery<'a> {
     pub(crate) origin: &'a [u8],
     /// The queue groups to serve, separated by blanks.
     pub(crate) queues: &'a [u8],
+    /// It is for nobody else.
+    pub(crate) is_for_groups: bool,
 }
 
 #[inline]
@@ -39,6 +52,9 @@ pub(crate) fn parse(
     dialect: Dialect,
     limits: SizeLimits,
 ) -> Parsed<Operation<'_>, Fault> {
+    if input.first() == Some(&FEED_FRAME_MARK) {
+        return positions::feed_frame(input, limits);
+    }
     match parse_plain_message(input, dialect, limits) {
         Some(parsed) => Ok(Some(parsed)),
         None => parse_any(input, dialect, limits),
@@ -59,7 +75,12 @@ pub(super) fn parse_plain_message(
     }
     let label = tokens.plain_subject()?;
     let payload = tokens.plain_payload(SizeLimits { line_bytes: LINE_BYTES_MIN, ..limits })?;
-    let delivery = Delivery { message: Message::plain(label, payload), origin: b"", queues: b"" };
+    let delivery = Delivery {
+        message: Message::plain(label, payload),
+        origin: b"",
+        queues: b"",
+        is_for_groups: false,
+    };
     is_routable(label).then_some((Operation::Message(delivery), tokens.bytes_taken()))
 }
 
@@ -93,6 +114,11 @@ pub(super) fn parse_any(
         b"PONG" => Operation::Pong,
         b"INFO" => Operation::Info(fields.rest()),
         b"CONNECT" => Operation::Connect(fields.rest()),
+        b"AT" => positions::progress(fields)?,
+        b"LOSS" => Operation::Loss(fields.rest()),
+        b"RESUME" => Operation::Resume(Box::new(ResumeLine::parse(fields)?)),
+        b"MISSED" => Operation::Missed(fields.rest()),
+        b"RESUMED" => Operation::Resumed,
         b"+OK" => Operation::Ignored,
         b"-ERR" => Operation::Error(fields.unquoted()),
         _ => return Err(Fault::UnknownOperation),
@@ -137,7 +163,7 @@ fn message<'a>(
     Ok(body.map(|Body { headers, payload }| match origin {
         Some(origin) if is_routable(label) => {
             let message = Message { reply, headers, ..Message::plain(label, payload) };
-            Operation::Message(Delivery { message, origin, queues })
+            Operation::Message(Delivery { message, origin, queues, is_for_groups: false })
         }
         _ => Operation::Ignored,
     }))

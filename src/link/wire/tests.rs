@@ -12,7 +12,12 @@ fn announcement<'a>(fields: [&'a str; 3], weight: u32) -> Announcement<'a> {
 }
 
 fn delivery<'a>(message: Message<'a>, origin: &'a str, queues: &'a str) -> Operation<'a> {
-    Operation::Message(Delivery { message, origin: origin.as_bytes(), queues: queues.as_bytes() })
+    Operation::Message(Delivery {
+        message,
+        origin: origin.as_bytes(),
+        queues: queues.as_bytes(),
+        is_for_groups: false,
+    })
 }
 
 #[test]

@@ -6,11 +6,11 @@ use arrayvec::ArrayVec;
 
 use super::{Ingress, Router, Source};
 use crate::history::{self, Cursor, Item, Record};
-use crate::position::Origin;
 use crate::ring::Mark;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::table::Snapshot;
+use crate::router::topology::Location;
 use crate::router::trie::LABELS_MAX;
 use crate::sys::clock::Time;
 
@@ -33,7 +33,7 @@ impl Router {
     pub(crate) fn append_notice(&mut self, notice: &LossNotice<'_>) -> bool {
         let mut body = std::mem::take(&mut self.frames.text);
         body.clear();
-        notice.write_record(&mut body);
+        notice.write_record(Location::LOCAL, &mut body);
         let is_appended = self.feed_track().append(Record::Notice(&body), 0).is_some();
         self.frames.text = body;
         is_appended
@@ -59,7 +59,11 @@ impl Router {
         let Some(mut track) = self.feed_track.take() else { return };
         let message = Message { origin: track.next_origin(), ..message };
         self.route(&[message], &Ingress::ENGINE, Source::Unappended);
-        self.progress.note(&message, Mark { track: track.track(), offset: track.end() }, None);
+        self.progress.note(
+            &message,
+            (Mark { track: track.track(), offset: track.end() }, Location::LOCAL),
+            None,
+        );
         track.skip_message();
         self.feed_track = Some(track);
     }
@@ -68,7 +72,7 @@ impl Router {
     #[cold]
     pub(crate) fn announce_unappended(&mut self, notice: &LossNotice<'_>) {
         self.mark_feed();
-        self.announce_here(notice, false);
+        self.announce_here(notice, Location::LOCAL, false);
     }
 
     /// Tells the monitor and the control thread how long the backlog's oldest message has waited.
@@ -103,18 +107,18 @@ impl Router {
             || !ingress.needs_filter(message)
                 && !must_skip_sender
                 && (reply.is_empty() || snapshot.detached.as_ref().is_some_and(is_crowd));
-        may_wait && self.append_to_published_track(message, snapshot)
+        may_wait && self.append_to_published_track(message, ingress.location, snapshot)
     }
 
     #[inline]
-    fn append_to_published_track(&mut self, message: &Message<'_>, snapshot: &Snapshot) -> bool {
-        let (track, Origin { numbering, sequence, received_ns }) =
-            (&mut self.published_track, message.origin);
-        track.set_numbering(numbering);
-        if message.origin.is_some() && track.next_origin() != message.origin {
-            let read_at = self.frames.writer.now.0;
-            track.set_stamp(history::Stamp { sequence, received_ns, read_at, waited_ns: 0 });
-        }
+    fn append_to_published_track(
+        &mut self,
+        message: &Message<'_>,
+        via: Location,
+        snapshot: &Snapshot,
+    ) -> bool {
+        let track = &mut self.published_track;
+        track.set_origin(message.origin, via.to_bits());
         let record = Record::Message(message.history_fields());
         let is_appended = track.append(record, snapshot.generation as u32).is_some();
         if !is_appended && message.origin.is_some() {
@@ -122,7 +126,11 @@ impl Router {
         }
         track.set_routed(Cursor::at(track.end()));
         if message.origin.is_some() {
-            self.progress.note(message, Mark { track: track.track(), offset: track.end() }, None);
+            self.progress.note(
+                message,
+                (Mark { track: track.track(), offset: track.end() }, via),
+                None,
+            );
         }
         is_appended
     }
@@ -183,7 +191,7 @@ impl Router {
                 let index = feed_ends.trailing_zeros() as usize;
                 feed_ends &= feed_ends - 1;
                 let mark = Mark { track: track_number, offset: offsets[index] + 1 };
-                self.progress.note(&messages[index], mark, None);
+                self.progress.note(&messages[index], (mark, Location::LOCAL), None);
             }
             if routed.count < messages.len() {
                 return start.moved_to(offsets[routed.count]);

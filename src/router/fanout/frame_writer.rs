@@ -7,6 +7,7 @@ use crate::ring::{Lane, Slot, Writer};
 use crate::router::annotations::Annotations;
 use crate::router::frame::{self, END, PlainFrame};
 use crate::router::link_frame::Envelope;
+use crate::router::link_positions::LinkEnd;
 use crate::router::message::Message;
 use crate::router::requester::Requester;
 use crate::router::table::RoutingTable;
@@ -22,6 +23,8 @@ pub(super) struct FrameWriter {
     /// Whether the present message's payload is worth sharing.
     pub(super) share: bool,
     pub(super) control_has_work: bool,
+    /// A link for each message of this batch that was too large for it.
+    pub(super) too_large_for: Vec<LinkEnd>,
     /// A recorder had no room for the present message, whose publisher waits for an answer.
     pub(super) owes_answer: bool,
 }
@@ -108,7 +111,7 @@ impl FrameWriter {
         message: &Message<'_>,
         plain: Option<&PlainFrame<'_>>,
         ingress: &Ingress<'_>,
-        queues: &[u8],
+        (queues, is_for_groups): (&[u8], bool),
     ) {
         let target = self.routing.targets.get(id);
         let (egress, far_end) = (target.egress(), target.far_end());
@@ -126,8 +129,16 @@ impl FrameWriter {
                 || !envelope.has_room_for(message) =>
             {
                 self.routing.oversized.note(egress.slot());
+                let (slot, location, takes_positions) =
+                    (egress.slot(), target.location(), far_end.takes_positions);
+                self.too_large_for.push(LinkEnd { slot, location, form, takes_positions });
                 self.control_has_work = true;
                 false
+            }
+            _ if far_end.takes_positions && message.origin.is_some() => {
+                self.store_if_shared(message);
+                let push = |parts: &[&[u8]]| push(&mut self.writer, egress.slot(), parts);
+                envelope.with_feed_parts(message, is_for_groups, push)
             }
             Some(frame) if envelope.is_blank() => self
                 .writer

@@ -6,8 +6,17 @@ use crate::router::message::Message;
 use crate::router::subjects::{is_inbox, is_system};
 use crate::router::topology::Location;
 
+/// Who is to get a batch.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Audience {
+    All,
+    /// Only the queue groups that it names. The others have these messages by another way.
+    Groups,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Ingress<'a> {
+    pub(crate) audience: Audience,
     /// The client or the link that sent it.
     pub(crate) slot: Option<Slot>,
     pub(crate) location: Location,
@@ -32,6 +41,7 @@ pub(crate) struct Ingress<'a> {
 impl Ingress<'_> {
     /// A feed, a mount, or the program that embeds the engine.
     pub(crate) const ENGINE: Self = Self {
+        audience: Audience::All,
         slot: None,
         location: Location::LOCAL,
         origin: b"",

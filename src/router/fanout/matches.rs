@@ -126,7 +126,7 @@ impl<'r> Matches<'r> {
             } else if !found.egress.is_link() {
                 self.substituted += u64::from(self.frames.deliver(id, &message, None, ingress));
             } else if !ingress.is_link() && last_link.replace(found.slot()) != Some(found.slot()) {
-                self.frames.forward(id, &message, None, ingress, b"");
+                self.frames.forward(id, &message, None, ingress, (b"", false));
                 self.substituted += 1;
             }
             false

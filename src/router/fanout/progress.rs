@@ -8,23 +8,34 @@ use super::frame_writer::FrameWriter;
 use crate::position::Origin;
 use crate::ring::Mark;
 use crate::router::frame;
+use crate::router::link_positions::write_progress;
 use crate::router::message::Message;
 use crate::router::progress::{SHIFT_INTERVAL, SHIFTS};
 use crate::router::subjects::POSITION_SUBJECT;
 use crate::router::table::Snapshot;
+use crate::router::topology::Location;
 use crate::sys::clock::Time;
 
 impl Router {
     /// Takes another server's word that one of its feeds has got this far. A [commit](Self::commit)
     /// must follow, and [reports](Self::report_progress) from then on.
     pub(crate) fn note_progress(&mut self, origin: Origin<'_>, check: u32) {
+        self.note_progress_from(origin, check, Location::LOCAL);
+    }
+
+    pub(crate) fn note_progress_from(&mut self, origin: Origin<'_>, check: u32, via: Location) {
+        self.progress.now = self.frames.writer.now;
         let mut known = self.progress.feeds.iter().map(|feed| &feed.latest.position);
         let is_it =
             |it: Origin<'_>| (it.numbering, it.sequence) == (origin.numbering, origin.sequence);
         if !known.any(|position| is_it(position.origin())) {
             let track = &self.published_track;
             let mark = Mark { track: track.track(), offset: track.end() };
-            self.progress.note(&Message { origin, ..Message::plain(b"", b"") }, mark, Some(check));
+            self.progress.note(
+                &Message { origin, ..Message::plain(b"", b"") },
+                (mark, via),
+                Some(check),
+            );
         }
     }
 
@@ -101,7 +112,11 @@ impl Router {
         writer.mark = Mark { track: feed.latest.track, offset: feed.latest.end };
         for follower in followers {
             let was_served = follower.has_resumed || follower.since <= feed.generation;
-            if !(was_served && self.matches.binary_search(&follower.target).is_ok()) {
+            if let Some(link) = follower.link {
+                sid.clear();
+                write_progress(&origin, position.check(), sid);
+                feed.via.reaches(link).then(|| writer.push_remark(follower.slot, &[sid]));
+            } else if !(was_served && self.matches.binary_search(&follower.target).is_ok()) {
                 routing.targets.copy_sid(follower.target, sid);
                 frame::with_nats_parts(&message, sid, true, |it| {
                     writer.push_remark(follower.slot, it)

@@ -21,6 +21,8 @@ pub(super) struct Selector {
     pub(super) candidates: Vec<(GroupNumber, TargetId)>,
     /// The links that get the message, once for each reason.
     forwards: Vec<(Slot, GroupNumber, TargetId)>,
+    /// The groups of which a member got the last message.
+    pub(super) served: Vec<GroupNumber>,
     name: Vec<u8>,
     queues: Vec<u8>,
     pub(super) lottery: Lottery,
@@ -31,6 +33,7 @@ impl Selector {
         Self {
             candidates: Vec::with_capacity(1024),
             forwards: Vec::with_capacity(1024),
+            served: Vec::with_capacity(1024),
             name: Vec::with_capacity(4096),
             queues: Vec::with_capacity(QUEUES_BYTES_MAX),
             lottery: Lottery::new(),
@@ -69,8 +72,13 @@ impl Selector {
                     continue;
                 }
             }
+            self.served.push(group);
             self.lottery.open(group, members.iter().map(|&(_, id)| id));
-            while let Some(id) = self.lottery.draw(offer, frames, checker) {
+            loop {
+                let Some(id) = self.lottery.draw(offer, frames, checker) else {
+                    self.served.pop();
+                    break;
+                };
                 let egress = frames.routing.targets.get(id).egress();
                 if egress.is_link() {
                     self.forwards.push((egress.slot(), group, id));
@@ -98,11 +106,37 @@ impl Selector {
                 self.queues.push(b' ');
                 self.queues.extend_from_slice(&self.name);
             }
-            frames.forward(reasons[0].2, message, plain, ingress, &self.queues);
+            frames.forward(
+                reasons[0].2,
+                message,
+                plain,
+                ingress,
+                (&self.queues, reasons[0].1 != 0),
+            );
             sent += 1;
         }
         self.forwards.clear();
         sent
+    }
+}
+
+impl Selector {
+    /// How many of the groups that a message names got nothing, though they have members elsewhere
+    /// that may have wanted it. A nats-server knows only the widened patterns of the members here.
+    pub(super) fn count_misses(
+        &mut self,
+        matches: &[TargetId],
+        frames: &FrameWriter,
+        queues: &[u8],
+    ) -> u64 {
+        let (targets, served) = (&frames.routing.targets, self.served.len());
+        for target in matches.iter().map(|&id| targets.get(id)).filter(|it| it.egress().is_link()) {
+            if target.group() != 0 && !self.served.contains(&target.group()) {
+                groups::copy_name(targets, target.group(), &mut self.name);
+                self.served.extend(topology::lists(queues, &self.name).then(|| target.group()));
+            }
+        }
+        (self.served.len() - served) as u64
     }
 }
 

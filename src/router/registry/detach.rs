@@ -197,7 +197,7 @@ impl Registry {
         let (history, mut heads) = (&self.routing.history, None);
         for (slot, (detachment, subscriptions)) in std::mem::take(&mut self.detached.begun) {
             self.routing.fabric.begin_detachment(slot);
-            let all = || (0..history.tracks()).map(|track| history.head(track)).collect();
+            let all = || history.heads().into();
             let heads = Arc::clone(heads.get_or_insert_with(all));
             let subscriptions = subscriptions.into_iter().collect();
             let direction = Direction::Detach { heads, subscriptions };

@@ -3,6 +3,7 @@
 use super::{Registry, SubscribeError};
 use crate::ring::Slot;
 use crate::router::link_frame::FarEnd;
+use crate::router::link_positions::LinkEnd;
 use crate::router::subscription::{Subscribe, Subscription};
 use crate::router::target::TargetKind;
 use crate::router::topology::Location;
@@ -21,6 +22,19 @@ pub(crate) struct LinkInterest<'a> {
 }
 
 impl Registry {
+    /// Has producers keep what a link that was down needs to know.
+    pub(crate) fn expect_links(&mut self) {
+        (self.has_links, self.changed) = (true, true);
+    }
+
+    /// Says whether a link is told of loss, and how.
+    pub(crate) fn set_link_listener(&mut self, slot: Slot, end: Option<LinkEnd>) {
+        if end.is_some() || self.listening_links.iter().any(|link| link.slot == slot) {
+            let others = self.listening_links.iter().copied().filter(|link| link.slot != slot);
+            (self.listening_links, self.changed) = (others.chain(end).collect(), true);
+        }
+    }
+
     /// Sets room for one entry aside, if the link has none and the engine has some.
     pub(crate) fn reserve_for_link(&mut self, slot: Slot) {
         let reserve = &mut self.clients.entry(slot).or_default().reserve;

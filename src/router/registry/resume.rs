@@ -10,12 +10,17 @@ use crate::position::Position;
 use crate::ring::Slot;
 use crate::router::by_slot::BySlot;
 use crate::router::interest::Interest;
+use crate::router::link_positions::LinkEnd;
 use crate::router::progress::Follower;
-use crate::router::resume::{AnswerAddress, HandOver, Muted, NAMED, OTHER, Request, ResumeEvent};
+use crate::router::resume::{
+    AnswerAddress, HandOver, Muted, NAMED, OTHER, Recipient, Request, ResumeEvent, WHOLE_LINK,
+};
 use crate::router::subscription::Subscription;
 use crate::router::table::{MutedTarget, RoutingTable};
 use crate::router::target::{Egress, TargetId};
+use crate::router::topology::Location;
 use crate::router::trie::Builder;
+use crate::sys::clock::Time;
 
 /// Producers send each of a client's followers a frame for each feed in each second.
 pub(super) const FOLLOWERS_MAX: usize = 1024;
@@ -29,8 +34,8 @@ pub(super) struct Following {
     published: Option<Arc<[Follower]>>,
     has_new_follower: bool,
     muted: BySlot<[MutedTarget]>,
-    /// For each that is muted, its sid and the number of its last request.
-    resumes: BTreeMap<(Slot, TargetId), (Box<[u8]>, u64)>,
+    /// For each that is muted, who it is and the number of its last request.
+    resumes: BTreeMap<(Slot, TargetId), (Recipient, u64)>,
     requests: u64,
     events: Vec<ResumeEvent>,
 }
@@ -74,8 +79,7 @@ impl Following {
         for event in self.events.iter_mut().filter(|event| event.generation == NEXT) {
             event.generation = generation;
             if let Some(request) = &mut event.request {
-                let all =
-                    || (0..routing.history.tracks()).map(|it| routing.history.head(it)).collect();
+                let all = || routing.history.heads().into();
                 request.heads = Arc::clone(heads.get_or_insert_with(all));
             }
         }
@@ -97,8 +101,9 @@ impl Following {
         }
     }
 
-    fn follow(&mut self, slot: Slot, target: TargetId, has_resumed: bool) {
-        self.followers.insert((slot, target), Follower { slot, target, since: NEXT, has_resumed });
+    fn follow(&mut self, slot: Slot, target: TargetId, has_resumed: bool, link: Option<Location>) {
+        self.followers
+            .insert((slot, target), Follower { slot, target, since: NEXT, has_resumed, link });
         (self.published, self.has_new_follower) = (None, true);
     }
 
@@ -106,6 +111,15 @@ impl Following {
         if self.followers.remove(&(slot, target)).is_some() {
             self.published = None;
         }
+    }
+
+    fn mute(&mut self, slot: Slot, muted: MutedTarget, mut request: Request) {
+        (self.requests, request.number) = (self.requests + 1, self.requests);
+        let target = muted.id;
+        self.resumes.insert((slot, target), (request.recipient.clone(), request.number));
+        self.set_muted(slot, target, Some(muted));
+        let (muted, request) = (Muted { slot, target }, Some(Box::new(request)));
+        self.events.push(ResumeEvent { muted, generation: NEXT, request });
     }
 
     fn unmute(&mut self, slot: Slot, target: TargetId) {
@@ -150,7 +164,7 @@ impl Registry {
         target.add_flags(Egress::ONCE | Egress::HEADERS);
         target.set_takes_positions(is_on);
         match is_on {
-            true => self.following.follow(slot, id, false),
+            true => self.following.follow(slot, id, false, None),
             false => self.following.unfollow(slot, id),
         }
         self.changed = true;
@@ -185,21 +199,39 @@ impl Registry {
             Interest::of_subject(&subscription.subject, limits).expect("it was accepted"),
             OTHER,
         );
-        let (target, trie, following) =
-            (subscription.target, Arc::new(builder.trie()), &mut self.following);
-        following.requests += 1;
-        let request = Request {
-            number: following.requests,
-            sid: sid.into(),
-            positions: positions.into_iter().map(|position| (position, false)).collect(),
-            named: has_others.then(|| Arc::clone(&trie)),
-            heads: Arc::new([]),
-            answer,
+        let (id, trie) = (subscription.target, Arc::new(builder.trie()));
+        let named = has_others.then(|| Arc::clone(&trie));
+        let request =
+            Request { named, answer, ..Request::new(Recipient::Queue(sid.into()), positions) };
+        self.following.mute(slot, MutedTarget { id, own_trie: Some(trie) }, request);
+        self.changed = true;
+    }
+
+    /// Mutes a new link to a labelcast, until its peer has said where to [begin](Self::resume_link).
+    pub(crate) fn open_link(&mut self, end: LinkEnd) {
+        let request =
+            Request { is_placeholder: true, ..Request::new(Recipient::Link(end), Vec::new()) };
+        self.following.mute(end.slot, MutedTarget { id: WHOLE_LINK, own_trie: None }, request);
+        self.set_link_listener(end.slot, Some(end));
+    }
+
+    /// `since` is when the peer last heard from this server, if it has lost a link to it.
+    pub(crate) fn resume_link(
+        &mut self,
+        slot: Slot,
+        positions: Vec<Position>,
+        since: Option<Time>,
+    ) {
+        let Some((recipient, _)) = self.following.resumes.get(&(slot, WHOLE_LINK)).cloned() else {
+            return;
         };
-        following.resumes.insert((slot, target), (sid.into(), request.number));
-        following.set_muted(slot, target, Some(MutedTarget { id: target, own_trie: Some(trie) }));
-        let (muted, request) = (Muted { slot, target }, Some(Box::new(request)));
-        following.events.push(ResumeEvent { muted, generation: NEXT, request });
+        let subscriptions =
+            self.clients.get(&slot).into_iter().flat_map(|it| it.subscriptions.values());
+        let subjects = subscriptions.map(|subscription| &*subscription.subject);
+        let has_missed =
+            since.is_some_and(|since| self.routing.publishing.may_match(subjects, since));
+        let request = Request { since, has_missed, ..Request::new(recipient, positions) };
+        self.following.mute(slot, MutedTarget { id: WHOLE_LINK, own_trie: None }, request);
         self.changed = true;
     }
 
@@ -208,12 +240,19 @@ impl Registry {
         &HandOver { muted: Muted { slot, target }, number }: &HandOver,
     ) {
         let found = self.following.resumes.get(&(slot, target));
-        let Some((sid, _)) = found.filter(|(_, last)| *last == number).cloned() else { return };
+        let Some((recipient, _)) = found.filter(|(_, last)| *last == number).cloned() else {
+            return;
+        };
         self.following.unmute(slot, target);
-        if self.routing.targets.get(target).takes_positions() {
-            self.following.follow(slot, target, true);
+        match recipient {
+            Recipient::Link(end) => self.following.follow(slot, target, true, Some(end.location)),
+            Recipient::Queue(sid) => {
+                if self.routing.targets.get(target).takes_positions() {
+                    self.following.follow(slot, target, true, None);
+                }
+                self.reselect(slot, &sid);
+            }
         }
-        self.reselect(slot, &sid);
         self.changed = true;
     }
 

@@ -25,7 +25,7 @@ impl Registry {
     /// The one of the client's own sids that takes an answer on `subject`: the most specific, so
     /// that an inbox comes before a `>`. The answer is counted as a delivery.
     pub(crate) fn claim_answer(&mut self, slot: Slot, subject: &[u8]) -> Option<Box<[u8]>> {
-        if self.rules.get(slot).is_some_and(|rules| !self.checker.permits(rules, subject)) {
+        if !self.may_receive(slot, subject) {
             return None;
         }
         let rank = |subscription: &Subscription| {

@@ -6,17 +6,19 @@ use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
 use super::plan::Owed;
-use super::request::{Muted, NAMED, OTHER};
+use super::request::{Muted, NAMED, OTHER, Recipient, WHOLE_LINK};
 use super::resume::Resume;
 use crate::history::{Cursor, Entry, Item, Offset, Overrun, Track};
 use crate::ring::LossCause;
 use crate::router::frame;
+use crate::router::link_frame::Envelope;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::rules::Checker;
 use crate::router::subjects::LOSS_SUBJECT;
 use crate::router::table::{RoutingTable, Snapshot};
 use crate::router::target::{Allowance, Egress, TargetId};
+use crate::router::topology::Location;
 use crate::router::trie::{LABELS_MAX, Trie, Walk};
 
 /// A batch is cut to have about this many matches, which keeps a step short.
@@ -148,11 +150,22 @@ impl Convoy {
         let bytes_max =
             (GATHER_BYTES / self.members.len()).clamp(*MEMBER_BYTES.start(), *MEMBER_BYTES.end());
         let (place, mut check) = ((self.track, RoutingTable::is_feed_track(self.track)), None);
+        headers.clear();
         for &id in matches.iter() {
             let target = routing.targets.get(id);
-            let (egress, muted) =
-                (target.egress(), Muted { slot: target.egress().slot(), target: id });
-            let member = egress.has(Egress::ONCE).then(|| self.members.get_mut(&muted)).flatten();
+            let egress = target.egress();
+            let muted = Muted {
+                slot: egress.slot(),
+                target: if egress.is_link() { WHOLE_LINK } else { id },
+            };
+            let may_resume = match egress.is_link() {
+                true => {
+                    !egress.has(Egress::GROUPED)
+                        && Location::from_bits(entry.via).reaches(target.location())
+                }
+                false => egress.has(Egress::ONCE),
+            };
+            let member = may_resume.then(|| self.members.get_mut(&muted)).flatten();
             let Some(member) = member.filter(|it| it.takes(self.track, entry)) else { continue };
             let is_owed = match member.plan.owed(self.track, entry, &message.origin) {
                 Owed::No => false,
@@ -170,27 +183,41 @@ impl Convoy {
             {
                 continue;
             }
-            let allowance = target.count_shared();
-            if allowance != Allowance::Granted {
-                routing.spent.insert(id);
-                routing.control.ring();
+            let check = *check.get_or_insert_with(|| message.check());
+            match &member.recipient {
+                Recipient::Queue(sid) => {
+                    let allowance = target.count_shared();
+                    if allowance != Allowance::Granted {
+                        routing.spent.insert(id);
+                        routing.control.ring();
+                    }
+                    if allowance == Allowance::Spent {
+                        continue;
+                    }
+                    if headers.is_empty() {
+                        message.origin.write_headers(check, message.headers, headers);
+                    }
+                    frame::write_nats(
+                        &mut member.frames,
+                        &message.with_headers(headers),
+                        sid,
+                        true,
+                    );
+                }
+                Recipient::Link(end) => {
+                    let envelope = Envelope::blank(end.form);
+                    if message.payload.len() > target.far_end().payload_bytes_max
+                        || !envelope.has_room_for(message)
+                    {
+                        member.add_notice(&LossNotice::new(LossCause::Outage, 0), true);
+                        continue;
+                    }
+                    envelope.with_feed_parts(message, false, |parts| {
+                        parts.iter().for_each(|part| member.frames.extend_from_slice(part));
+                    });
+                }
             }
-            if allowance == Allowance::Spent {
-                continue;
-            }
-            let check = *check.get_or_insert_with(|| {
-                let check = message.check();
-                headers.clear();
-                message.origin.write_headers(check, message.headers, headers);
-                check
-            });
             member.plan.delivered(place, message.origin, check);
-            frame::write_nats(
-                &mut member.frames,
-                &message.with_headers(headers),
-                &member.sid,
-                true,
-            );
             (member.messages, member.last) =
                 (member.messages + 1, Some((self.track, entry.offset)));
             full.extend((member.frames.len() >= bytes_max).then_some(muted));
@@ -199,14 +226,17 @@ impl Convoy {
 
     /// Gives the members a notice that lay among their messages.
     fn tell(&mut self, entry: &Entry<'_>, snapshot: &Snapshot, scratch: &mut Scratch) {
-        let stored = match entry.item {
-            Item::Notice(body) => LossNotice::read_record(body),
-            _ => None,
+        let (stored, via) = match entry.item {
+            Item::Notice(body) => (LossNotice::read_record(body), LossNotice::split_record(body).2),
+            _ => (None, Location::LOCAL),
         };
         for (&muted, member) in &mut self.members {
             let rules = snapshot.rules.get(muted.slot);
             let notice = match &stored {
                 _ if !member.takes(self.track, entry) => None,
+                _ if matches!(member.recipient, Recipient::Link(end) if !via.reaches(end.location)) => {
+                    None
+                }
                 Some(_)
                     if rules.is_some_and(|it| {
                         !scratch.checker.permits(it, LOSS_SUBJECT.as_bytes())

@@ -25,7 +25,7 @@ use hashlink::LinkedHashMap;
 use self::convoy::{Convoy, Scratch};
 use self::plan::Search;
 pub(crate) use self::request::{AnswerAddress, HandOver, ResumeEvent};
-pub(super) use self::request::{Muted, NAMED, OTHER, Request};
+pub(super) use self::request::{Muted, NAMED, OTHER, Recipient, Request, WHOLE_LINK};
 use self::resume::{Resume, Stage};
 use super::fanout::RouterCounters;
 use super::table::RoutingTable;
@@ -136,7 +136,7 @@ impl Resumes {
             }
             (Some(mut resume), ResumeEvent { generation, request: None, .. }) => {
                 resume.stage = Stage::Finishing { generation };
-                resume.begin_lap(&self.heads());
+                resume.begin_lap(&self.routing.history.heads());
                 resume
             }
         };
@@ -188,11 +188,6 @@ impl Resumes {
         true
     }
 
-    fn heads(&self) -> Vec<Offset> {
-        let history = &self.routing.history;
-        (0..history.tracks()).map(|track| history.head(track)).collect()
-    }
-
     fn place_next(&mut self, now: Time) {
         if self.placing.front().is_some_and(|(_, heads, _)| self.index.advance(heads, now)) {
             return;
@@ -200,7 +195,7 @@ impl Resumes {
         let Some((.., mut resume)) = self.placing.pop_front() else { return };
         let (board, history_age) = (&self.routing.board, self.routing.history.age());
         resume.place(&mut Search { index: &mut self.index, board, history_age, now });
-        resume.begin_lap(&self.heads());
+        resume.begin_lap(&self.routing.history.heads());
         self.park(resume, false);
     }
 
@@ -227,7 +222,7 @@ impl Resumes {
             if let Err(Overrun { resume_at }) = stepped {
                 let notices = resume.plan.skip(track, resume_at, &self.routing.board);
                 notices.iter().for_each(|notice| resume.add_notice(notice, true));
-                self.placing.push_front((Time::default(), self.heads(), resume));
+                self.placing.push_front((Time::default(), self.routing.history.heads(), resume));
             } else {
                 self.park(resume, false);
             }
@@ -271,9 +266,11 @@ impl Resumes {
     fn dispatch(&mut self, mut resume: Box<Resume>) {
         if resume.must_place() {
             let place = self.placing.partition_point(|other| other.0 == Time::default());
-            return self.placing.insert(place, (Time::default(), self.heads(), resume));
+            return self
+                .placing
+                .insert(place, (Time::default(), self.routing.history.heads(), resume));
         }
-        if resume.stage == Stage::HandingOver || resume.follows_answer {
+        if matches!(resume.stage, Stage::Expecting | Stage::HandingOver) || resume.follows_answer {
             return self.parked.entry(resume.muted.slot).or_default().push(resume);
         }
         if let Some((track, until)) = resume.leg() {
@@ -288,7 +285,7 @@ impl Resumes {
         if let Stage::Finishing { .. } = resume.stage {
             return self.finish(*resume);
         }
-        let heads = self.heads();
+        let heads = self.routing.history.heads();
         let cursors = resume.plan.cursors.iter().map(|cursor| cursor.offset());
         let left: u64 = heads.iter().zip(cursors).map(|(head, at)| head.saturating_sub(at)).sum();
         if resume.plan.is_waiting() {

@@ -8,6 +8,7 @@ use crate::position::{Origin, Position};
 use crate::ring::LossCause;
 use crate::router::loss::LossNotice;
 use crate::router::progress::Board;
+use crate::router::table::RoutingTable;
 use crate::router::trie::Trie;
 use crate::sys::clock::Time;
 
@@ -101,11 +102,15 @@ impl Plan {
 
     /// Looks for the positions that wait, and goes back to those that it finds. Returns the notices
     /// of what cannot be had.
-    pub(super) fn place(&mut self, search: &mut Search<'_>) -> Vec<LossNotice<'static>> {
+    pub(super) fn place(
+        &mut self,
+        search: &mut Search<'_>,
+        waits: bool,
+    ) -> Vec<LossNotice<'static>> {
         self.settle();
         let mut notices = Vec::new();
         for feed in &mut self.feeds {
-            let Some(starts) = feed.place(search, &mut notices) else { continue };
+            let Some(starts) = feed.place(search, waits, &mut notices) else { continue };
             for &(track, cursor) in starts.iter().rev() {
                 feed.starts[track] = cursor.offset();
                 self.order.retain(|&other| other != track);
@@ -118,6 +123,42 @@ impl Plan {
             for (cursor, &start) in self.cursors.iter_mut().zip(&feed.starts) {
                 *cursor = cursor.moved_to(cursor.offset().min(start));
             }
+        }
+        notices
+    }
+
+    /// Makes it owed the feeds that it has no position of from a time on. Returns notices for those
+    /// that it cannot have all of.
+    pub(super) fn go_back(&mut self, since: Time, search: &Search<'_>) -> Vec<LossNotice<'static>> {
+        let is_kept = since + search.history_age >= search.now;
+        let mut notices = Vec::new();
+        for latest in (0..self.starts.len()).flat_map(|track| search.board.feeds_in(track)) {
+            let feed = latest.position.origin().feed();
+            if latest.read_at < since
+                || !RoutingTable::is_feed_track(latest.track)
+                || self.feeds.iter().any(|it| it.feed() == feed)
+            {
+                continue;
+            }
+            let starts = search.index.starts_since(feed, since);
+            if !is_kept || starts.is_empty() {
+                notices.push(notice(LossCause::Expired, &latest.position));
+            }
+            let mut plan = FeedPlan {
+                state: State::Placed { track: latest.track },
+                position: Position::new(Origin { sequence: 0, ..latest.position.origin() }, None),
+                is_local: true,
+                starts: self.starts.clone(),
+                whole_from: self.starts.clone(),
+                named: None,
+            };
+            for (track, cursor) in starts {
+                plan.starts[track] = cursor.offset();
+                if cursor.offset() < self.cursors[track].offset() {
+                    self.cursors[track] = cursor;
+                }
+            }
+            self.feeds.push(plan);
         }
         notices
     }
@@ -265,6 +306,7 @@ impl FeedPlan {
     fn place(
         &mut self,
         search: &mut Search<'_>,
+        waits: bool,
         notices: &mut Vec<LossNotice<'static>>,
     ) -> Option<Starts> {
         let State::Waiting { since, withholds_since } = &mut self.state else { return None };
@@ -286,6 +328,7 @@ impl FeedPlan {
                 )
             }
             Place::Unknown => (Some(reset()), Vec::new()),
+            Place::Ahead if !waits => (None, Vec::new()),
             Place::Ahead | Place::Empty => {
                 search.index.last_read_at(position.origin().feed()).filter(|last| last > since)?;
                 let patience = WAIT_MAX.min(search.history_age / 2);

@@ -6,13 +6,18 @@ use crate::history::Offset;
 use crate::label::ShortBytes;
 use crate::position::Position;
 use crate::ring::Slot;
+use crate::router::link_positions::LinkEnd;
 use crate::router::target::TargetId;
 use crate::router::trie::Trie;
+use crate::sys::clock::Time;
 
 /// In a queue's own trie, the value of the patterns that the request named.
 pub(in crate::router) const NAMED: u32 = 0;
 /// And that of its other patterns, whose messages it has had already.
 pub(in crate::router) const OTHER: u32 = 1;
+
+/// In place of a target: all of a link's interest outside queue groups.
+pub(in crate::router) const WHOLE_LINK: TargetId = TargetId::MAX;
 
 /// A subscription for which producers skip all messages that have positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +37,13 @@ pub(crate) struct ResumeEvent {
 pub(in crate::router) struct Request {
     /// Tells it from the subscription's other requests.
     pub(in crate::router) number: u64,
-    pub(in crate::router) sid: ShortBytes,
+    pub(in crate::router) recipient: Recipient,
+    /// It only says where the muting began. The next request says where to read from.
+    pub(in crate::router) is_placeholder: bool,
+    /// From when a link is owed the feeds that it has no position of.
+    pub(in crate::router) since: Option<Time>,
+    /// A link may have missed messages that have no positions.
+    pub(in crate::router) has_missed: bool,
     /// Each with whether this server reads its feed.
     pub(in crate::router) positions: Vec<(Position, bool)>,
     /// The queue's own trie, if it has other patterns.
@@ -40,6 +51,31 @@ pub(in crate::router) struct Request {
     /// For each track, a place before every record of the generation.
     pub(in crate::router) heads: Arc<[Offset]>,
     pub(in crate::router) answer: Option<AnswerAddress>,
+}
+
+#[derive(Clone)]
+pub(in crate::router) enum Recipient {
+    /// With its sid.
+    Queue(ShortBytes),
+    Link(LinkEnd),
+}
+
+impl Request {
+    pub(in crate::router) fn new(recipient: Recipient, positions: Vec<Position>) -> Self {
+        let positions = positions.into_iter().map(|position| (position, false)).collect();
+        let (number, is_placeholder, since, has_missed, named, heads, answer) = Default::default();
+        Self {
+            number,
+            recipient,
+            is_placeholder,
+            since,
+            has_missed,
+            positions,
+            named,
+            heads,
+            answer,
+        }
+    }
 }
 
 /// The subject and the sid of an answer.
@@ -59,7 +95,7 @@ impl ResumeEvent {
 
     /// Whether an [`Output::CaughtUp`](super::Output::CaughtUp) will follow.
     pub(crate) fn is_request(&self) -> bool {
-        self.request.is_some()
+        self.request.is_some() && self.muted.target != WHOLE_LINK
     }
 
     /// Says which feeds this server reads itself.

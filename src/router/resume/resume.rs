@@ -2,15 +2,17 @@
 
 use super::Output;
 use super::plan::{Plan, Search};
-use super::request::{AnswerAddress, Muted, Request};
+use super::request::{AnswerAddress, Muted, Recipient, Request};
 use crate::history::{Entry, Offset, Track};
-use crate::label::ShortBytes;
 use crate::router::frame;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
+use crate::sys::clock::Time;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
+    /// It is a link whose peer has yet to say where it was.
+    Expecting,
     /// Producers skip it.
     Muted,
     /// It has asked to be handed over, and reads nothing until it knows at which generation.
@@ -23,7 +25,7 @@ pub(super) struct Resume {
     pub(super) muted: Muted,
     /// That of its last request.
     pub(super) number: u64,
-    pub(super) sid: ShortBytes,
+    pub(super) recipient: Recipient,
     pub(super) plan: Plan,
     pub(super) stage: Stage,
     /// Whether it has had its client's rings held.
@@ -34,6 +36,8 @@ pub(super) struct Resume {
     pub(super) lap: Vec<(Track, Offset)>,
     /// A request that has yet to be answered. It may have no address.
     unanswered: Option<Option<AnswerAddress>>,
+    /// That of a link's request, until it is placed.
+    since: Option<Time>,
     /// How many requests wait for the end of its next lap.
     requests: u32,
     /// The message that it was last given, which may match it again in another way.
@@ -49,13 +53,14 @@ impl Resume {
         let mut this = Box::new(Self {
             muted,
             number: request.number,
-            sid: request.sid.clone(),
+            recipient: request.recipient.clone(),
             plan: Plan::new(generation, &request.heads),
             stage: Stage::Muted,
             holds: false,
             follows_answer: false,
             lap: Vec::new(),
             unanswered: None,
+            since: None,
             requests: 0,
             last: None,
             frames: Vec::new(),
@@ -66,12 +71,24 @@ impl Resume {
         this
     }
 
-    pub(super) fn add(&mut self, Request { number, positions, named, answer, .. }: Request) {
-        (self.number, self.stage, self.last) = (number, Stage::Muted, None);
-        (self.unanswered, self.requests) = (Some(answer), self.requests + 1);
-        self.plan.add(positions, named);
+    pub(super) fn add(&mut self, request: Request) {
+        if request.is_placeholder {
+            self.stage = Stage::Expecting;
+            return;
+        }
+        (self.number, self.stage, self.last) = (request.number, Stage::Muted, None);
+        (self.unanswered, self.since) = (Some(request.answer), request.since);
+        self.requests += u32::from(!self.is_link());
+        self.plan.add(request.positions, request.named);
         self.lap.clear();
         self.release();
+        if request.has_missed {
+            self.frames.extend_from_slice(b"MISSED\r\n");
+        }
+    }
+
+    fn is_link(&self) -> bool {
+        matches!(self.recipient, Recipient::Link(_))
     }
 
     pub(super) fn must_place(&self) -> bool {
@@ -80,9 +97,16 @@ impl Resume {
 
     /// Looks for its positions, and answers its request with what cannot be had.
     pub(super) fn place(&mut self, search: &mut Search<'_>) {
-        let (notices, answer) = (self.plan.place(search), self.unanswered.take());
+        let mut notices =
+            self.since.take().map(|it| self.plan.go_back(it, search)).unwrap_or_default();
+        // A link's peer knows copies when it sees them, and so need not wait.
+        notices.extend(self.plan.place(search, !self.is_link()));
+        let answer = self.unanswered.take();
         notices.iter().for_each(|it| self.add_notice(it, !matches!(answer, Some(Some(_)))));
         let Some(address) = answer else { return };
+        if self.is_link() {
+            return self.frames.extend_from_slice(b"RESUMED\r\n");
+        }
         let lines: Vec<_> = notices.iter().map(LossNotice::to_json).collect();
         let (body, mut frame) = (lines.join(&b'\n'), Vec::new());
         if let Some((subject, sid)) = address {
@@ -123,7 +147,14 @@ impl Resume {
     }
 
     pub(super) fn add_notice(&mut self, notice: &LossNotice<'_>, is_own: bool) {
-        self.push(Output::Notice { json: notice.to_json(), is_own });
+        let Recipient::Link(end) = &self.recipient else {
+            return self.push(Output::Notice { json: notice.to_json(), is_own });
+        };
+        let mut add = |parts: &[&[u8]]| self.frames.extend(parts.concat());
+        match is_own {
+            true => add(&[b"MISSED ", &notice.feed_key().unwrap_or_default(), b"\r\n"]),
+            false => end.with_notice_parts(&notice.to_json(), add),
+        }
     }
 
     pub(super) fn push(&mut self, output: Output) {

@@ -72,6 +72,7 @@ impl JoinedFeed {
         let decoder = Decoder::new(feed, limits);
         let stats = Arc::new(FeedStats {
             name: feed.name().to_owned(),
+            is_sequenced: feed.is_sequenced(),
             address: feed.address(),
             b_address: feed.b_address(),
             buffer_bytes: lines[0].buffer_bytes,

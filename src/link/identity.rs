@@ -1,0 +1,51 @@
+//! What tells that a new link may carry on from one that was lost.
+
+use std::net::SocketAddr;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::feed::FeedList;
+use crate::position::escaped;
+
+/// A handshake names this many feeds at most.
+const FEEDS_MAX: usize = 256;
+
+#[derive(Debug, Default)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    /// A hub's.
+    pub(crate) cluster: String,
+    /// Where it was dialled.
+    pub(crate) address: Option<SocketAddr>,
+    /// The [keys](feed_key) of the sequenced feeds that it reads.
+    pub(crate) feeds: Vec<u32>,
+    pub(crate) takes_positions: bool,
+}
+
+impl Identity {
+    /// Whether it is that server again, perhaps after a restart, or another of that hub's cluster.
+    pub(super) fn replaces(&self, other: &Self) -> bool {
+        self.name == other.name
+            || !self.cluster.is_empty() && self.cluster == other.cluster
+            || self.address.is_some() && self.address == other.address
+    }
+
+    pub(super) fn reads(&self, feed: &[u8]) -> bool {
+        self.feeds.contains(&feed_key(feed))
+    }
+}
+
+/// Stands for a feed's name, as positions have it.
+fn feed_key(feed: &[u8]) -> u32 {
+    xxh3_64(feed) as u32
+}
+
+/// The names of this server's sequenced feeds, as positions have them. No twin has any other.
+pub(super) fn sequenced_feeds(feeds: &FeedList) -> impl Iterator<Item = Vec<u8>> {
+    feeds.read().into_iter().filter(|feed| feed.is_sequenced).map(|feed| escaped(&feed.name))
+}
+
+/// What this server says of its feeds in a handshake.
+pub(super) fn feed_keys(feeds: &FeedList) -> Vec<u32> {
+    sequenced_feeds(feeds).map(|name| feed_key(&name)).take(FEEDS_MAX).collect()
+}

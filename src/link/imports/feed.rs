@@ -1,0 +1,493 @@
+//! All that links bring under one feed's name, and which of them supplies what.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::source::{Source, Standing, Verdict};
+use super::{Link, is_read_here, outages};
+use crate::feed::FeedList;
+use crate::history::Index;
+use crate::link::wire::{self, Delivery, Operation};
+use crate::nats::SizeLimits;
+use crate::position::{Origin, Position};
+use crate::ring::LossCause;
+use crate::router::{LossNotice, Router, RoutingTable};
+use crate::sys::clock::Time;
+
+/// How far one twin may lag behind another before the other takes over.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How many of one queue's messages a step decides.
+const STEP_MESSAGES: usize = 128;
+
+pub(super) struct Context<'a> {
+    pub(super) routing: &'a RoutingTable,
+    pub(super) index: &'a mut Index,
+    pub(super) router: &'a mut Router,
+    pub(super) now: Time,
+    pub(super) queue_bytes_max: usize,
+}
+
+pub(super) struct StreamId {
+    pub(super) numbering: Box<[u8]>,
+    index: usize,
+}
+
+/// One sender's messages. Two sites' senders may have one numbering, and are then two streams.
+struct Stream {
+    supplier: Supplier,
+    /// This server reads a feed of that name, which has not been shown to be another.
+    may_be_own: bool,
+    /// The last that a link supplied, and which link that was.
+    latest: Option<(Position, Arc<Link>)>,
+    heard_at: Time,
+    /// Its number at the last sweep.
+    swept: u64,
+}
+
+#[derive(Clone)]
+enum Supplier {
+    Own,
+    Link(Arc<Link>),
+    Nobody,
+}
+
+pub(super) struct Feed {
+    own_feeds: Arc<FeedList>,
+    name: Box<[u8]>,
+    streams: HashMap<Box<[u8]>, Vec<Stream>, ahash::RandomState>,
+    sources: Vec<Source>,
+}
+
+impl Stream {
+    fn new(supplier: Supplier, now: Time) -> Self {
+        let may_be_own = matches!(supplier, Supplier::Own);
+        Self { supplier, may_be_own, latest: None, heard_at: now, swept: u64::MAX }
+    }
+
+    fn is_supplied_by(&self, link: &Arc<Link>) -> bool {
+        matches!(&self.supplier, Supplier::Link(supplier) if Arc::ptr_eq(supplier, link))
+    }
+
+    fn has_passed(&self, sequence: u64) -> bool {
+        self.latest.as_ref().is_some_and(|(latest, _)| latest.sequence() >= sequence)
+    }
+}
+
+impl Feed {
+    pub(super) fn new(own_feeds: Arc<FeedList>, name: &[u8]) -> Self {
+        Self { own_feeds, name: name.into(), streams: HashMap::default(), sources: Vec::new() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.streams.is_empty() && self.sources.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
+        let source = self.source(link);
+        let is_in_turn =
+            self.sources[source].queue.is_empty() && self.sources[source].doubtful.is_empty();
+        is_in_turn && self.stream(source, origin.numbering, now).is_supplied_by(link)
+    }
+
+    /// Whether a link's notice must wait for the messages around it to be decided.
+    pub(super) fn doubts(&mut self, link: &Arc<Link>) -> bool {
+        let source = self.source(link);
+        !self.sources[source].supplies || !self.sources[source].queue.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn note_routed(
+        &mut self,
+        link: &Arc<Link>,
+        origin: Origin<'_>,
+        check: Option<u32>,
+        now: Time,
+    ) {
+        let source = self.source(link);
+        self.sources[source].supplies = true;
+        let stream = self.stream(source, origin.numbering, now);
+        match &mut stream.latest {
+            Some((latest, last)) if Arc::ptr_eq(last, link) => latest.set(origin, check),
+            latest => *latest = Some((Position::new(origin, check), Arc::clone(link))),
+        }
+    }
+
+    pub(super) fn enqueue(&mut self, link: &Arc<Link>, bytes: &[u8], now: Time) {
+        let source = self.source(link);
+        self.sources[source].queue.push_back((now, bytes.to_vec()));
+        self.sources[source].queue_bytes += bytes.len();
+    }
+
+    /// The position after which a new link is to give this feed, if its peer is likely to have it.
+    pub(super) fn ask(&mut self, name: &[u8], link: &Arc<Link>) -> Option<Position> {
+        let streams = self.streams.values().flat_map(|streams| streams.iter().enumerate());
+        let ranked = streams.filter_map(|(index, stream)| {
+            let (position, last) =
+                stream.latest.as_ref().filter(|_| !matches!(stream.supplier, Supplier::Own))?;
+            let replaces = link.peer.replaces(&last.peer);
+            (replaces || link.peer.reads(name)).then_some((
+                (replaces, stream.heard_at),
+                index,
+                position,
+            ))
+        });
+        let (_, stream, position) = ranked.max_by_key(|it| it.0)?;
+        let (position, source) = (position.clone(), self.source(link));
+        let standing = Standing { stream, is_proven: false };
+        self.sources[source].standings.insert(position.origin().numbering.into(), standing);
+        Some(position)
+    }
+
+    /// Notes that a link's messages have a hole. Returns whether no other link can fill it.
+    pub(super) fn missed(&mut self, link: &Arc<Link>) -> bool {
+        let index = self.source(link);
+        let source = &mut self.sources[index];
+        source.has_missed = source.standings.iter().any(|(numbering, standing)| {
+            let stream = &self.streams[numbering][standing.stream];
+            !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
+        });
+        !source.has_missed
+    }
+
+    /// Lets go of a link. Returns the stream that it was the last to bring, unless this server's own
+    /// feed has that.
+    pub(super) fn close(
+        &mut self,
+        link: &Arc<Link>,
+        context: &mut Context<'_>,
+    ) -> Option<StreamId> {
+        let index = self.sources.iter().position(|source| Arc::ptr_eq(&source.link, link))?;
+        // What a twin was ahead by, its twin will bring. Anybody else's would be lost.
+        let is_twin = |it: &Source| !it.supplies && it.standings.values().any(|it| it.is_proven);
+        while !is_twin(&self.sources[index]) && self.check_source(index, true, context).is_some() {}
+        let (source, mut last) = (self.sources.swap_remove(index), None::<(Time, StreamId)>);
+        for (numbering, standing) in source.standings {
+            let stream = &mut self.streams.get_mut(&numbering)?[standing.stream];
+            if stream.is_supplied_by(link) {
+                stream.supplier = if stream.may_be_own { Supplier::Own } else { Supplier::Nobody };
+            }
+            let is_covered = stream.may_be_own && standing.is_proven;
+            if !is_covered && last.as_ref().is_none_or(|last| last.0 < stream.heard_at) {
+                last = Some((stream.heard_at, StreamId { numbering, index: standing.stream }));
+            }
+        }
+        last.map(|(_, stream)| stream)
+    }
+
+    /// Whether some link brings all of a stream. If none does, its position is of no more use.
+    pub(super) fn settle(&mut self, id: &StreamId) -> bool {
+        let brings = |source: &Source| {
+            !source.has_missed
+                && source.standings.get(&id.numbering).is_some_and(|it| it.stream == id.index)
+        };
+        let is_supplied = self.sources.iter().any(brings);
+        if !is_supplied && let Some(streams) = self.streams.get_mut(&id.numbering) {
+            streams[id.index].latest = None;
+        }
+        is_supplied
+    }
+
+    /// Decides some of what waits. Returns whether it could go on at once, unless nothing waits.
+    pub(super) fn check(&mut self, context: &mut Context<'_>) -> Option<bool> {
+        (0..self.sources.len()).filter_map(|index| self.check_source(index, false, context)).max()
+    }
+
+    /// Goes back to this server's own feed once that has caught up, and forgets ended sessions.
+    /// Returns whether it should be called again even if nothing comes.
+    pub(super) fn sweep(&mut self, context: &mut Context<'_>) -> bool {
+        for (numbering, streams) in &mut self.streams {
+            for stream in streams
+                .iter_mut()
+                .filter(|it| it.may_be_own && !matches!(it.supplier, Supplier::Own))
+            {
+                let own = context.routing.own_position(&self.name);
+                if own.is_some_and(|it| {
+                    *it.origin().numbering == **numbering && it.sequence() >= stream.swept
+                }) {
+                    stream.supplier = Supplier::Own;
+                }
+                stream.swept = stream.latest.as_ref().map_or(u64::MAX, |it| it.0.sequence());
+            }
+        }
+        let heard_at =
+            |streams: &[Stream]| streams.iter().map(|it| it.heard_at).max().unwrap_or_default();
+        let (newest, age) =
+            (self.streams.values().map(|it| heard_at(it)).max(), context.routing.history.age());
+        let is_used = !self.sources.is_empty();
+        self.streams.retain(|numbering, streams| {
+            let is_awaited =
+                streams.iter().any(|it| it.latest.is_some() && Some(it.heard_at) == newest);
+            let is_kept = heard_at(streams) + 2 * age > context.now
+                || is_awaited
+                || is_used && Some(heard_at(streams)) == newest;
+            self.sources
+                .iter_mut()
+                .filter(|_| !is_kept)
+                .for_each(|it| _ = it.standings.remove(numbering));
+            is_kept
+        });
+        self.streams
+            .values()
+            .flatten()
+            .any(|it| it.may_be_own && it.heard_at + PATIENCE > context.now)
+    }
+
+    #[inline]
+    fn source(&mut self, link: &Arc<Link>) -> usize {
+        let found = self.sources.iter().position(|source| Arc::ptr_eq(&source.link, link));
+        found.unwrap_or_else(|| {
+            let is_contested = link.peer.reads(&self.name)
+                && (is_read_here(&self.own_feeds, &self.name)
+                    || self.sources.iter().any(|it| it.supplies));
+            self.sources.push(Source::new(Arc::clone(link), !is_contested));
+            self.sources.len() - 1
+        })
+    }
+
+    /// The one that a source brings under a numbering.
+    #[inline]
+    fn stream(&mut self, source: usize, numbering: &[u8], now: Time) -> &mut Stream {
+        let known = self.sources[source].standings.get(numbering).map(|standing| standing.stream);
+        let index = known.unwrap_or_else(|| self.join(source, numbering, now));
+        let stream = &mut self.streams.get_mut(numbering).expect("a standing has a stream")[index];
+        stream.heard_at = now;
+        stream
+    }
+
+    #[cold]
+    fn join(&mut self, source: usize, numbering: &[u8], now: Time) -> usize {
+        let Source { link, standings, .. } = &mut self.sources[source];
+        let streams = self.streams.entry(numbering.into()).or_insert_with(|| {
+            let is_own = is_read_here(&self.own_feeds, &self.name);
+            vec![Stream::new(
+                if is_own { Supplier::Own } else { Supplier::Link(Arc::clone(link)) },
+                now,
+            )]
+        });
+        let was_its =
+            |it: &Stream| it.latest.as_ref().is_some_and(|it| link.peer.replaces(&it.1.peer));
+        let stream = streams.iter().position(was_its).unwrap_or(0);
+        standings.insert(numbering.into(), Standing { stream, is_proven: false });
+        stream
+    }
+
+    /// As [`check`](Self::check), for one source. If it `is_last`, nothing waits for the history.
+    fn check_source(
+        &mut self,
+        index: usize,
+        is_last: bool,
+        context: &mut Context<'_>,
+    ) -> Option<bool> {
+        let source = &mut self.sources[index];
+        let is_full = source.queue_bytes + source.doubtful.len() > context.queue_bytes_max;
+        let Some((came_at, bytes)) = source.queue.pop_front() else {
+            // A twin's notice matters only if that twin takes over.
+            let is_twin = !source.supplies && source.standings.values().any(|it| it.is_proven);
+            if source.doubtful.is_empty() || is_twin && !is_full {
+                return None;
+            }
+            let is_due = source.supplies
+                || is_last
+                || is_full
+                || source.doubted_at + PATIENCE <= context.now;
+            is_due.then(|| self.route_doubtful(index, context));
+            return Some(false);
+        };
+        let is_due = is_last || is_full || came_at + PATIENCE <= context.now;
+        let (link, mut taken, mut can_go_on) = (Arc::clone(&source.link), source.taken, true);
+        for _ in 0..STEP_MESSAGES {
+            let Some((operation, frame)) = next_operation(&link, &bytes[taken..]) else { break };
+            match self.decide(index, (operation, frame), is_due, context) {
+                Ok(()) => taken += frame.len(),
+                Err(verdict) => {
+                    can_go_on = verdict == Verdict::Undecided;
+                    break;
+                }
+            }
+        }
+        let source = &mut self.sources[index];
+        source.queue_bytes -= taken - source.taken;
+        source.taken = if taken == bytes.len() { 0 } else { taken };
+        if taken < bytes.len() {
+            source.queue.push_front((came_at, bytes));
+        }
+        Some(can_go_on)
+    }
+
+    /// Routes, drops or doubts what comes next in a queue, or else says why it must wait.
+    fn decide(
+        &mut self,
+        index: usize,
+        (operation, frame): (Operation<'_>, &[u8]),
+        is_due: bool,
+        context: &mut Context<'_>,
+    ) -> Result<(), Verdict> {
+        let message = match &operation {
+            Operation::Message(delivery) => delivery.message,
+            Operation::Progress { position, .. } => {
+                self.take_progress(index, position, frame, context);
+                return Ok(());
+            }
+            _ => return Ok(self.doubt(index, frame, context.now)),
+        };
+        let (origin, link) = (message.origin, Arc::clone(&self.sources[index].link));
+        let stream = self.stream(index, origin.numbering, context.now);
+        let (has_passed, is_orphan) =
+            (stream.has_passed(origin.sequence), matches!(stream.supplier, Supplier::Nobody));
+        if !stream.is_supplied_by(&link) {
+            let source = &mut self.sources[index];
+            let verdict = match source.compare(&message, context) {
+                _ if is_orphan && !has_passed => Verdict::Unseen,
+                Verdict::Unseen if is_due => source.look_up(&message, context),
+                verdict => verdict,
+            };
+            let standing = source.standings.get_mut(origin.numbering).expect("it has joined");
+            // A sender that began again leaves numbers far ahead of its new ones.
+            let verdict = if verdict == Verdict::Unseen && has_passed && !is_due {
+                Verdict::Passed
+            } else {
+                verdict
+            };
+            match verdict {
+                Verdict::Copy => {
+                    (standing.is_proven, source.supplies, source.has_missed) = (true, false, false);
+                    source.doubtful.clear();
+                    return Ok(());
+                }
+                // Its twin has reported that hole, or had not been asked for the label yet.
+                Verdict::Passed if standing.is_proven && !is_orphan => return Ok(()),
+                Verdict::Passed => return Ok(self.doubt(index, frame, context.now)),
+                Verdict::Differs if !standing.is_proven || is_orphan => {
+                    let streams = self.streams.get_mut(origin.numbering).expect("it has joined");
+                    (standing.stream, standing.is_proven) = (streams.len(), false);
+                    streams.push(Stream::new(Supplier::Link(link), context.now));
+                }
+                Verdict::Unseen | Verdict::Differs if is_due || is_orphan => {
+                    self.take_over(index, origin, context)
+                }
+                _ => return Err(verdict),
+            }
+        }
+        self.route_doubtful(index, context);
+        self.route(index, operation, context);
+        Ok(())
+    }
+
+    fn take_progress(
+        &mut self,
+        index: usize,
+        position: &Position,
+        line: &[u8],
+        context: &mut Context<'_>,
+    ) {
+        let (origin, link) = (position.origin(), Arc::clone(&self.sources[index].link));
+        let own = context.routing.own_position(&self.name);
+        let stream = self.stream(index, origin.numbering, context.now);
+        if stream.latest.as_ref().map(|it| &it.0).into_iter().chain(&own).any(|it| it == position) {
+            let source = &mut self.sources[index];
+            source.standings.get_mut(origin.numbering).expect("it has joined").is_proven = true;
+            source.has_missed = false;
+            return;
+        }
+        if matches!(stream.supplier, Supplier::Nobody) && !stream.has_passed(origin.sequence) {
+            self.take_over(index, origin, context);
+        } else if !stream.is_supplied_by(&link) {
+            return;
+        }
+        self.route_doubtful(index, context);
+        next_operation(&link, line).into_iter().for_each(|(it, _)| self.route(index, it, context));
+    }
+
+    fn take_over(&mut self, index: usize, origin: Origin<'_>, context: &mut Context<'_>) {
+        let link = Arc::clone(&self.sources[index].link);
+        let has_missed = std::mem::take(&mut self.sources[index].has_missed);
+        let stream = self.stream(index, origin.numbering, context.now);
+        if has_missed {
+            outages::announce(stream.latest.as_ref().map_or(&link, |it| &it.1), context.router);
+        }
+        stream.supplier = Supplier::Link(link);
+    }
+
+    fn doubt(&mut self, index: usize, frame: &[u8], now: Time) {
+        let source = &mut self.sources[index];
+        if source.doubtful.is_empty() {
+            source.doubted_at = now;
+        }
+        source.doubtful.extend_from_slice(frame);
+    }
+
+    fn route_doubtful(&mut self, index: usize, context: &mut Context<'_>) {
+        let source = &mut self.sources[index];
+        let (doubtful, link) = (std::mem::take(&mut source.doubtful), Arc::clone(&source.link));
+        let mut rest = &doubtful[..];
+        while let Some((operation, frame)) = next_operation(&link, rest) {
+            rest = &rest[frame.len()..];
+            match operation {
+                // The stream has gone past it, and must not seem to go back.
+                Operation::Message(delivery) => route_message(&link, &delivery, context.router),
+                notice => self.route(index, notice, context),
+            }
+        }
+    }
+
+    fn route(&mut self, index: usize, operation: Operation<'_>, context: &mut Context<'_>) {
+        let link = Arc::clone(&self.sources[index].link);
+        match operation {
+            Operation::Message(delivery) => {
+                route_message(&link, &delivery, context.router);
+                self.note_routed(
+                    &link,
+                    delivery.message.origin,
+                    Some(delivery.message.check()),
+                    context.now,
+                );
+            }
+            Operation::Progress { position, received_ns } => {
+                let origin = Origin { received_ns, ..position.origin() };
+                context.router.note_progress_from(
+                    origin,
+                    position.check().unwrap_or_default(),
+                    link.inlet.location,
+                );
+                self.note_routed(&link, origin, position.check(), context.now);
+            }
+            Operation::Loss(json) => {
+                let notice = serde_json::from_slice::<LossNotice<'_>>(json).ok();
+                if let Some(notice) = notice.filter(|notice| !self.has_filled(notice)) {
+                    context.router.announce_from(&notice, link.inlet.location);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a notice is of a gap that another link did not have, or has told of.
+    fn has_filled(&self, notice: &LossNotice<'_>) -> bool {
+        let last = notice
+            .first
+            .zip(notice.messages)
+            .map(|(first, count)| first.saturating_add(count).saturating_sub(1));
+        let mut latest =
+            self.streams.values().filter(|it| it.len() == 1).filter_map(|it| it[0].latest.as_ref());
+        notice.cause == LossCause::Gap
+            && latest.any(|(position, _)| {
+                notice.session.as_deref().is_some_and(|it| position.has_session(it))
+                    && last.is_some_and(|last| last <= position.sequence())
+            })
+    }
+}
+
+/// Reads again what the link's session has read once.
+fn next_operation<'b>(link: &Link, bytes: &'b [u8]) -> Option<(Operation<'b>, &'b [u8])> {
+    let limits = SizeLimits { line_bytes: usize::MAX / 2, payload_bytes: usize::MAX / 2 };
+    let (operation, length) = wire::parse(bytes, link.inlet.dialect, limits).ok()??;
+    Some((operation, &bytes[..length]))
+}
+
+fn route_message(link: &Link, delivery: &Delivery<'_>, router: &mut Router) {
+    // A route's queue groups were served when it came.
+    let queues = if link.inlet.dialect == wire::Dialect::Leaf { delivery.queues } else { b"" };
+    router.route_all(&[delivery.message], &link.inlet.ingress(delivery.origin, queues));
+}

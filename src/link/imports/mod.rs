@@ -1,0 +1,186 @@
+//! The feeds that one worker's links bring in: each message once, whichever links have it, and an
+//! `outage` for what none of them can give.
+//!
+//! Of the links that bring one numbering, one **supplies** it, and its messages are routed as they
+//! come. A feed that this server reads itself comes before any link. The messages of the others
+//! wait in a queue until the history proves each a copy. One that it does not prove in time is
+//! routed, and its link takes over.
+
+mod feed;
+mod outages;
+mod source;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::feed::{Context, Feed};
+pub(super) use self::outages::notice as outage;
+use self::outages::{Ending, Outages};
+use super::identity::{Identity, sequenced_feeds};
+use super::inlet::Inlet;
+use super::wire::ResumeLine;
+use crate::feed::FeedList;
+use crate::history::Index;
+use crate::position::{self, Origin};
+use crate::router::{LossNotice, Message, Router, RoutingTable};
+use crate::sys::clock::Time;
+
+/// How often a queue that waits for the history looks again.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// A peer may name any number of feeds. Further ones are routed, but neither compared nor resumed.
+const FEEDS_MAX: usize = 4096;
+
+/// One link, as its session and the imports share it.
+pub(super) struct Link {
+    pub(super) inlet: Inlet,
+    pub(super) peer: Identity,
+}
+
+/// What a link's session has seen of its traffic.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Activity {
+    pub(super) heard_at: Time,
+    /// When it last brought a message without a position.
+    pub(super) published_at: Option<Time>,
+    /// When all that was queued for it had last been written, if that is not so now.
+    pub(super) behind_since: Option<Time>,
+}
+
+pub(crate) struct Imports {
+    routing: Arc<RoutingTable>,
+    own_feeds: Arc<FeedList>,
+    index: Index,
+    feeds: HashMap<Box<[u8]>, Feed, ahash::RandomState>,
+    outages: Outages,
+    /// Links that have closed since the last step.
+    closed: Vec<(Arc<Link>, Activity)>,
+    queue_bytes_max: usize,
+    next_check: Time,
+    next_sweep: Time,
+}
+
+impl Imports {
+    pub(crate) fn new(routing: Arc<RoutingTable>, own_feeds: Arc<FeedList>) -> Self {
+        Self {
+            index: Index::new(Arc::clone(&routing.history), 0..routing.history.tracks()),
+            queue_bytes_max: routing.fabric.client_bytes(),
+            outages: Outages::new(routing.history.age()),
+            routing,
+            own_feeds,
+            feeds: HashMap::default(),
+            closed: Vec::new(),
+            next_check: Time::NEVER,
+            next_sweep: Time::NEVER,
+        }
+    }
+
+    /// When a [step](Self::step) next has something to do.
+    #[inline]
+    pub(crate) fn due(&self) -> Time {
+        self.next_check.min(self.next_sweep).min(self.outages.due())
+    }
+
+    /// Does a little of what is due. The caller commits the router.
+    pub(crate) fn step(&mut self, router: &mut Router, now: Time) {
+        router.set_time(now);
+        let Self { routing, index, feeds, outages, queue_bytes_max, .. } = self;
+        let context =
+            &mut Context { routing, index, router, now, queue_bytes_max: *queue_bytes_max };
+        for (link, activity) in self.closed.drain(..) {
+            let streams =
+                feeds.values_mut().filter_map(|feed| feed.close(&link, context)).collect();
+            outages.begin(Ending { link, activity, streams }, context);
+        }
+        if self.next_check <= now {
+            let checks = feeds.values_mut().filter_map(|feed| feed.check(context));
+            let pause = |has_more| if has_more { now } else { now + POLL_INTERVAL };
+            self.next_check = checks.map(pause).min().unwrap_or(Time::NEVER);
+        }
+        outages.expire(context, |stream| {
+            feeds.get_mut(position::feed_of(&stream.numbering)).is_some_and(|it| it.settle(stream))
+        });
+        if self.next_sweep <= now {
+            let has_more = feeds.values_mut().fold(false, |any, feed| feed.sweep(context) | any);
+            feeds.retain(|_, feed| !feed.is_empty());
+            self.next_sweep = if has_more { now + SWEEP_INTERVAL } else { Time::NEVER };
+        }
+    }
+
+    /// Whether a link's messages of this numbering may be routed as they come.
+    #[inline]
+    pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
+        self.feed(origin.feed(), now).is_none_or(|feed| feed.admits(link, origin, now))
+    }
+
+    /// Takes the last of some that were admitted and have been routed.
+    #[inline]
+    pub(super) fn note_routed(&mut self, link: &Arc<Link>, message: &Message<'_>, now: Time) {
+        if let Some(feed) = self.feeds.get_mut(message.origin.feed()) {
+            feed.note_routed(link, message.origin, Some(message.check()), now);
+        }
+    }
+
+    /// Takes whole frames or lines of one feed, to be routed in order unless they prove to be copies.
+    pub(super) fn enqueue(&mut self, link: &Arc<Link>, feed: &[u8], bytes: &[u8], now: Time) {
+        self.next_check = now;
+        self.feed(feed, now).into_iter().for_each(|feed| feed.enqueue(link, bytes, now));
+    }
+
+    /// Takes a notice, and the line that brought it.
+    pub(super) fn take_notice(
+        &mut self,
+        link: &Arc<Link>,
+        (notice, line): (&LossNotice<'_>, &[u8]),
+        router: &mut Router,
+    ) {
+        let (feed, now) = (notice.feed_key(), router.time());
+        let must_wait = |feed: &Vec<u8>| self.feed(feed, now).is_some_and(|it| it.doubts(link));
+        match feed.filter(must_wait) {
+            Some(feed) => self.enqueue(link, &feed, line, now),
+            None => router.announce_from(notice, link.inlet.location),
+        }
+    }
+
+    /// What a link that has just come up is to be asked for.
+    pub(super) fn resume_line(&mut self, link: &Arc<Link>, now: Time) -> ResumeLine {
+        let positions = self.feeds.iter_mut().filter_map(|(name, feed)| feed.ask(name, link));
+        let positions = positions.collect();
+        ResumeLine { silence: self.outages.heard_at(&link.peer).map(|at| at.until(now)), positions }
+    }
+
+    /// From when the last link to this peer had messages that were never written.
+    pub(super) fn take_unsent_since(&mut self, link: &Link) -> Option<Time> {
+        self.outages.take_unsent_since(&link.peer)
+    }
+
+    /// Takes a peer's word that it cannot give all that it was asked for, of a feed or otherwise.
+    pub(super) fn missed(&mut self, link: &Arc<Link>, feed: &[u8], router: &mut Router) {
+        if self.feeds.get_mut(feed).is_none_or(|feed| feed.missed(link)) {
+            self.outages.confirm(link, router);
+        }
+    }
+
+    pub(super) fn resumed(&mut self, link: &Link) {
+        self.outages.end(&link.peer);
+    }
+
+    pub(super) fn close(&mut self, link: Arc<Link>, activity: Activity) {
+        self.closed.push((link, activity));
+        (self.next_check, self.next_sweep) = Default::default();
+    }
+
+    #[inline]
+    fn feed(&mut self, name: &[u8], now: Time) -> Option<&mut Feed> {
+        if !self.feeds.contains_key(name) && self.feeds.len() < FEEDS_MAX {
+            self.feeds.insert(name.into(), Feed::new(Arc::clone(&self.own_feeds), name));
+        }
+        self.next_sweep = self.next_sweep.min(now + SWEEP_INTERVAL);
+        self.feeds.get_mut(name)
+    }
+}
+
+fn is_read_here(own_feeds: &FeedList, feed: &[u8]) -> bool {
+    sequenced_feeds(own_feeds).any(|name| name == feed)
+}

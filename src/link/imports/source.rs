@@ -1,0 +1,121 @@
+//! One link's part in one feed: what it has brought that may be copies, and their comparison.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::Link;
+use super::feed::Context;
+use crate::history::{Cursor, Item, Lookup, Track};
+use crate::router::Message;
+use crate::sys::clock::Time;
+
+/// How many of the history's entries one comparison may pass over.
+const STEP_ENTRIES: usize = 256;
+
+/// What the history says of a link's message.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    Copy,
+    /// It has other bytes under that number.
+    Differs,
+    /// It has gone past that number without it.
+    Passed,
+    Unseen,
+    /// There is more of it to read first.
+    Undecided,
+}
+
+/// How a link stands to one numbering.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    /// Which of that numbering's streams it brings.
+    pub(super) stream: usize,
+    /// It has brought a message that the stream has had too.
+    pub(super) is_proven: bool,
+}
+
+pub(super) struct Source {
+    pub(super) link: Arc<Link>,
+    pub(super) standings: HashMap<Box<[u8]>, Standing, ahash::RandomState>,
+    /// Its last message was routed, and was not held to be a copy.
+    pub(super) supplies: bool,
+    /// Its peer could not give all that followed this server's position.
+    pub(super) has_missed: bool,
+    /// Frames and lines as they came, each run with its time. The first is read up to `taken`.
+    pub(super) queue: VecDeque<(Time, Vec<u8>)>,
+    pub(super) taken: usize,
+    pub(super) queue_bytes: usize,
+    /// What has left the queue undecided, and since when. The next message decides.
+    pub(super) doubtful: Vec<u8>,
+    pub(super) doubted_at: Time,
+    /// After the last message that proved a copy, and that one's number.
+    cursor: Option<(Track, Cursor, u64)>,
+}
+
+impl Source {
+    pub(super) fn new(link: Arc<Link>, supplies: bool) -> Self {
+        let (standings, has_missed, queue, taken, queue_bytes, doubtful, doubted_at, cursor) =
+            Default::default();
+        Self {
+            link,
+            standings,
+            supplies,
+            has_missed,
+            queue,
+            taken,
+            queue_bytes,
+            doubtful,
+            doubted_at,
+            cursor,
+        }
+    }
+
+    /// Its messages come in the order of the history's, so each is looked for after the last.
+    pub(super) fn compare(&mut self, message: &Message<'_>, context: &mut Context<'_>) -> Verdict {
+        let (history, wanted) = (&context.routing.history, message.origin);
+        let Some((track, from, last)) = self.cursor.take().filter(|it| it.2 < wanted.sequence)
+        else {
+            return self.look_up(message, context);
+        };
+        let pinned = match history.read(track, from) {
+            Ok(Some(pinned)) => pinned,
+            Ok(None) => {
+                self.cursor = Some((track, from, last));
+                return Verdict::Unseen;
+            }
+            Err(_overrun) => return Verdict::Undecided,
+        };
+        let mut entries = pinned.entries();
+        for _ in 0..STEP_ENTRIES {
+            let Some(entry) = entries.next() else { break };
+            let Item::Message(fields, origin) = entry.item else { continue };
+            if origin.sequence < wanted.sequence || origin.numbering != wanted.numbering {
+                continue;
+            }
+            if origin.sequence > wanted.sequence || fields != message.history_fields() {
+                return self.look_up(message, context);
+            }
+            self.cursor = Some((track, entries.cursor(), wanted.sequence));
+            return Verdict::Copy;
+        }
+        self.cursor = Some((track, entries.cursor(), last));
+        Verdict::Undecided
+    }
+
+    /// Searches all of the history, since the cursor may be in another track or ahead of it.
+    pub(super) fn look_up(&mut self, message: &Message<'_>, context: &mut Context<'_>) -> Verdict {
+        self.cursor = None;
+        if !context.index.catch_up(context.now) {
+            return Verdict::Undecided;
+        }
+        match context.index.look_up(message.origin, message.check()) {
+            Lookup::Same(track, cursor) => {
+                self.cursor = Some((track, cursor, message.origin.sequence));
+                Verdict::Copy
+            }
+            Lookup::Differs => Verdict::Differs,
+            Lookup::Passed => Verdict::Passed,
+            Lookup::Unseen => Verdict::Unseen,
+        }
+    }
+}

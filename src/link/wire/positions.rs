@@ -1,0 +1,89 @@
+//! Reads what only labelcasts say to each other. `router/link_positions.rs` describes it.
+
+use std::time::Duration;
+
+use super::parse::number;
+use super::{Delivery, Fault, Operation};
+use crate::label::has_empty_segment;
+use crate::nats::tokeniser::{Fields, Parsed, SizeLimits};
+use crate::position::{Origin, Position};
+use crate::router::{FeedFrameHeader, Message};
+
+/// A peer's `RESUME`.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct ResumeLine {
+    /// How long ago it last heard from this server or its twin, if it has lost a link to either.
+    pub(crate) silence: Option<Duration>,
+    pub(crate) positions: Vec<Position>,
+}
+
+impl ResumeLine {
+    pub(super) fn parse(mut fields: Fields<'_>) -> Result<Self, Fault> {
+        let silence = match fields.first()? {
+            b"-" => None,
+            digits => Some(Duration::from_millis(number(digits)?)),
+        };
+        let texts = fields.rest().split(|&byte| byte == b',').filter(|text| !text.is_empty());
+        Ok(Self { silence, positions: texts.map(position).collect::<Result<_, _>>()? })
+    }
+
+    pub(crate) fn line(&self) -> Vec<u8> {
+        let silence = self.silence.map_or_else(|| "-".to_owned(), |it| it.as_millis().to_string());
+        let positions: Vec<_> = self.positions.iter().map(Position::to_string).collect();
+        format!("RESUME {silence} {}\r\n", positions.join(",")).into_bytes()
+    }
+}
+
+pub(super) fn progress(mut fields: Fields<'_>) -> Result<Operation<'_>, Fault> {
+    let received_ns = crate::nats::tokeniser::number(fields.first()?)?;
+    Ok(Operation::Progress { position: Box::new(position(fields.rest())?), received_ns })
+}
+
+fn position(text: &[u8]) -> Result<Position, Fault> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Fault::BadPosition)
+}
+
+/// The numbering is not checked, since it seldom differs from the last frame's.
+#[inline]
+pub(super) fn feed_frame(input: &[u8], limits: SizeLimits) -> Parsed<Operation<'_>, Fault> {
+    let Some((header, mut rest)) = input.split_at_checked(size_of::<FeedFrameHeader>()) else {
+        return Ok(None);
+    };
+    let header: FeedFrameHeader = bytemuck::pod_read_unaligned(header);
+    let payload_bytes = u32::from_le(header.payload_bytes) as usize;
+    let short =
+        [header.numbering_bytes, header.cluster_bytes, header.queues_bytes, header.label_bytes];
+    let short = short.map(|length| usize::from(u16::from_le(length)));
+    if payload_bytes > limits.payload_bytes {
+        return Err(Fault::PayloadTooLarge);
+    }
+    if rest.len() < short.iter().sum::<usize>() + payload_bytes + 2 {
+        return Ok(None);
+    }
+    let mut take = |length| rest.split_off(..length).expect("it was measured");
+    let ([numbering, cluster, queues, label], payload) =
+        (short.map(&mut take), take(payload_bytes));
+    if take(2) != b"\r\n" {
+        return Err(Fault::UnendedPayload);
+    }
+    // These go into other frames' lines as they are.
+    let has_break = |field: &[u8]| {
+        field.iter().fold(false, |any, byte| any | matches!(byte, b' ' | b'\t' | b'\r' | b'\n'))
+    };
+    if numbering.is_empty()
+        || has_break(label)
+        || has_break(cluster)
+        || has_empty_segment(label)
+        || label[0] == b'$'
+    {
+        return Err(Fault::BadPosition);
+    }
+    let (sequence, received_ns) = (u64::from_le(header.sequence), u64::from_le(header.received_ns));
+    let message = Message {
+        origin: Origin { numbering, sequence, received_ns },
+        ..Message::plain(label, payload)
+    };
+    let delivery =
+        Delivery { message, origin: cluster, queues, is_for_groups: header.is_for_groups != 0 };
+    Ok(Some((Operation::Message(delivery), input.len() - rest.len())))
+}

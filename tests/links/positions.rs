@@ -1,0 +1,239 @@
+//! Positions and notices across links, and what a link that was down fetches again.
+
+use serde_json::{Value, json};
+
+use crate::client::Client;
+use crate::common::wait_until;
+use crate::feed_kit::Cable;
+use crate::node::Make::Labelcast;
+use crate::node::{Node, nats_makes};
+
+const POSITIONS: &str = "LC-Positions: on";
+
+pub fn gap(first: u64, messages: u64) -> Value {
+    json!({"cause": "gap", "feed": "f", "session": "S", "first": first, "messages": messages})
+}
+
+pub fn outage(link: &str) -> Value {
+    json!({"cause": "outage", "link": link})
+}
+
+/// A client of `near` that follows `px.*`, once `far` knows so.
+pub fn follower(near: &Node, far: &[&Node]) -> Client {
+    let mut client = near.client();
+    assert_eq!(client.follow(POSITIONS, "px.*"), "");
+    // The queue's subject, the answer's and the pattern. A probe would count as published.
+    far.iter().for_each(|far| far.wait_for_interest(3));
+    client
+}
+
+#[test]
+fn positions_and_notices_cross_any_depth_in_both_directions() {
+    let top = Labelcast.named("top").cluster("c").start();
+    let member = Labelcast.named("member").beside(&top).start();
+    let source = Labelcast.named("source").below(&top).with_feed().start();
+    let middle = Labelcast.named("middle").below(&member).start();
+    let end = Labelcast.named("end").below(&middle).start();
+    let [mut near, mut far] = [&source, &end].map(|node| follower(node, &[]));
+    far.sync_with(&mut source.client());
+
+    source.feed("px.a", 1..4);
+    source.feed("px.a", 11..12);
+    source.feed("other", 12..20);
+    let [near, far] = [&mut near, &mut far].map(|client| {
+        let third = client.expect_numbers("px.a", 1..4);
+        client.expect_notice(gap(4, 7));
+        client.expect_numbers("px.a", 11..12);
+        (third.headers, client.expect_position(19))
+    });
+    assert_eq!(near, far);
+}
+
+#[test]
+fn a_link_that_was_down_fetches_what_it_missed() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).start();
+    let mut client = follower(&leaf, &[&hub]);
+    // At first the leaf has no position at all.
+    for first in [1, 301] {
+        cable.pull();
+        hub.wait_for_links(&[]);
+        hub.feed("px.a", first..first + 100);
+        hub.feed("px.a", first + 107..first + 200);
+        // Nobody behind the link wants it.
+        hub.client().publish("news", "");
+        cable.plug_in();
+        hub.feed("px.a", first + 200..first + 300);
+        client.expect_numbers("px.a", first..first + 100);
+        client.expect_notice(gap(first + 100, 7));
+        client.expect_numbers("px.a", first + 107..first + 300);
+    }
+    assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
+}
+
+#[test]
+fn a_link_that_overflowed_fetches_what_it_missed() {
+    let hub = Labelcast.named("hub").with_feed().flags(["--client-buffer=1MiB"]).start();
+    let leaf = Labelcast.named("leaf").below(&hub).start();
+    let mut client = follower(&leaf, &[&hub]);
+    hub.feed("px.a", 1..10);
+    client.expect_numbers("px.a", 1..10);
+    leaf.process.signal(libc::SIGSTOP);
+    hub.feed_padded("px.a", 10..20_000, 1000);
+    hub.wait_for_log("it fell too far behind");
+    leaf.process.signal(libc::SIGCONT);
+    client.expect_numbers("px.a", 10..20_000);
+    assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
+}
+
+#[test]
+fn what_a_link_cannot_fetch_is_an_outage() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).flags(["--history=3s"]).start();
+    let below = Labelcast.named("below").below(&leaf).start();
+    let mut client = follower(&below, &[&leaf, &hub]);
+    hub.feed("px.a", 1..10);
+    client.expect_numbers("px.a", 1..10);
+
+    // A published message has no position.
+    cable.pull();
+    hub.wait_for_links(&[]);
+    let mut publisher = hub.client();
+    publisher.publish("px.published", "");
+    publisher.expect_nothing();
+    hub.feed("px.a", 10..20);
+    cable.plug_in();
+    client.expect_notice(outage("hub"));
+    client.expect_numbers("px.a", 10..20);
+
+    // A hub that starts again has no history.
+    cable.pull();
+    let hub = hub.kill().start();
+    hub.feed("px.a", 30..40);
+    cable.plug_in();
+    client.expect_notice(outage("hub"));
+    client.expect_numbers("px.a", 30..40);
+
+    drop(hub);
+    client.expect_notice(outage("hub"));
+}
+
+#[test]
+fn a_leaf_carries_on_from_its_hub_s_twin_whichever_is_ahead() {
+    for is_clustered in [true, false] {
+        let mut plans = ["a", "b"].map(|name| Labelcast.named(name).with_feed());
+        if is_clustered {
+            plans[0] = plans[0].clone().cluster("c");
+            plans[1] = plans[1].clone().beside(&plans[0]);
+        }
+        let mut hubs = plans.each_ref().map(|plan| Some(plan.start()));
+        let leaf = Labelcast.named("leaf").below(&plans[0]).below(&plans[1]).start();
+        let mut client = follower(&leaf, &[]);
+        let wait_for_leaf = |hubs: &[Option<Node>]| {
+            let wanted = if is_clustered { 1 } else { hubs.iter().flatten().count() };
+            wait_until("the leaf's interest is at its hubs", || {
+                let has_it = |hub: &&Node| {
+                    let links = hub.json("/links")["links"].as_array().unwrap().clone();
+                    links
+                        .iter()
+                        .any(|it| it["name"] == "leaf" && it["subscriptions"].as_u64() >= Some(3))
+                };
+                hubs.iter().flatten().filter(has_it).count() == wanted
+            });
+        };
+        for round in 0..6 {
+            let (first, doomed) = (1 + 100 * round, round as usize % 2);
+            wait_for_leaf(&hubs);
+            hubs.iter().flatten().for_each(|hub| hub.feed("px.a", first..first + 30));
+            client.expect_numbers("px.a", first..first + 30);
+            let ahead = if round % 4 < 2 { doomed } else { 1 - doomed };
+            hubs[ahead].as_ref().unwrap().feed("px.a", first + 30..first + 50);
+            hubs[doomed] = None;
+            let rest = if ahead == doomed { first + 30 } else { first + 50 }..first + 100;
+            hubs[1 - doomed].as_ref().unwrap().feed("px.a", rest);
+            client.expect_numbers("px.a", first + 30..first + 100);
+            hubs[doomed] = Some(plans[doomed].start());
+        }
+    }
+}
+
+#[test]
+fn two_sites_feeds_of_one_name_and_session_both_arrive_whole() {
+    let hub = Labelcast.named("hub").start();
+    let sites = ["ny", "ldn"].map(|name| Labelcast.named(name).below(&hub).with_feed().start());
+    let mut client = follower(&hub, &[&sites[0], &sites[1]]);
+    for numbers in [1..20, 20..30] {
+        for (site, label) in sites.iter().zip(["px.ny", "px.ldn"]) {
+            site.feed(label, numbers.clone());
+            client.expect_numbers(label, numbers.clone());
+        }
+    }
+}
+
+#[test]
+fn a_nats_server_s_clients_hear_of_loss_and_cannot_forge_it() {
+    for make in nats_makes() {
+        for is_route in [true, false] {
+            let ours = Labelcast.named("ours").cluster("c").with_feed().start();
+            let plan = make.named("theirs");
+            let theirs = if is_route { plan.beside(&ours) } else { plan.below(&ours) }.start();
+            let (mut here, mut there) =
+                (follower(&ours, &[]), theirs.client().sub("px.*").sub("$LC.loss"));
+            here.sync_with(&mut there);
+            there.sync_with(&mut here);
+            ours.feed("px.a", 1..2);
+            ours.feed("px.a", 5..6);
+            for client in [&mut there, &mut here] {
+                client.expect_numbers("px.a", 1..2);
+                client.expect_notice(gap(2, 3));
+                client.expect_numbers("px.a", 5..6);
+            }
+
+            there.publish("$LC.loss", gap(7, 1).to_string());
+            there.publish_with_header("px.b", "LC-Position: f S 9", "forged");
+            let message = here.next_of_feed();
+            assert_eq!((&*message.line(), message.header("LC-Position")), ("px.b forged", None));
+            drop(theirs);
+            here.expect_notice(outage("theirs"));
+        }
+    }
+}
+
+#[test]
+fn a_nats_server_s_clients_hear_that_its_link_was_down() {
+    let Some(make) = nats_makes().first().copied() else { return };
+    let hub = make.named("hub").start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).start();
+    let (mut here, mut there) = (leaf.client().sub("$LC.loss"), hub.client().sub("$LC.loss"));
+    there.sync_with(&mut here);
+    cable.pull();
+    here.expect_notice(outage("hub"));
+    cable.plug_in();
+    there.expect_notice(outage("leaf"));
+}
+
+#[test]
+fn a_group_hears_of_a_message_that_its_widened_subscription_drew_away() {
+    let Some(make) = nats_makes().first().copied() else { return };
+    let hub = make.named("hub").start();
+    let [narrow, wide] = ["narrow", "wide"].map(|name| Labelcast.named(name).below(&hub).start());
+    let mut members =
+        [narrow.client().sub("$LC.match.px.A* q"), wide.client().sub("px.* q").sub("$LC.loss")];
+    let mut publisher = hub.client();
+    members.iter_mut().for_each(|member| member.sync_with(&mut publisher));
+    members[1].sync_with(&mut narrow.client());
+    let mut listener = hub.client().sub("$LC.loss");
+    listener.sync_with(&mut narrow.client());
+    (0..200).for_each(|_| publisher.publish("px.B", ""));
+    let mut accounted = members[1].heard_from(&mut publisher).len() as u64;
+    assert!(accounted < 200);
+    while accounted < 200 {
+        let notice = listener.next().json();
+        assert_eq!((&notice["cause"], &notice["link"]), (&json!("outage"), &json!("hub")));
+        accounted += notice["messages"].as_u64().unwrap();
+    }
+    assert_eq!(accounted, 200);
+}
