@@ -10,12 +10,13 @@ use super::reload::Admitted;
 use crate::auth::{Identity, Revocation};
 use crate::client::local::LocalCommand;
 use crate::client::{Change, Closed, PendingConnection, Replies};
+use crate::history::Offset;
 use crate::link::agent::LinkCommand;
 use crate::link::{Lines, PeerEvent};
 use crate::mailbox::Done;
 use crate::mount::InterestMailbox;
 use crate::ring::Slot;
-use crate::router::{Credit, HandOver, Listeners, Permissions, ResumeEvent, RoutingTable};
+use crate::router::{Credit, HandOver, Listeners, Permissions, ResumeEvent, RoutingTable, Standby};
 
 /// To the control thread.
 pub(super) enum Command {
@@ -37,6 +38,7 @@ pub(super) enum Command {
     },
     Credit(Vec<Credit>),
     HandOver(HandOver),
+    Standby(Vec<Standby>),
     Disconnected {
         slot: Slot,
         connection: Box<Connection>,
@@ -86,6 +88,11 @@ pub(super) enum WorkerCommand {
     },
     /// A request's event comes before its `Applied`.
     Resume(ResumeEvent),
+    /// Producers are about to stand by for these feeds, and have not passed these heads.
+    Watch {
+        feeds: Vec<Standby>,
+        heads: Vec<Offset>,
+    },
     SetPermissions {
         slot: Slot,
         permissions: Permissions,

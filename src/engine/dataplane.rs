@@ -69,6 +69,9 @@ impl Dataplane {
             self.shared.routing.has_announced.store(true, Release);
             self.shared.routing.control.ring();
         }
+        if self.router.has_takeover() {
+            self.router.take_over();
+        }
         let can_route_more = self.router.has_backlog() && !self.router.should_drain();
         if can_route_more && self.unwritten_turns < UNWRITTEN_TURNS_MAX {
             self.unwritten_turns += 1;
@@ -99,7 +102,10 @@ impl Dataplane {
     /// Learns which sockets are ready. Sleeps only if there is nothing to do.
     fn wait(&mut self, events: &mut Events) {
         let has_work = |this: &Self| {
-            this.receiver.has_work() || this.router.has_backlog() || this.worker.has_work()
+            this.receiver.has_work()
+                || this.router.has_backlog()
+                || this.router.has_takeover()
+                || this.worker.has_work()
         };
         if self.shared.config.idle == Idle::Spin || has_work(self) {
             return self.poll(events, Some(Duration::ZERO));
@@ -152,6 +158,9 @@ impl Dataplane {
         let (mut progress, mut last_progress) = (None, Instant::now());
         while last_progress.elapsed() < DRAIN_IDLE_MAX && began.elapsed() < DRAIN_TIME_MAX {
             let nobody_routes = self.shared.supervisor.producers() == 0;
+            if nobody_routes {
+                self.worker.finish_links(&mut self.router);
+            }
             let now = Time::now();
             self.worker.run_once(&mut self.router, now, TIMES);
             self.worker.use_spare_time(now, false);

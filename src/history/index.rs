@@ -138,6 +138,17 @@ impl Index {
         self.cursors.clone()
     }
 
+    /// The same, but early enough for all feeds' messages since a time.
+    pub(crate) fn ends_before(&self, time: Time) -> Starts {
+        let mut ends = self.ends();
+        for (track, start) in self.feeds.keys().flat_map(|feed| self.starts_since(feed, time)) {
+            let earlier =
+                ends.iter_mut().filter(|it| it.0 == track && it.1.offset() > start.offset());
+            earlier.for_each(|end| end.1 = start);
+        }
+        ends
+    }
+
     /// When the newest message that it knows of a feed was read.
     pub(crate) fn last_read_at(&self, feed: &[u8]) -> Option<Time> {
         let numberings = self.feeds.get(feed)?.runs.values();

@@ -8,7 +8,7 @@ use crate::feed::FeedList;
 use crate::position::escaped;
 
 /// A handshake names this many feeds at most.
-const FEEDS_MAX: usize = 256;
+const FEEDS_MAX: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(crate) struct Identity {
@@ -20,6 +20,8 @@ pub(crate) struct Identity {
     /// The [keys](feed_key) of the sequenced feeds that it reads.
     pub(crate) feeds: Vec<u32>,
     pub(crate) takes_positions: bool,
+    /// For a member of this cluster that reads a feed of the same name: whether it started first.
+    pub(crate) is_senior_twin: Option<bool>,
 }
 
 impl Identity {
@@ -42,10 +44,18 @@ fn feed_key(feed: &[u8]) -> u32 {
 
 /// The names of this server's sequenced feeds, as positions have them. No twin has any other.
 pub(super) fn sequenced_feeds(feeds: &FeedList) -> impl Iterator<Item = Vec<u8>> {
-    feeds.read().into_iter().filter(|feed| feed.is_sequenced).map(|feed| escaped(&feed.name))
+    shared_feeds(feeds, None).into_iter().map(|name| escaped(&name))
 }
 
 /// What this server says of its feeds in a handshake.
 pub(super) fn feed_keys(feeds: &FeedList) -> Vec<u32> {
     sequenced_feeds(feeds).map(|name| feed_key(&name)).take(FEEDS_MAX).collect()
+}
+
+/// The names of this server's sequenced feeds that a peer reads too, or all of them without one.
+pub(crate) fn shared_feeds(feeds: &FeedList, peer: Option<&[u32]>) -> Vec<String> {
+    let is_shared =
+        |name: &String| peer.is_none_or(|keys| keys.contains(&feed_key(&escaped(name))));
+    let sequenced = feeds.read().into_iter().filter(|feed| feed.is_sequenced);
+    sequenced.map(|feed| feed.name.clone()).filter(is_shared).collect()
 }

@@ -16,11 +16,12 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod stats;
+mod twins;
 pub(crate) mod widen;
 pub(crate) mod wire;
 
 pub(crate) use grants::granted_by;
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Identity, shared_feeds};
 pub(crate) use imports::Imports;
 pub(crate) use lines::Lines;
 pub(crate) use placement::Placement;

@@ -20,6 +20,9 @@ enum Key {
 pub(crate) struct Placement(LruCache<Key, usize>);
 
 impl Placement {
+    /// One worker decides for all of this server's feeds whether it stands by.
+    pub(crate) const TWINS_WORKER: usize = 0;
+
     pub(crate) fn new() -> Self {
         Self(LruCache::new(KEYS_MAX))
     }
@@ -30,7 +33,9 @@ impl Placement {
         let hubs = (side == Side::Up).then_some(Key::Hubs);
         let keys: Vec<_> =
             hubs.into_iter().chain(feeds).chain([Key::Name(peer.name.clone())]).collect();
-        let worker = keys.iter().find_map(|key| self.0.get(key).copied()).unwrap_or(least_busy);
+        let known = || keys.iter().find_map(|key| self.0.get(key).copied());
+        let worker =
+            peer.is_senior_twin.map(|_| Self::TWINS_WORKER).or_else(known).unwrap_or(least_busy);
         keys.into_iter().for_each(|key| _ = self.0.insert(key, worker));
         worker
     }

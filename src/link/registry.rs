@@ -17,6 +17,7 @@ use crate::client::{ClientStats, Closed, shortened};
 use crate::label::has_wildcard;
 use crate::mailbox::Mailbox;
 use crate::ring::Slot;
+use crate::router::topology::Side;
 use crate::router::{
     FarEnd, InterestChange, LOSS_SUBJECT, LinkEnd, LinkForm, LinkInterest, Registry, RoutingTable,
     TargetKind,
@@ -155,6 +156,10 @@ impl LinkRegistry {
             stats,
             agent,
         }
+    }
+
+    pub(crate) fn has_routes(&self) -> bool {
+        self.links.values().any(|link| link.end.location.side() == Side::Route)
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -10,6 +10,7 @@ use super::imports::{Activity, Imports, Link, outage};
 use super::inlet::Inlet;
 use super::interest::Peer;
 use super::lines::{Backlog, Lines};
+use super::twins::Sums;
 use super::wire::{self, Delivery, Dialect, Discard, Fault, Operation, OwnedAnnouncement};
 use crate::client::{Counts, Replies, Stop};
 use crate::nats::jetstream::stays_off_leaves;
@@ -222,6 +223,10 @@ impl Session {
         }
     }
 
+    pub(crate) fn open(&self, imports: &mut Imports, now: Time) {
+        imports.twins.open(&self.link, now);
+    }
+
     pub(crate) fn close(&self, is_behind: bool, imports: &mut Imports) {
         let behind_since = self.activity.behind_since.or(is_behind.then_some(self.drained_at));
         imports.close(Arc::clone(&self.link), Activity { behind_since, ..self.activity });
@@ -354,6 +359,10 @@ impl Session {
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
             Operation::Resumed => imports.resumed(link),
+            Operation::Sums(arguments) => match Sums::parse(arguments) {
+                Some(sums) => imports.twins.take_sums(link, sums, now),
+                None => self.fail(Fault::BadPosition),
+            },
         }
     }
 }

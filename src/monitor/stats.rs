@@ -34,6 +34,8 @@ pub(crate) struct ControlCounters {
     pub(crate) reloads: Counter,
     /// Clients that are on the slow path now, and the times that one has been put there.
     pub(crate) detached: Counter,
+    /// The feeds that are left to a senior twin now.
+    pub(crate) standing_by: Counter,
     pub(crate) detachments: Counter,
     pub(crate) patterns: Counter,
     pub(crate) trie_bytes: Counter,

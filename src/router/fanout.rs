@@ -8,6 +8,7 @@ mod matches;
 mod notices;
 mod progress;
 mod selector;
+mod standby;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub(crate) use self::ingress::{Audience, Ingress};
 use self::lottery::Offer;
 pub(crate) use self::matches::{Match, Matches};
 use self::selector::Selector;
+use self::standby::{Withholding, is_shared};
 use super::annotations::Annotations;
 use super::frame::PlainFrame;
 use super::hooks::Hooks;
@@ -67,6 +69,10 @@ pub(crate) struct RouterCounters {
     pub(crate) history_overruns: Counter,
     /// Frames that resumes were given from the history.
     pub(crate) resumed: Counter,
+    /// Links' messages that were dropped as copies of what another link or a feed had brought.
+    pub(crate) copies: Counter,
+    /// Messages of this server's feeds that a senior twin has proven to have had too.
+    pub(crate) proven: Counter,
 }
 
 /// How a batch stands to the history.
@@ -130,6 +136,7 @@ pub(crate) struct Router {
     /// Messages that a nats-server gave to a queue group here, whose members did not want them.
     group_misses: u64,
     progress: Progress,
+    withholding: Withholding,
 }
 
 impl Router {
@@ -173,6 +180,7 @@ impl Router {
             muted_matches: 0,
             group_misses: 0,
             progress: Progress::default(),
+            withholding: Withholding::default(),
         }
     }
 
@@ -230,6 +238,7 @@ impl Router {
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
         let (mut routed, mut frames) =
             (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);
+        let is_own = matches!(source, Source::Backlog(_) | Source::Unappended);
         let (mut overflowed, is_for_all) = (0u64, ingress.audience == Audience::All);
         for (index, message) in messages.iter().enumerate() {
             if self.walk.matched(index) || minds_detached || is_imported {
@@ -265,9 +274,8 @@ impl Router {
                     if serves_detached {
                         self.add_detached_matches(&snapshot, message.label);
                     }
-                    if !is_for_all {
-                        let targets = &self.frames.routing.targets;
-                        self.matches.retain(|&id| targets.get(id).egress().has(Egress::GROUPED));
+                    if !is_for_all || is_own && !self.withholding.is_empty() {
+                        self.narrow_matches(ingress.audience, message);
                     }
                     if self.matches.is_empty() {
                         continue;
@@ -293,7 +301,10 @@ impl Router {
                 frames += sent;
             }
         }
-        self.frames.counters.messages.add(routed.count as u64);
+        self.frames
+            .counters
+            .messages
+            .add(u64::from(ingress.audience != Audience::Shared) * routed.count as u64);
         self.frames.counters.matched.add(frames);
         if snapshot.has_links && matches!(source, Source::Published) {
             self.frames.routing.publishing.note(&messages[..routed.count], self.frames.writer.now);
@@ -351,7 +362,7 @@ impl Router {
         if has_new_chunk {
             *control_has_work |= !routing.has_history.swap(true, AcqRel);
             if snapshot.detached.is_some() {
-                routing.fabric.wake_queues().iter().for_each(|queue| queue.doorbell.ring());
+                routing.wake_producers();
             }
         }
         routing.leave(snapshot);
@@ -414,6 +425,10 @@ impl Router {
         self.frames.writer.congested.take()
     }
 
+    pub(crate) fn counters(&self) -> &RouterCounters {
+        &self.frames.counters
+    }
+
     pub(crate) fn take_group_misses(&mut self) -> u64 {
         std::mem::take(&mut self.group_misses)
     }
@@ -439,6 +454,17 @@ impl Router {
                 let answer = Message::plain(request.reply, payload);
                 self.route_from(&[answer], &Ingress { annotations, ..Ingress::ENGINE });
             }
+        }
+    }
+
+    #[inline(never)]
+    fn narrow_matches(&mut self, audience: Audience, message: &Message<'_>) {
+        let target = |&id: &TargetId| self.frames.routing.targets.get(id);
+        match audience {
+            Audience::All if !self.withholding.has(message) => {}
+            Audience::All => self.matches.retain(|id| !is_shared(target(id))),
+            Audience::Shared => self.matches.retain(|id| is_shared(target(id))),
+            Audience::Groups => self.matches.retain(|id| target(id).egress().has(Egress::GROUPED)),
         }
     }
 

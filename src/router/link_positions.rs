@@ -8,6 +8,7 @@
 //! | `LOSS JSON` | a loss notice |
 //! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long ago, or `-` |
 //! | `MISSED FEED` | what was asked of that feed cannot all be had. Without a feed, other messages cannot |
+//! | `SUMS FIRST CHECKS NUMBERING` | a senior twin has served these messages |
 //! | `RESUMED` | any `MISSED` that could be told at once has been sent |
 
 use bytemuck::{Pod, Zeroable};
@@ -16,7 +17,7 @@ use super::frame::END;
 use super::link_frame::{Envelope, LinkForm};
 use super::message::Message;
 use super::subjects::LOSS_SUBJECT;
-use super::topology::Location;
+use super::topology::{Location, Side};
 use crate::position::Origin;
 use crate::ring::Slot;
 
@@ -80,6 +81,10 @@ impl Envelope<'_> {
 }
 
 impl LinkEnd {
+    pub(crate) fn is_foreign_route(&self) -> bool {
+        !self.takes_positions && self.location.side() == Side::Route
+    }
+
     pub(crate) fn with_notice_parts<R>(
         &self,
         json: &[u8],

@@ -63,16 +63,16 @@ impl LossNotice<'_> {
     /// Appends the body of a record of the history. Routing it takes no parsing.
     pub(super) fn write_record(&self, via: Location, out: &mut Vec<u8>) {
         out.push(self.cause as u8);
-        out.extend_from_slice(&self.amount().to_ne_bytes());
-        out.extend_from_slice(&via.to_bits().to_ne_bytes());
+        let feed_hash = feed_hash(self.feed.as_deref().filter(|_| self.mount.is_none()));
+        out.extend_from_slice(bytemuck::bytes_of(&[self.amount(), via.to_bits(), feed_hash]));
         self.write_json(out);
     }
 
-    /// Its cause, its amount, where it came from, and its JSON.
-    pub(super) fn split_record(body: &[u8]) -> (LossCause, u64, Location, &[u8]) {
-        let (numbers, json) = body[1..].split_at(size_of::<[u64; 2]>());
-        let [amount, via]: [u64; 2] = bytemuck::pod_read_unaligned(numbers);
-        (LossCause::ALL[usize::from(body[0])], amount, Location::from_bits(via), json)
+    pub(super) fn split_record(body: &[u8]) -> NoticeRecord<'_> {
+        let (numbers, json) = body[1..].split_at(size_of::<[u64; 3]>());
+        let [amount, via, feed_hash]: [u64; 3] = bytemuck::pod_read_unaligned(numbers);
+        let (cause, via) = (LossCause::ALL[usize::from(body[0])], Location::from_bits(via));
+        NoticeRecord { cause, amount, via, feed_hash, json }
     }
 
     /// Its feed as positions name it.
@@ -81,12 +81,26 @@ impl LossNotice<'_> {
     }
 
     pub(crate) fn read_record(body: &[u8]) -> Option<LossNotice<'static>> {
-        serde_json::from_slice(Self::split_record(body).3).ok()
+        serde_json::from_slice(Self::split_record(body).json).ok()
     }
 
     pub(crate) fn write_json(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(out, self).expect("strings and numbers always serialise");
     }
+}
+
+/// A notice as the history has it.
+pub(super) struct NoticeRecord<'a> {
+    pub(super) cause: LossCause,
+    pub(super) amount: u64,
+    /// Where it came from.
+    pub(super) via: Location,
+    pub(super) feed_hash: u64,
+    pub(super) json: &'a [u8],
+}
+
+pub(super) fn feed_hash(feed: Option<&str>) -> u64 {
+    feed.map_or(0, |feed| xxhash_rust::xxh3::xxh3_64(feed.as_bytes()))
 }
 
 /// How a client hears of loss, which is also its policy.

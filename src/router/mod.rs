@@ -34,6 +34,7 @@ mod reserved_headers;
 mod resume;
 mod rules;
 mod slow_path;
+mod standby;
 mod subjects;
 mod subscription;
 mod table;
@@ -63,6 +64,7 @@ pub(crate) use requester::Requester;
 pub(crate) use resume::{HandOver, Output, ResumeEvent, Resumes};
 pub(crate) use rules::{Permissions, Rules};
 pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
+pub(crate) use standby::Standby;
 pub(crate) use subjects::{
     CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control, is_inbox,
 };

@@ -9,6 +9,7 @@ mod tags;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use self::copies::{COPIES_MAX, Copies};
 use self::detach::Detached;
@@ -26,6 +27,7 @@ use super::members::Memberships;
 use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
 use super::slow_path::Move;
+use super::standby::Standby;
 use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
 use super::subscription::{BySid, Subscribe, Subscription};
 use super::table::{Retired, RoutingTable, Snapshot};
@@ -136,6 +138,7 @@ pub(crate) struct Registry {
     listeners: Arc<[Slot]>,
     listening_links: Arc<[LinkEnd]>,
     has_links: bool,
+    standby: (u64, Arc<[Standby]>),
     /// Clients whose listeners have changed since the last publication.
     listeners_changed: BTreeSet<Slot>,
     dropped_targets: Vec<TargetId>,
@@ -171,6 +174,7 @@ impl Registry {
             listeners: Arc::new([]),
             listening_links: Arc::new([]),
             has_links: false,
+            standby: Default::default(),
             listeners_changed: BTreeSet::new(),
             dropped_targets: Vec::new(),
             retired: Retired::new(),
@@ -455,6 +459,7 @@ impl Registry {
                 listeners: Arc::clone(&self.listeners),
                 listening_links: Arc::clone(&self.listening_links),
                 has_links: self.has_links,
+                standby: self.standby.clone(),
                 followers,
                 muted,
                 has_muted,
@@ -463,6 +468,11 @@ impl Registry {
             };
             self.retired.replace(&self.routing, snapshot, dropped);
             self.following.announce(&self.routing, generation);
+            if self.routing.standby_version.swap(self.standby.0, Ordering::Release)
+                != self.standby.0
+            {
+                self.routing.wake_producers();
+            }
         }
         self.retired.published(&self.routing)
     }

@@ -18,6 +18,7 @@ use super::progress::{Board, Follower};
 use super::publishing::Publishing;
 use super::resume::{Muted, WHOLE_LINK};
 use super::rules::Rules;
+use super::standby::Standby;
 use super::target::{TargetId, Targets};
 use super::trie::{Builder, Trie};
 use crate::history::{History, Track};
@@ -35,6 +36,8 @@ pub(super) struct Snapshot {
     pub(super) listeners: Arc<[Slot]>,
     /// The links whose far ends do.
     pub(super) listening_links: Arc<[LinkEnd]>,
+    /// With a number that changes when the list does.
+    pub(super) standby: (u64, Arc<[Standby]>),
     /// Whether links may come and go.
     pub(super) has_links: bool,
     /// The subscriptions that are told of feeds' progress.
@@ -125,6 +128,8 @@ pub(crate) struct RoutingTable {
     pub(super) publishing: Publishing,
     /// The generation in which the newest follower began.
     pub(super) newest_follower: AtomicU64,
+    /// That of the newest snapshot's list.
+    pub(super) standby_version: AtomicU64,
     pub(super) hooks: Hooks,
     pub(super) targets: Targets,
     /// Targets that have had their last message.
@@ -150,6 +155,7 @@ impl RoutingTable {
             fabric,
             board: Board::new(history.tracks()),
             publishing: Publishing::new(),
+            standby_version: AtomicU64::new(0),
             newest_follower: AtomicU64::new(0),
             history: Arc::new(history),
             control,
@@ -171,6 +177,7 @@ impl RoutingTable {
                 listeners: Arc::new([]),
                 listening_links: Arc::new([]),
                 has_links: false,
+                standby: Default::default(),
                 followers: Arc::new([]),
                 muted: BySlot::default(),
                 has_muted: false,
@@ -199,6 +206,11 @@ impl RoutingTable {
     #[inline]
     pub(crate) fn is_feed_track(track: Track) -> bool {
         track.is_multiple_of(2)
+    }
+
+    /// And whoever else sleeps at a wake queue.
+    pub(super) fn wake_producers(&self) {
+        self.fabric.wake_queues().iter().for_each(|queue| queue.doorbell.ring());
     }
 
     /// How far a feed that this server reads had got a moment ago.

@@ -25,3 +25,4 @@ mod queues;
 mod revocation;
 mod security;
 mod streams;
+mod twins;

@@ -8,10 +8,11 @@ use crate::engine::commands::{Receipt, WorkerCommand};
 use crate::engine::connection::{Connection, Protocol};
 use crate::engine::reload::ConnectionId;
 use crate::link::agent::{LinkCommand, NewLink};
-use crate::link::{self, PeerEvent};
+use crate::link::{self, Identity, PeerEvent, Placement};
 use crate::nats::SizeLimits;
 use crate::ring::Slot;
-use crate::router::InterestChange;
+use crate::router::topology::Side;
+use crate::router::{InterestChange, Standby};
 
 /// The longest line of a client anywhere, and room for the queue groups that a link adds.
 const LINE_BYTES_MAX: usize = (1 << 20) + (64 << 10);
@@ -69,6 +70,7 @@ impl Control {
             is_encrypted: transport.is_encrypted(),
             ..ClientStats::new(id, address, slot, &self.shared.routing.fabric)
         });
+        self.stand_by(peer.side, &identity);
         let limits =
             SizeLimits { line_bytes: LINE_BYTES_MAX, ..self.shared.config.link_size_limits() };
         let session = Protocol::Link(link::Session::new(slot, &peer, identity, limits));
@@ -77,6 +79,29 @@ impl Control {
         self.hand_to_worker(connection, record);
         if let Some(links) = &mut self.links {
             links.join(&mut self.registry, stats, peer, peer_info);
+        }
+    }
+
+    /// A senior twin serves queue groups and nats-servers. A newcomer that meets another member first
+    /// stands by too, until its senior has had the time to link.
+    fn stand_by(&mut self, side: Side, peer: &Identity) {
+        let is_first_route =
+            side == Side::Route && !self.links.as_ref().is_some_and(|it| it.has_routes());
+        let keys = match peer.is_senior_twin {
+            Some(true) => Some(&peer.feeds[..]),
+            None if is_first_route => None,
+            _ => return,
+        };
+        let names = link::shared_feeds(&self.shared.stats.feeds, keys);
+        let (feeds, heads): (Vec<_>, _) = (
+            names.iter().map(|name| Standby::new(name)).collect(),
+            self.shared.routing.history.heads(),
+        );
+        if !feeds.is_empty() {
+            feeds.iter().for_each(|standby| self.registry.set_standby(standby.clone()));
+            self.workers[Placement::TWINS_WORKER]
+                .mailbox
+                .send(WorkerCommand::Watch { feeds, heads });
         }
     }
 

@@ -205,6 +205,7 @@ impl Control {
         }
         let counters = &self.shared.stats.control;
         counters.detached.set(self.triage.detached as u64);
+        counters.standing_by.set(self.registry.feeds_standing_by() as u64);
         let links = self.links.as_ref().map_or(0, LinkRegistry::len);
         counters.clients.set((self.connections.len() + self.inboxes.len() - links) as u64);
     }
@@ -225,6 +226,9 @@ impl Control {
             Command::Apply { slot, changes } => self.take_changes(slot, changes),
             Command::Credit(credits) => credits.iter().for_each(|it| self.registry.credit(it)),
             Command::HandOver(hand_over) => self.registry.hand_over(&hand_over),
+            Command::Standby(feeds) => {
+                feeds.into_iter().for_each(|it| self.registry.set_standby(it))
+            }
             Command::Disconnected { slot, connection, reason } => {
                 self.disconnect(slot, *connection, reason)
             }

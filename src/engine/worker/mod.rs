@@ -121,7 +121,7 @@ impl Worker {
             || !self.commands.is_empty()
             || self.is_writing()
             || self.has_spare_work()
-            || self.resumes.due().min(self.imports.due()) <= self.now
+            || self.is_reading && self.resumes.due().min(self.imports.due()) <= self.now
     }
 
     /// Whether a round of writes was cut short.
@@ -194,6 +194,11 @@ impl Worker {
         self.pings.clear();
     }
 
+    /// For when no thread routes any more.
+    pub(super) fn finish_links(&mut self, router: &mut Router) {
+        self.imports.finish(router);
+    }
+
     pub(super) fn messages_written(&self) -> u64 {
         self.shared.stats.workers[self.lane].delivered.get()
     }
@@ -237,6 +242,9 @@ impl Worker {
                 connection.outbox.replies.append(replies);
             }),
             WorkerCommand::Resume(event) => self.handle_resume(event),
+            WorkerCommand::Watch { feeds, heads } => {
+                self.imports.twins.watch(feeds, &heads, self.now)
+            }
             WorkerCommand::SetPermissions { slot, permissions } => {
                 self.update(slot, |connection| {
                     if let Protocol::Client(session) = &mut connection.session {
@@ -271,6 +279,9 @@ impl Worker {
         let registered = self.registry.register(&mut connection.transport.stream, token, interest);
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
         connection.count_greeting(&self.shared.stats.workers[self.lane]);
+        if let Protocol::Link(session) = &connection.session {
+            session.open(&mut self.imports, self.now);
+        }
         self.connections[slot as usize] = Some(connection);
         if registered.is_err() {
             return self.close(slot, Closed::ByPeer);
@@ -345,6 +356,10 @@ impl Worker {
             self.imports.step(router, now);
             router.commit();
             now = Time::now();
+        }
+        let changes = self.imports.twins.take_changes();
+        if !changes.is_empty() {
+            self.shared.control.send(Command::Standby(changes));
         }
     }
 

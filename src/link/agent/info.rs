@@ -1,6 +1,7 @@
 //! What this server says of itself in a link's `INFO`.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::UNIX_EPOCH;
 
 use super::LinkAgent;
 use crate::auth::Port;
@@ -59,12 +60,18 @@ impl LinkAgent {
             labelcast_link_payload: self.context.limits.payload_bytes,
             labelcast_positions: true,
             labelcast_feeds: feed_keys(&self.context.feeds),
+            labelcast_started: self.started_micros(),
             auth_required: guard.access.is_required()
                 || port == Port::Leaf && security.access.is_required(),
             tls_required: guard.tls.is_required,
             tls_verify: guard.tls.requires_certificate,
             ..Info::default()
         }
+    }
+
+    pub(super) fn started_micros(&self) -> u64 {
+        let since_1970 = self.context.server.started.duration_since(UNIX_EPOCH);
+        since_1970.unwrap_or_default().as_micros() as u64
     }
 
     /// A listener on one address must be dialled there, wherever this end's connections come from.

@@ -12,10 +12,11 @@ use super::{DiallerId, LinkAgent, LinkCommand, LinkId, NewLink, PeerInfo};
 use crate::auth::Port;
 use crate::client::{ClientUrls, shortened};
 use crate::link::handshake::{Failure, Handshake};
+use crate::link::identity::feed_keys;
 use crate::link::interest::Peer;
 use crate::link::settings::parse_host_port;
 use crate::link::wire::{Dialect, Info};
-use crate::link::{Identity, granted_by};
+use crate::link::{Identity, granted_by, shared_feeds};
 use crate::net::{ConnectionPermit, Endpoint};
 use crate::router::Permissions;
 use crate::router::topology::Side;
@@ -152,7 +153,11 @@ impl LinkAgent {
             is_dialled: dialler.is_some(),
             grants: if side == Side::Up { granted_by(&info) } else { Permissions::default() },
         };
+        let is_twin = side == Side::Route
+            && !shared_feeds(&self.context.feeds, Some(&info.labelcast_feeds)).is_empty();
+        let own_age = (self.started_micros(), &self.context.server.id);
         let identity = Identity {
+            is_senior_twin: is_twin.then(|| (info.labelcast_started, &info.server_id) < own_age),
             name: shortened(&info.server_name),
             cluster: if side == Side::Up { info.cluster.clone() } else { String::new() },
             address: dialler.map(|_| address),
@@ -200,6 +205,21 @@ impl LinkAgent {
         {
             dialler.expected_id = Some(info.server_id);
             dialler.dial_soon(Instant::now());
+        }
+    }
+
+    /// Twins know each other by their handshakes, so a new feed takes new ones.
+    pub(super) fn follow_feeds(&mut self) {
+        let before = std::mem::replace(&mut self.feed_keys, feed_keys(&self.context.feeds));
+        if self.feed_keys.iter().any(|key| !before.contains(key)) {
+            for (id, _) in
+                self.members.on(Side::Route).filter(|(_, it)| it.info.labelcast_positions)
+            {
+                self.command(LinkCommand::Close {
+                    id,
+                    cause: "a reload has added a feed, which the peer must hear of",
+                });
+            }
         }
     }
 

@@ -143,6 +143,8 @@ pub(crate) struct LinkAgent {
     /// Each looks up one name, which blocks.
     resolvers: Vec<JoinHandle<()>>,
     members: Members,
+    /// What handshakes have said of the feeds since the last reload.
+    feed_keys: Vec<u32>,
     jetstream: JetStreamWatch,
     /// Where the cluster's other members accept leaves.
     leaf_urls: BTreeSet<String>,
@@ -189,6 +191,7 @@ impl LinkAgent {
             diallers,
             resolvers: Vec::new(),
             members: Members::default(),
+            feed_keys: Vec::new(),
             jetstream: JetStreamWatch::default(),
             leaf_urls: BTreeSet::new(),
             context,
@@ -202,6 +205,7 @@ impl LinkAgent {
 
     pub(crate) fn run(mut self) {
         let mut is_lame_duck = false;
+        self.follow_feeds();
         while !self.context.supervisor.has_reached(Phase::Draining) {
             // Its links stay, since the clients that remain still need them.
             if self.context.supervisor.has_reached(Phase::LameDuck)

@@ -24,6 +24,7 @@ impl LinkAgent {
         if std::mem::replace(&mut self.generation, security.generation) == security.generation {
             return;
         }
+        self.follow_feeds();
         for id in self.pending.ids() {
             self.step(id, |agent, link| Ok(agent.review(link, security)?));
         }

@@ -16,7 +16,7 @@ use crate::router::{LossNotice, Router, RoutingTable};
 use crate::sys::clock::Time;
 
 /// How far one twin may lag behind another before the other takes over.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(in crate::link) const PATIENCE: Duration = Duration::from_secs(1);
 /// How many of one queue's messages a step decides.
 const STEP_MESSAGES: usize = 128;
 
@@ -354,6 +354,7 @@ impl Feed {
                 Verdict::Copy => {
                     (standing.is_proven, source.supplies, source.has_missed) = (true, false, false);
                     source.doubtful.clear();
+                    context.router.counters().copies.add(1);
                     return Ok(());
                 }
                 // Its twin has reported that hole, or had not been asked for the label yet.

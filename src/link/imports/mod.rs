@@ -14,11 +14,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::feed::PATIENCE;
 use self::feed::{Context, Feed};
-pub(super) use self::outages::notice as outage;
 use self::outages::{Ending, Outages};
+pub(super) use self::outages::{IN_FLIGHT_TIME, notice as outage};
 use super::identity::{Identity, sequenced_feeds};
 use super::inlet::Inlet;
+use super::twins::Twins;
 use super::wire::ResumeLine;
 use crate::feed::FeedList;
 use crate::history::Index;
@@ -54,6 +56,7 @@ pub(crate) struct Imports {
     index: Index,
     feeds: HashMap<Box<[u8]>, Feed, ahash::RandomState>,
     outages: Outages,
+    pub(crate) twins: Twins,
     /// Links that have closed since the last step.
     closed: Vec<(Arc<Link>, Activity)>,
     queue_bytes_max: usize,
@@ -67,6 +70,7 @@ impl Imports {
             index: Index::new(Arc::clone(&routing.history), 0..routing.history.tracks()),
             queue_bytes_max: routing.fabric.client_bytes(),
             outages: Outages::new(routing.history.age()),
+            twins: Twins::new(Arc::clone(&routing)),
             routing,
             own_feeds,
             feeds: HashMap::default(),
@@ -79,12 +83,15 @@ impl Imports {
     /// When a [step](Self::step) next has something to do.
     #[inline]
     pub(crate) fn due(&self) -> Time {
-        self.next_check.min(self.next_sweep).min(self.outages.due())
+        self.next_check.min(self.next_sweep).min(self.outages.due()).min(self.twins.due())
     }
 
     /// Does a little of what is due. The caller commits the router.
     pub(crate) fn step(&mut self, router: &mut Router, now: Time) {
         router.set_time(now);
+        if self.twins.due() <= now {
+            self.twins.step(&mut self.index, router, now);
+        }
         let Self { routing, index, feeds, outages, queue_bytes_max, .. } = self;
         let context =
             &mut Context { routing, index, router, now, queue_bytes_max: *queue_bytes_max };
@@ -106,6 +113,12 @@ impl Imports {
             feeds.retain(|_, feed| !feed.is_empty());
             self.next_sweep = if has_more { now + SWEEP_INTERVAL } else { Time::NEVER };
         }
+    }
+
+    /// Tells junior twins of the last messages, so that none serves them again.
+    pub(crate) fn finish(&mut self, router: &mut Router) {
+        while self.twins.step(&mut self.index, router, Time::now()) && !router.must_drain() {}
+        router.commit();
     }
 
     /// Whether a link's messages of this numbering may be routed as they come.
@@ -167,6 +180,7 @@ impl Imports {
     }
 
     pub(super) fn close(&mut self, link: Arc<Link>, activity: Activity) {
+        self.twins.close(&link);
         self.closed.push((link, activity));
         (self.next_check, self.next_sweep) = Default::default();
     }

@@ -12,7 +12,7 @@ use crate::sys::clock::Time;
 
 /// A link that brought a published message this shortly before its end may have had more on the way.
 /// One that was written this shortly before a link fell behind may have stayed in its socket.
-const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
+pub(in crate::link) const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
 /// Past this, the oldest is given up early.
 const LOST_MAX: usize = 1 << 14;
 

@@ -33,6 +33,8 @@ pub(crate) struct Info {
     pub(crate) labelcast_positions: bool,
     /// The keys of the sequenced feeds that it reads.
     pub(crate) labelcast_feeds: Vec<u32>,
+    /// When it started, in microseconds since 1970.
+    pub(crate) labelcast_started: u64,
     /// It is a nats-server with JetStream.
     pub(crate) jetstream: bool,
     pub(crate) auth_required: bool,

@@ -33,6 +33,7 @@ pub(crate) enum Operation<'a> {
     /// With a feed, or nothing.
     Missed(&'a [u8]),
     Resumed,
+    Sums(&'a [u8]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +120,7 @@ pub(super) fn parse_any(
         b"RESUME" => Operation::Resume(Box::new(ResumeLine::parse(fields)?)),
         b"MISSED" => Operation::Missed(fields.rest()),
         b"RESUMED" => Operation::Resumed,
+        b"SUMS" => Operation::Sums(fields.rest()),
         b"+OK" => Operation::Ignored,
         b"-ERR" => Operation::Error(fields.unquoted()),
         _ => return Err(Fault::UnknownOperation),

@@ -75,6 +75,12 @@ fn write_history(stats: &Stats, out: &mut Exposition) {
         .sample(&[], stats.routed(|router| &router.history_overruns));
     out.counter("deliveries_resumed_total", "Deliveries that resumes were given from the history.")
         .sample(&[], stats.routed(|router| &router.resumed));
+    out.counter("link_copies_total", "Links' messages that were proven to be copies, and dropped.")
+        .sample(&[], stats.routed(|router| &router.copies));
+    out.counter("twin_proofs_total", "Feed messages that a senior twin proved to have had too.")
+        .sample(&[], stats.routed(|router| &router.proven));
+    out.gauge("feeds_standing_by", "Feeds whose queue groups and nats-servers are left to a twin.")
+        .sample(&[], stats.control.standing_by.get());
 }
 
 fn write_latency(stats: &Stats, out: &mut Exposition) {

@@ -149,8 +149,9 @@ impl Router {
     /// Routes the next notice or batch of messages, and returns where the backlog then begins.
     #[inline]
     fn route_some(&mut self, track: &mut history::Writer, matches: &mut u64) -> Cursor {
-        let generation =
-            self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
+        let snapshot = self.snapshot.get_or_insert_with(|| self.frames.routing.enter());
+        self.withholding.follow(&snapshot.standby, track.track(), track.routed());
+        let generation = snapshot.generation;
         let mut messages = ArrayVec::<Message<'_>, LABELS_MAX>::new();
         let mut offsets = [0; LABELS_MAX];
         let start = track.routed();

@@ -12,6 +12,8 @@ pub(crate) enum Audience {
     All,
     /// Only the queue groups that it names. The others have these messages by another way.
     Groups,
+    /// Only those for whom it was [withheld](crate::router::Standby).
+    Shared,
 }
 
 #[derive(Clone, Copy)]

@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering::Release;
 
-use super::Router;
 use super::frame_writer::FrameWriter;
+use super::{Router, RouterCounters};
 use crate::history::{Cursor, Record};
-use crate::router::loss::LossNotice;
+use crate::ring::Writer;
+use crate::router::link_positions::LinkEnd;
+use crate::router::loss::{LossNotice, NoticeRecord};
 use crate::router::subjects::LOSS_SUBJECT;
 use crate::router::topology::Location;
 use crate::sys::clock::Time;
@@ -41,7 +43,8 @@ impl Router {
 
     /// Takes the body of a notice's record.
     pub(super) fn push_notices(&mut self, body: &[u8], is_kept: bool) {
-        let (cause, amount, via, json) = LossNotice::split_record(body);
+        let NoticeRecord { cause, amount, via, feed_hash, json } = LossNotice::split_record(body);
+        let is_withheld = via == Location::LOCAL && self.withholding.has_notices_of(feed_hash);
         let FrameWriter { routing, writer, counters, control_has_work, .. } = &mut self.frames;
         let snapshot = &*self.snapshot.get_or_insert_with(|| routing.enter());
         let mut is_owed = |slot| {
@@ -52,19 +55,20 @@ impl Router {
         for &slot in snapshot.listeners.iter().filter(|&&slot| is_owed(slot)) {
             writer.push_notice(slot, cause, amount, json);
         }
-        // To a link it is a frame like any other, for want of which the link is closed.
-        for link in snapshot
-            .listening_links
-            .iter()
-            .filter(|it| via.reaches(it.location) && is_owed(it.slot))
-        {
-            counters.matched.add(1);
-            counters
-                .dropped
-                .add(u64::from(!link.with_notice_parts(json, |it| writer.push(link.slot, it))));
+        let links =
+            snapshot.listening_links.iter().filter(|it| !(is_withheld && it.is_foreign_route()));
+        for link in links.filter(|link| via.reaches(link.location) && is_owed(link.slot)) {
+            push_to_link(link, json, writer, counters);
         }
         routing.has_announced.store(true, Release);
         *control_has_work = true;
+    }
+
+    pub(super) fn push_to_foreign_routes(&mut self, json: &[u8]) {
+        let FrameWriter { routing, writer, counters, .. } = &mut self.frames;
+        let snapshot = self.snapshot.get_or_insert_with(|| routing.enter());
+        let links = snapshot.listening_links.iter().filter(|link| link.is_foreign_route());
+        links.for_each(|link| push_to_link(link, json, writer, counters));
     }
 
     /// Tells links of the messages that were too large for them.
@@ -81,4 +85,11 @@ impl Router {
             }
         }
     }
+}
+
+/// To a link a notice is a frame like any other, for want of which the link is closed.
+fn push_to_link(link: &LinkEnd, json: &[u8], writer: &mut Writer, counters: &RouterCounters) {
+    let is_queued = link.with_notice_parts(json, |parts| writer.push(link.slot, parts));
+    counters.matched.add(1);
+    counters.dropped.add(u64::from(!is_queued));
 }

@@ -4,6 +4,7 @@ use super::{Registry, SubscribeError};
 use crate::ring::Slot;
 use crate::router::link_frame::FarEnd;
 use crate::router::link_positions::LinkEnd;
+use crate::router::standby::Standby;
 use crate::router::subscription::{Subscribe, Subscription};
 use crate::router::target::TargetKind;
 use crate::router::topology::Location;
@@ -25,6 +26,17 @@ impl Registry {
     /// Has producers keep what a link that was down needs to know.
     pub(crate) fn expect_links(&mut self) {
         (self.has_links, self.changed) = (true, true);
+    }
+
+    pub(crate) fn feeds_standing_by(&self) -> usize {
+        self.standby.1.iter().filter(|standby| standby.takeover.is_none()).count()
+    }
+
+    pub(crate) fn set_standby(&mut self, standby: Standby) {
+        let others = self.standby.1.iter().filter(|other| other.feed != standby.feed).cloned();
+        let others: Vec<_> = others.collect();
+        self.standby = (self.standby.0 + 1, others.into_iter().chain([standby]).collect());
+        self.changed = true;
     }
 
     /// Says whether a link is told of loss, and how.

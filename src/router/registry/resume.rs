@@ -97,7 +97,7 @@ impl Following {
     pub(super) fn announce(&mut self, routing: &RoutingTable, generation: u64) {
         if std::mem::take(&mut self.has_new_follower) {
             routing.newest_follower.store(generation, Release);
-            routing.fabric.wake_queues().iter().for_each(|queue| queue.doorbell.ring());
+            routing.wake_producers();
         }
     }
 

@@ -227,7 +227,9 @@ impl Convoy {
     /// Gives the members a notice that lay among their messages.
     fn tell(&mut self, entry: &Entry<'_>, snapshot: &Snapshot, scratch: &mut Scratch) {
         let (stored, via) = match entry.item {
-            Item::Notice(body) => (LossNotice::read_record(body), LossNotice::split_record(body).2),
+            Item::Notice(body) => {
+                (LossNotice::read_record(body), LossNotice::split_record(body).via)
+            }
             _ => (None, Location::LOCAL),
         };
         for (&muted, member) in &mut self.members {
