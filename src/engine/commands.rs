@@ -16,7 +16,9 @@ use crate::link::{Lines, PeerEvent};
 use crate::mailbox::Done;
 use crate::mount::InterestMailbox;
 use crate::ring::Slot;
-use crate::router::{Credit, HandOver, Listeners, Permissions, ResumeEvent, RoutingTable, Standby};
+use crate::router::{
+    Credit, HandOver, Listeners, PageRequest, Permissions, ResumeEvent, RoutingTable, Standby,
+};
 
 /// To the control thread.
 pub(super) enum Command {
@@ -38,6 +40,7 @@ pub(super) enum Command {
     },
     Credit(Vec<Credit>),
     HandOver(HandOver),
+    Fetch(PageRequest),
     Standby(Vec<Standby>),
     Disconnected {
         slot: Slot,

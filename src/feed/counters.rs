@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Line;
 use super::format::Malformed;
 use crate::counter::Counter;
+use crate::position::Position;
 use crate::supervisor::lock;
 
 /// One feed's totals. Only its decoder writes them, and `/feeds` shows them by these names.
@@ -125,6 +126,11 @@ pub(crate) struct FeedList {
 impl FeedList {
     pub(crate) fn read(&self) -> Vec<Arc<FeedStats>> {
         lock(&self.feeds).clone()
+    }
+
+    /// Whether this server itself reads the feed of a position.
+    pub(crate) fn reads(&self, position: &Position) -> bool {
+        matches!(position.mount_and_feed(), (None, name) if lock(&self.feeds).iter().any(|it| it.name == name))
     }
 
     pub(super) fn set(&self, feeds: &[Arc<FeedStats>]) {

@@ -42,6 +42,16 @@ pub(crate) enum Place {
     Empty,
 }
 
+impl Place {
+    /// None for a position that it has not found.
+    pub(crate) fn into_starts(self) -> Starts {
+        match self {
+            Self::Found(starts) | Self::Ambiguous(starts) | Self::Expired { starts, .. } => starts,
+            Self::Ahead | Self::Unknown | Self::Empty => Vec::new(),
+        }
+    }
+}
+
 /// What the history has under a message's number.
 pub(crate) enum Lookup {
     /// That message, which ends here.

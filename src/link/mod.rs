@@ -1,6 +1,7 @@
 //! Routes and leaf links: their wire, who is told of which interest, and the agent that makes them.
 
 pub(crate) mod agent;
+mod fetches;
 mod grants;
 mod handshake;
 mod identity;

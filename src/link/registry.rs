@@ -7,6 +7,7 @@ use std::time::Duration;
 use hashlink::LruCache;
 
 use super::agent::{LinkEvent, PeerInfo};
+use super::fetches::Fetches;
 use super::imports::outage;
 use super::interest::{Effects, HeldInterest, Limits, Outcome, Peer, Table};
 use super::stats::{LinkStats, LinksStats};
@@ -14,9 +15,11 @@ use super::widen::{cut_at_wildcard, widen_spelled};
 use super::wire::{Announcement, Dialect, LOOP_PREFIX};
 use super::{Lines, LinkId, PeerEvent, error_line};
 use crate::client::{ClientStats, Closed, shortened};
+use crate::feed::FeedList;
 use crate::label::has_wildcard;
 use crate::mailbox::Mailbox;
 use crate::ring::Slot;
+use crate::router::PageRequest;
 use crate::router::topology::Side;
 use crate::router::{
     FarEnd, InterestChange, LOSS_SUBJECT, LinkEnd, LinkForm, LinkInterest, Registry, RoutingTable,
@@ -44,6 +47,10 @@ pub(crate) struct LinkRegistry {
     /// The names of nats-servers that listened for loss when their links ended.
     lost: LruCache<String, ()>,
     name: String,
+    feeds: Arc<FeedList>,
+    /// Whether the settings name a hub.
+    has_hub: bool,
+    fetches: Fetches,
     stats: Arc<LinksStats>,
     agent: Mailbox<LinkEvent>,
 }
@@ -135,6 +142,7 @@ impl Effects for TableEffects<'_> {
 impl LinkRegistry {
     pub(crate) fn new(
         name: String,
+        (feeds, has_hub): (Arc<FeedList>, bool),
         max_patterns: usize,
         max_subscriptions: usize,
         stats: Arc<LinksStats>,
@@ -153,6 +161,9 @@ impl LinkRegistry {
             closing: Vec::new(),
             lost: LruCache::new(LOST_NAMES_MAX),
             name,
+            feeds,
+            has_hub,
+            fetches: Fetches::default(),
             stats,
             agent,
         }
@@ -213,6 +224,7 @@ impl LinkRegistry {
         let end = LinkEnd { slot, location, form: far_end.form, takes_positions };
         if takes_positions {
             registry.open_link(end);
+            self.fetches.join(end);
             // Its worker asks for a resume after the first lines, of which there may be none.
             self.unsent.entry(slot).or_default();
         }
@@ -280,6 +292,17 @@ impl LinkRegistry {
         }
     }
 
+    /// Asks for the next page of a resume here.
+    pub(crate) fn fetch(&mut self, registry: &mut Registry, request: PageRequest) {
+        self.fetches().ask(registry, request);
+    }
+
+    fn fetches(&mut self) -> &mut Fetches {
+        let is_hub = |link: &LinkState| link.end.location.side() == Side::Up;
+        self.fetches.lacks_hub = self.has_hub && !self.links.values().any(is_hub);
+        &mut self.fetches
+    }
+
     pub(crate) fn send(&mut self, id: LinkId, line: &[u8]) {
         if let Some(slot) = self.slot_of(id) {
             self.unsent.entry(slot).or_default().push(line, false);
@@ -293,6 +316,9 @@ impl LinkRegistry {
     }
 
     pub(crate) fn take_unsent(&mut self) -> Vec<(Slot, Lines)> {
+        for (slot, line) in self.fetches.unsent.drain(..) {
+            self.unsent.entry(slot).or_default().push(&line, false);
+        }
         for &slot in self.unsent.keys() {
             self.links[&slot].stats.announced.set(self.table.announced_to(slot) as u64);
         }
@@ -341,6 +367,12 @@ impl LinkRegistry {
                 PeerEvent::Interest(line) => {
                     self.handle_interest(registry, slot, line.borrow(), &mut refused)
                 }
+                PeerEvent::Fetch(_) | PeerEvent::Page(_) if link.cause.is_some() => {}
+                PeerEvent::Fetch(line) => {
+                    let is_read = self.feeds.reads(&line.position);
+                    self.fetches().take_request(registry, slot, *line, is_read);
+                }
+                PeerEvent::Page(page) => self.fetches.take_page(registry, slot, &page),
                 PeerEvent::Info(json) => self.agent.send(LinkEvent::Info { id: link.id, json }),
                 PeerEvent::Error(text) if text == PEER_IS_FULL => {
                     let what = "a peer has reached its max_subscriptions, so it is asked for every \
@@ -420,6 +452,7 @@ impl LinkRegistry {
     fn withdraw(&mut self, registry: &mut Registry, slot: Slot) {
         let (table, mut effects) = self.table_and_effects(registry);
         table.leave(slot, &mut effects);
+        self.fetches.leave(registry, slot);
         self.unsent.remove(&slot);
     }
 

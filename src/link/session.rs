@@ -11,7 +11,9 @@ use super::inlet::Inlet;
 use super::interest::Peer;
 use super::lines::{Backlog, Lines};
 use super::twins::Sums;
-use super::wire::{self, Delivery, Dialect, Discard, Fault, Operation, OwnedAnnouncement};
+use super::wire::{
+    self, Delivery, Dialect, Discard, Fault, FetchLine, Operation, OwnedAnnouncement, OwnedPage,
+};
 use crate::client::{Counts, Replies, Stop};
 use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
@@ -34,6 +36,8 @@ pub(crate) enum PeerEvent {
         positions: Vec<Position>,
         since: Option<Time>,
     },
+    Fetch(Box<FetchLine>),
+    Page(Box<OwnedPage>),
     Info(Box<[u8]>),
     Error(String),
     /// The link goes on without the operation that had this fault.
@@ -359,6 +363,8 @@ impl Session {
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
             Operation::Resumed => imports.resumed(link),
+            Operation::Fetch(line) => self.events.push(PeerEvent::Fetch(line)),
+            Operation::Page(page) => self.events.push(PeerEvent::Page(page)),
             Operation::Sums(arguments) => match Sums::parse(arguments) {
                 Some(sums) => imports.twins.take_sums(link, sums, now),
                 None => self.fail(Fault::BadPosition),

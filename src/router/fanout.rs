@@ -224,6 +224,7 @@ impl Router {
         let snapshot = self.snapshot.take().unwrap_or_else(|| self.frames.routing.enter());
         (self.progress.generation, self.progress.now) =
             (snapshot.generation, self.frames.writer.now);
+        self.progress.link = ingress.slot;
         // Even a message that matches nothing here may then be owed to a detached subscription.
         let minds_detached =
             snapshot.detached.is_some() && matches!(source, Source::Published | Source::Unappended);

@@ -8,6 +8,8 @@
 //! | `LOSS JSON` | a loss notice |
 //! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long ago, or `-` |
 //! | `MISSED FEED` | what was asked of that feed cannot all be had. Without a feed, other messages cannot |
+//! | `FETCH ID HOPS BYTES POSITION,SUBJECT...` | the sender wants about that many bytes of what follows the position |
+//! | `PAGE ID END BYTES NOTICE` | the answer, whose frames and lines follow |
 //! | `SUMS FIRST CHECKS NUMBERING` | a senior twin has served these messages |
 //! | `RESUMED` | any `MISSED` that could be told at once has been sent |
 

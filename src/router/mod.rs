@@ -61,7 +61,9 @@ pub use queue_options::QueueOptions;
 pub(crate) use queue_options::quoted;
 pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
-pub(crate) use resume::{HandOver, Output, ResumeEvent, Resumes};
+pub(crate) use resume::{
+    Fetch, HandOver, Output, Page, PageEnd, PageRequest, ResumeEvent, Resumes,
+};
 pub(crate) use rules::{Permissions, Rules};
 pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use standby::Standby;

@@ -40,11 +40,13 @@ pub(super) struct Latest {
     /// It lies before this.
     pub(super) end: Offset,
     pub(super) read_at: Time,
+    pub(super) received_ns: u64,
+    /// The link that brought it.
+    pub(super) link: Option<Slot>,
 }
 
 pub(super) struct FeedProgress {
     pub(super) latest: Latest,
-    pub(super) received_ns: u64,
     pub(super) via: Location,
     /// Empty if the message never came to this server.
     pub(super) label: Vec<u8>,
@@ -66,9 +68,10 @@ pub(super) struct Progress {
     pub(super) next_shift_at: Time,
     /// For each shift, the generation of its last turn.
     pub(super) generations: [u64; SHIFTS],
-    /// These two are those of the batch that is being routed.
+    /// These three are those of the batch that is being routed.
     pub(super) generation: u64,
     pub(super) now: Time,
+    pub(super) link: Option<Slot>,
 }
 
 /// What the producers last showed of their feeds, by track. A producer never waits for a lock here.
@@ -93,10 +96,11 @@ impl Progress {
         let feed = &mut self.feeds[self.latest];
         feed.latest.position.set(origin, Some(check.unwrap_or_else(|| message.check())));
         (feed.latest.track, feed.latest.end) = (mark.track, mark.offset);
-        feed.latest.read_at = self.now;
+        (feed.latest.read_at, feed.latest.link) = (self.now, self.link);
         feed.label.clear();
         feed.label.extend_from_slice(label);
-        (feed.received_ns, feed.generation, feed.via) = (origin.received_ns, self.generation, via);
+        (feed.latest.received_ns, feed.generation, feed.via) =
+            (origin.received_ns, self.generation, via);
         (feed.untold, feed.is_on_board, self.has_news) = (u32::MAX, false, true);
     }
 
@@ -111,6 +115,7 @@ impl Progress {
                 Some(old) => {
                     old.position.set(origin, latest.position.check());
                     (old.end, old.read_at) = (latest.end, latest.read_at);
+                    (old.received_ns, old.link) = (latest.received_ns, latest.link);
                 }
                 None => {
                     let position = Position::new(origin, latest.position.check());
@@ -134,8 +139,9 @@ impl Progress {
                     track: 0,
                     end: 0,
                     read_at: self.now,
+                    received_ns: 0,
+                    link: None,
                 },
-                received_ns: 0,
                 via: Location::LOCAL,
                 label: Vec::with_capacity(LABEL_BYTES_CEILING),
                 generation: 0,
@@ -153,8 +159,13 @@ impl Board {
         Self((0..tracks).map(|_| Mutex::default()).collect())
     }
 
-    pub(super) fn position_in(&self, track: Track, feed: &[u8]) -> Option<Latest> {
-        lock(&self.0[track]).iter().find(|it| it.position.origin().feed() == feed).cloned()
+    /// The newest that some tracks have of a feed.
+    pub(super) fn latest(&self, feed: &[u8], is_wanted: impl Fn(Track) -> bool) -> Option<Latest> {
+        let tracks = (0..self.0.len()).filter(|&track| is_wanted(track));
+        let find = |track: Track| {
+            lock(&self.0[track]).iter().find(|it| it.position.origin().feed() == feed).cloned()
+        };
+        tracks.filter_map(find).max_by_key(|latest| latest.read_at)
     }
 
     pub(super) fn feeds_in(&self, track: Track) -> Vec<Latest> {

@@ -215,9 +215,7 @@ impl RoutingTable {
 
     /// How far a feed that this server reads had got a moment ago.
     pub(crate) fn own_position(&self, feed: &[u8]) -> Option<Position> {
-        let tracks = (0..self.history.tracks()).filter(|&track| Self::is_feed_track(track));
-        let all = tracks.filter_map(|track| self.board.position_in(track, feed));
-        all.max_by_key(|latest| latest.read_at).map(|latest| latest.position)
+        self.board.latest(feed, Self::is_feed_track).map(|latest| latest.position)
     }
 
     /// Has the control thread look at what clients cost, because one may be delaying the others.

@@ -192,7 +192,8 @@ fn a_feed_that_has_been_quiet_for_longer_than_the_history_still_knows_where_it_i
             (site.resume(&fifth, "px.*"), site.resume_whole(&last, "px.*"));
         assert_eq!(notices, [notice("expired", 6, 4)]);
         site.send(0, 10..12, 0);
-        [&mut behind, &mut level].map(|client| expect(client, 10..12));
+        expect(&mut behind, 10..12);
+        expect(&mut level, 10..12);
     });
 }
 

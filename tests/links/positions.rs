@@ -237,3 +237,58 @@ fn a_group_hears_of_a_message_that_its_widened_subscription_drew_away() {
     }
     assert_eq!(accounted, 200);
 }
+
+#[test]
+fn a_client_resumes_on_any_leaf_at_any_depth() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let middle = Labelcast.named("middle").below(&hub).start();
+    let leaves = ["one", "two"].map(|name| Labelcast.named(name).below(&middle).start());
+    let mut client = follower(&leaves[0], &[&middle, &hub]);
+    hub.feed("px.a", 1..10);
+    let mut last = client.expect_numbers("px.a", 1..10);
+    // No server below the hub has what comes while nobody wants it. It takes several pages.
+    for (node, first) in [(&leaves[0], 10), (&leaves[1], 3010), (&middle, 6010)] {
+        drop(client);
+        hub.feed_padded("px.a", first..first + 1000, 1000);
+        hub.feed("other", first + 1007..first + 2000);
+        client = node.client();
+        std::thread::scope(|scope| {
+            scope.spawn(|| hub.feed("px.a", first + 2000..first + 3000));
+            assert_eq!(
+                client
+                    .follow(&format!("LC-After: {}", last.header("LC-Position").unwrap()), "px.*"),
+                ""
+            );
+            client.expect_numbers("px.a", first..first + 1000);
+            client.expect_notice(gap(first + 1000, 7));
+            last = client.expect_numbers("px.a", first + 2000..first + 3000);
+        });
+    }
+    assert!(client.heard_from(&mut hub.client()).iter().all(|line| line == "$LC.position "));
+
+    let answer = |position| {
+        leaves[0]
+            .client()
+            .follow(&format!("LC-After: {position}"), "none")
+            .parse::<Value>()
+            .unwrap()
+    };
+    assert_eq!(answer("f S 5 00000000"), json!({"cause": "reset", "feed": "f", "session": "S"}));
+    assert_eq!(answer("g S 5"), json!({"cause": "reset", "feed": "g", "session": "S"}));
+}
+
+#[test]
+fn a_link_fetches_through_a_server_that_has_started_again() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let middle = Labelcast.named("middle").below(&hub).start();
+    let leaf = Labelcast.named("leaf").below(&middle).start();
+    let mut client = follower(&leaf, &[&middle, &hub]);
+    hub.feed("px.a", 1..10);
+    client.expect_numbers("px.a", 1..10);
+    let middle = middle.kill();
+    hub.feed("px.a", 10..500);
+    let _middle = middle.start();
+    hub.feed("px.a", 500..1000);
+    client.expect_numbers("px.a", 10..1000);
+    assert!(client.heard_from(&mut hub.client()).iter().all(|line| line == "$LC.position "));
+}

@@ -73,7 +73,7 @@ impl Outbox {
             }
             Output::Hold(_) => self.hold(),
             Output::Release => self.release(),
-            Output::CaughtUp => {}
+            Output::CaughtUp | Output::Fetch(_) => {}
         }
         Ok(())
     }

@@ -47,9 +47,8 @@ impl Control {
         if events.is_empty() {
             return;
         }
-        let feeds = self.shared.stats.feeds.read();
         let sends = events.into_iter().filter_map(|mut event| {
-            event.mark_feeds(|name| feeds.iter().any(|feed| feed.name == name));
+            event.mark_feeds(|position| self.shared.stats.feeds.reads(position));
             let worker = self.connections.get(&event.slot())?.worker;
             Some(Completion::Send { worker, command: WorkerCommand::Resume(event) })
         });

@@ -35,7 +35,7 @@ use crate::mailbox::Mailbox;
 use crate::mount::InterestMailbox;
 use crate::net::ConnectionPermit;
 use crate::ring::{Lane, Reader, Readers, Slot};
-use crate::router::{ClientId, Move, Registry};
+use crate::router::{ClientId, Move, Page, Registry};
 use crate::supervisor::{Phase, lock};
 use crate::sys::clock::Time;
 
@@ -122,7 +122,16 @@ impl Control {
             let (config, stats) = (&shared.config, Arc::clone(&shared.stats.links));
             registry.expect_links();
             let name = shared.stats.server.name.clone();
-            LinkRegistry::new(name, config.max_patterns, config.max_subscriptions, stats, agent)
+            let feeds =
+                (Arc::clone(&shared.stats.feeds), !config.link_settings().leaf.dial.is_empty());
+            LinkRegistry::new(
+                name,
+                feeds,
+                config.max_patterns,
+                config.max_subscriptions,
+                stats,
+                agent,
+            )
         });
         let handle = |(wake_queue, mailbox, slow_path)| WorkerHandle {
             wake_queue,
@@ -226,6 +235,13 @@ impl Control {
             Command::Apply { slot, changes } => self.take_changes(slot, changes),
             Command::Credit(credits) => credits.iter().for_each(|it| self.registry.credit(it)),
             Command::HandOver(hand_over) => self.registry.hand_over(&hand_over),
+            Command::Fetch(request) => match &mut self.links {
+                Some(links) => links.fetch(&mut self.registry, request),
+                None => {
+                    let page = Page::unknown(&request.position);
+                    self.registry.take_page(request, page);
+                }
+            },
             Command::Standby(feeds) => {
                 feeds.into_iter().for_each(|it| self.registry.set_standby(it))
             }

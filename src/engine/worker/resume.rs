@@ -61,6 +61,7 @@ impl Worker {
                     connection.resuming -= 1;
                 }
                 Output::Hold(hand_over) => self.shared.control.send(Command::HandOver(hand_over)),
+                Output::Fetch(request) => self.shared.control.send(Command::Fetch(request)),
                 _ => {}
             }
         }

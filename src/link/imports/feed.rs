@@ -450,7 +450,7 @@ impl Feed {
                 context.router.note_progress_from(
                     origin,
                     position.check().unwrap_or_default(),
-                    link.inlet.location,
+                    &link.inlet.ingress(b"", b""),
                 );
                 self.note_routed(&link, origin, position.check(), context.now);
             }

@@ -3,6 +3,7 @@
 mod announcement;
 mod discard;
 mod handshake;
+mod pages;
 mod parse;
 mod positions;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 pub(crate) use announcement::{Announcement, LOOP_PREFIX, OwnedAnnouncement};
 pub(crate) use discard::Discard;
 pub(crate) use handshake::{Connect, Info};
+pub(crate) use pages::{FetchLine, OwnedPage};
 pub(crate) use parse::{Delivery, Operation, parse};
 pub(crate) use positions::ResumeLine;
 

@@ -1,6 +1,6 @@
 //! The grammar of routes and leaf links.
 
-use super::{ACCOUNT, Announcement, Dialect, Fault, ResumeLine, positions};
+use super::{ACCOUNT, Announcement, Dialect, Fault, FetchLine, OwnedPage, ResumeLine, positions};
 use crate::label::has_empty_segment;
 use crate::nats::tokeniser::{
     self, Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, operation_name,
@@ -33,6 +33,8 @@ pub(crate) enum Operation<'a> {
     /// With a feed, or nothing.
     Missed(&'a [u8]),
     Resumed,
+    Fetch(Box<FetchLine>),
+    Page(Box<OwnedPage>),
     Sums(&'a [u8]),
 }
 
@@ -121,6 +123,11 @@ pub(super) fn parse_any(
         b"MISSED" => Operation::Missed(fields.rest()),
         b"RESUMED" => Operation::Resumed,
         b"SUMS" => Operation::Sums(fields.rest()),
+        b"FETCH" => Operation::Fetch(Box::new(FetchLine::parse(fields)?)),
+        b"PAGE" => match OwnedPage::parse(fields, &mut tokens)? {
+            Some(page) => Operation::Page(Box::new(page)),
+            None => return Ok(None),
+        },
         b"+OK" => Operation::Ignored,
         b"-ERR" => Operation::Error(fields.unquoted()),
         _ => return Err(Fault::UnknownOperation),

@@ -39,7 +39,7 @@ pub(super) fn progress(mut fields: Fields<'_>) -> Result<Operation<'_>, Fault> {
     Ok(Operation::Progress { position: Box::new(position(fields.rest())?), received_ns })
 }
 
-fn position(text: &[u8]) -> Result<Position, Fault> {
+pub(super) fn position(text: &[u8]) -> Result<Position, Fault> {
     str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Fault::BadPosition)
 }
 

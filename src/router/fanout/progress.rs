@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use super::Router;
 use super::frame_writer::FrameWriter;
+use super::{Ingress, Router};
 use crate::position::Origin;
 use crate::ring::Mark;
 use crate::router::frame;
@@ -13,18 +13,22 @@ use crate::router::message::Message;
 use crate::router::progress::{SHIFT_INTERVAL, SHIFTS};
 use crate::router::subjects::POSITION_SUBJECT;
 use crate::router::table::Snapshot;
-use crate::router::topology::Location;
 use crate::sys::clock::Time;
 
 impl Router {
     /// Takes another server's word that one of its feeds has got this far. A [commit](Self::commit)
     /// must follow, and [reports](Self::report_progress) from then on.
     pub(crate) fn note_progress(&mut self, origin: Origin<'_>, check: u32) {
-        self.note_progress_from(origin, check, Location::LOCAL);
+        self.note_progress_from(origin, check, &Ingress::ENGINE);
     }
 
-    pub(crate) fn note_progress_from(&mut self, origin: Origin<'_>, check: u32, via: Location) {
-        self.progress.now = self.frames.writer.now;
+    pub(crate) fn note_progress_from(
+        &mut self,
+        origin: Origin<'_>,
+        check: u32,
+        ingress: &Ingress<'_>,
+    ) {
+        (self.progress.now, self.progress.link) = (self.frames.writer.now, ingress.slot);
         let mut known = self.progress.feeds.iter().map(|feed| &feed.latest.position);
         let is_it =
             |it: Origin<'_>| (it.numbering, it.sequence) == (origin.numbering, origin.sequence);
@@ -33,7 +37,7 @@ impl Router {
             let mark = Mark { track: track.track(), offset: track.end() };
             self.progress.note(
                 &Message { origin, ..Message::plain(b"", b"") },
-                (mark, via),
+                (mark, ingress.location),
                 Some(check),
             );
         }
@@ -106,7 +110,7 @@ impl Router {
         let FrameWriter { routing, writer, text: sid, position_headers, .. } = &mut self.frames;
         let (position, headers) = (&feed.latest.position, &mut position_headers.block);
         headers.clear();
-        let origin = Origin { received_ns: feed.received_ns, ..position.origin() };
+        let origin = Origin { received_ns: feed.latest.received_ns, ..position.origin() };
         origin.write_headers(position.check().unwrap_or_default(), b"", headers);
         let message = Message::new(POSITION_SUBJECT, b"").with_headers(headers);
         writer.mark = Mark { track: feed.latest.track, offset: feed.latest.end };

@@ -298,7 +298,7 @@ fn must_stay(subscription: &Subscription) -> bool {
 }
 
 /// All that it has in a trie.
-fn all_steps(subscription: &Subscription, limits: PatternLimits) -> Vec<Vec<Step>> {
+pub(super) fn all_steps(subscription: &Subscription, limits: PatternLimits) -> Vec<Vec<Step>> {
     let own = Interest::of_subject(&subscription.subject, limits).expect("it was accepted before");
     let tagged =
         subscription.tagged_texts().map(|text| Interest::of_accepted_pattern(text, limits));

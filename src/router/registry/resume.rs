@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
+use super::detach::all_steps;
 use super::{Registry, SubscribeError};
-use crate::label::Pattern;
+use crate::label::{Pattern, Step};
 use crate::position::Position;
 use crate::ring::Slot;
 use crate::router::by_slot::BySlot;
@@ -13,7 +14,8 @@ use crate::router::interest::Interest;
 use crate::router::link_positions::LinkEnd;
 use crate::router::progress::Follower;
 use crate::router::resume::{
-    AnswerAddress, HandOver, Muted, NAMED, OTHER, Recipient, Request, ResumeEvent, WHOLE_LINK,
+    AnswerAddress, EventKind, Fetch, HandOver, Muted, NAMED, OTHER, Page, PageRequest, Recipient,
+    Request, ResumeEvent, WHOLE_LINK,
 };
 use crate::router::subscription::Subscription;
 use crate::router::table::{MutedTarget, RoutingTable};
@@ -78,7 +80,7 @@ impl Following {
         let mut heads = None;
         for event in self.events.iter_mut().filter(|event| event.generation == NEXT) {
             event.generation = generation;
-            if let Some(request) = &mut event.request {
+            if let EventKind::Request(request) = &mut event.kind {
                 let all = || routing.history.heads().into();
                 request.heads = Arc::clone(heads.get_or_insert_with(all));
             }
@@ -118,8 +120,8 @@ impl Following {
         let target = muted.id;
         self.resumes.insert((slot, target), (request.recipient.clone(), request.number));
         self.set_muted(slot, target, Some(muted));
-        let (muted, request) = (Muted { slot, target }, Some(Box::new(request)));
-        self.events.push(ResumeEvent { muted, generation: NEXT, request });
+        let (muted, kind) = (Muted { slot, target }, EventKind::Request(Box::new(request)));
+        self.events.push(ResumeEvent { muted, generation: NEXT, kind });
     }
 
     fn unmute(&mut self, slot: Slot, target: TargetId) {
@@ -128,7 +130,7 @@ impl Following {
             self.events.push(ResumeEvent {
                 muted: Muted { slot, target },
                 generation: NEXT,
-                request: None,
+                kind: EventKind::End,
             });
         }
     }
@@ -254,6 +256,61 @@ impl Registry {
             }
         }
         self.changed = true;
+    }
+
+    /// What a resume matches, unless that has more than so many patterns.
+    pub(crate) fn alternatives_of(
+        &self,
+        muted: Muted,
+        patterns_max: usize,
+    ) -> Option<Vec<Vec<Step>>> {
+        let (recipient, _) = self.following.resumes.get(&(muted.slot, muted.target))?;
+        let subscriptions = &self.clients.get(&muted.slot)?.subscriptions;
+        let steps = |subscription| all_steps(subscription, self.limits.pattern);
+        match recipient {
+            Recipient::Queue(sid) => {
+                let queue = subscriptions.get(sid)?;
+                (queue.extras.as_ref()?.tagged_patterns <= patterns_max).then(|| steps(queue))
+            }
+            Recipient::Link(_) => {
+                let plain = subscriptions.values().filter(|it| it.queue_group().is_none());
+                (subscriptions.len() <= patterns_max).then(|| plain.flat_map(steps).collect())
+            }
+        }
+    }
+
+    /// What a linked server's subjects match. One that is over a limit here matches everything.
+    pub(crate) fn read_subjects<'s>(
+        &self,
+        subjects: impl Iterator<Item = &'s [u8]>,
+    ) -> Vec<Vec<Step>> {
+        let read = |subject| {
+            Interest::of_subject(subject, self.limits.pattern).map(Interest::into_alternatives)
+        };
+        let all: Result<Vec<_>, _> = subjects.map(read).collect();
+        let mut all = all.map_or_else(|_| vec![vec![Step::Rest]], |all| all.concat());
+        all.dedup();
+        all
+    }
+
+    /// The link that last brought the feed of a position.
+    pub(crate) fn supplier_of(&self, position: &Position) -> Option<Slot> {
+        self.routing
+            .board
+            .latest(position.origin().feed(), |track| !RoutingTable::is_feed_track(track))?
+            .link
+    }
+
+    pub(crate) fn take_page(&mut self, request: PageRequest, page: Page) {
+        let kind = EventKind::Page(request.number, Box::new(page));
+        self.following.events.push(ResumeEvent { muted: request.muted, generation: NEXT, kind });
+    }
+
+    /// Has a link's worker make a page, once the interest that came before the request is in force.
+    pub(crate) fn fetch(&mut self, link: Slot, fetch: Fetch) {
+        let (muted, kind) =
+            (Muted { slot: link, target: WHOLE_LINK }, EventKind::Fetch(Box::new(fetch)));
+        self.following.events.push(ResumeEvent { muted, generation: NEXT, kind });
     }
 
     /// Those of the last generation, to be passed on once that is in force.

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
-use super::plan::Owed;
-use super::request::{Muted, NAMED, OTHER, Recipient, WHOLE_LINK};
+use super::plan::{FETCHED, Owed};
+use super::request::{Muted, OTHER, Recipient, WHOLE_LINK};
 use super::resume::Resume;
 use crate::history::{Cursor, Entry, Item, Offset, Overrun, Track};
+use crate::position::Position;
 use crate::ring::LossCause;
 use crate::router::frame;
 use crate::router::link_frame::Envelope;
@@ -25,7 +26,7 @@ use crate::router::trie::{LABELS_MAX, Trie, Walk};
 const BATCH_MATCHES: usize = 96;
 /// What the members of a convoy gather between them before it is written.
 const GATHER_BYTES: usize = 1 << 20;
-const MEMBER_BYTES: std::ops::RangeInclusive<usize> = 8 << 10..=64 << 10;
+pub(super) const MEMBER_BYTES: std::ops::RangeInclusive<usize> = 8 << 10..=64 << 10;
 
 pub(super) struct Convoy {
     pub(super) track: Track,
@@ -39,7 +40,7 @@ pub(super) struct Convoy {
 /// What a step needs, kept from one to the next.
 #[derive(Default)]
 pub(super) struct Scratch {
-    walks: [Walk; 2],
+    pub(super) walks: [Walk; 2],
     named_walk: Walk,
     matches: Vec<TargetId>,
     values: Vec<u32>,
@@ -90,6 +91,48 @@ impl Convoy {
         // Only what describes later messages lies between.
         self.cursor = self.cursor.moved_to(self.cursor.offset().min(limit));
         Ok(())
+    }
+
+    /// Serves a resume one batch or one notice of a page that it has.
+    pub(super) fn step_page(
+        mut resume: Box<Resume>,
+        routing: &RoutingTable,
+        scratch: &mut Scratch,
+    ) -> Box<Resume> {
+        let Some((feed, page, mut served)) = resume.plan.take_page() else { return resume };
+        let (muted, mut batch) = (resume.muted, ArrayVec::<_, LABELS_MAX>::new());
+        while served < page.frames.len() && !batch.is_full() {
+            let (message, length) = frame::read_local(&page.frames[served..]);
+            let (offset, end) = (served as Offset, (served + length) as Offset);
+            if !message.origin.is_some() && !batch.is_empty() {
+                break;
+            }
+            served += length;
+            if !message.origin.is_some() {
+                let notice = serde_json::from_slice(message.payload);
+                resume.add_notice(
+                    &notice.unwrap_or_else(|_| LossNotice::new(LossCause::Outage, 0)),
+                    false,
+                );
+                break;
+            }
+            batch.push((message, Entry { item: Item::Hole, generation: 0, via: 0, offset, end }));
+        }
+        let (mut this, snapshot) = (Self::new(FETCHED, Cursor::default()), routing.enter());
+        resume.last = None;
+        this.members.insert(muted, resume);
+        if let Some(end) = this.serve(&batch, routing, &snapshot, scratch) {
+            served = end as usize;
+        }
+        routing.leave(snapshot);
+        scratch.full.clear();
+        let last = batch.iter().rfind(|(_, entry)| entry.end as usize <= served);
+        let last =
+            last.map(|(it, _)| (Position::new(it.origin, Some(it.check())), it.origin.received_ns));
+        let mut resume = this.members.remove(&muted).expect("it was just inserted");
+        drop(batch);
+        resume.plan.return_page((feed, page, served), last);
+        resume
     }
 
     /// Returns the end of the message after which it stopped, if it stopped early.
@@ -149,7 +192,7 @@ impl Convoy {
         let Scratch { named_walk, matches, values, checker, headers, full, .. } = scratch;
         let bytes_max =
             (GATHER_BYTES / self.members.len()).clamp(*MEMBER_BYTES.start(), *MEMBER_BYTES.end());
-        let (place, mut check) = ((self.track, RoutingTable::is_feed_track(self.track)), None);
+        let mut check = None;
         headers.clear();
         for &id in matches.iter() {
             let target = routing.targets.get(id);
@@ -170,10 +213,11 @@ impl Convoy {
             let is_owed = match member.plan.owed(self.track, entry, &message.origin) {
                 Owed::No => false,
                 Owed::Yes => true,
-                Owed::IfNamed(trie) => {
+                ref owed @ (Owed::IfNamed(trie) | Owed::IfOther(trie)) => {
                     values.clear();
                     named_walk.add_values(trie, message.label, values);
-                    values.contains(&NAMED) && !values.contains(&OTHER)
+                    !values.is_empty()
+                        && values.contains(&OTHER) == matches!(owed, Owed::IfOther(_))
                 }
             };
             let rules = snapshot.rules.get(muted.slot);
@@ -217,7 +261,7 @@ impl Convoy {
                     });
                 }
             }
-            member.plan.delivered(place, message.origin, check);
+            member.plan.delivered(self.track, message.origin, check);
             (member.messages, member.last) =
                 (member.messages + 1, Some((self.track, entry.offset)));
             full.extend((member.frames.len() >= bytes_max).then_some(muted));

@@ -10,6 +10,8 @@
 //! convoy gets half of the steps, and so gathers up those ahead of it.
 
 mod convoy;
+mod feed_plan;
+mod fetch;
 mod plan;
 mod request;
 #[expect(clippy::module_inception)]
@@ -22,10 +24,11 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 
-use self::convoy::{Convoy, Scratch};
-use self::plan::Search;
+use self::convoy::{Convoy, MEMBER_BYTES, Scratch};
+use self::feed_plan::Search;
+pub(crate) use self::fetch::{Fetch, Page, PageEnd, PageRequest};
 pub(crate) use self::request::{AnswerAddress, HandOver, ResumeEvent};
-pub(super) use self::request::{Muted, NAMED, OTHER, Recipient, Request, WHOLE_LINK};
+pub(super) use self::request::{EventKind, Muted, NAMED, OTHER, Recipient, Request, WHOLE_LINK};
 use self::resume::{Resume, Stage};
 use super::fanout::RouterCounters;
 use super::table::RoutingTable;
@@ -37,6 +40,12 @@ use crate::sys::clock::Time;
 const HAND_OVER_BYTES_MAX: u64 = 256 << 10;
 /// How often one that waits for a position looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// What the pages of a thread's resumes have together, and each at least and at most.
+const PAGES_BYTES: usize = 16 << 20;
+const PAGE_BYTES: (usize, usize) = (8 << 10, 256 << 10);
+/// How many pages one link may wait for.
+const FETCHES_MAX: usize = 4096;
 
 /// What a resume needs of its client's connection, in order.
 pub(crate) enum Output {
@@ -56,6 +65,8 @@ pub(crate) enum Output {
     /// Hold the rings, and pass this on to the control thread.
     Hold(HandOver),
     Release,
+    /// Pass this on to the control thread.
+    Fetch(PageRequest),
 }
 
 /// All the resumes of one thread.
@@ -72,6 +83,8 @@ pub(crate) struct Resumes {
     parked: HashMap<Slot, Vec<Box<Resume>>, ahash::RandomState>,
     /// These wait for the last lap of an earlier resume of the same subscription.
     queued: Vec<ResumeEvent>,
+    /// The pages that links wait for, and whether each link has room for its next.
+    fetches: LinkedHashMap<Slot, (VecDeque<Box<Fetch>>, bool), ahash::RandomState>,
     outputs: LinkedHashMap<Slot, Vec<Output>, ahash::RandomState>,
     steps: u64,
     /// The convoy that last had a turn in its order.
@@ -84,7 +97,7 @@ impl Resumes {
     pub(crate) fn new(routing: Arc<RoutingTable>, counters: Arc<RouterCounters>) -> Self {
         let tracks = (0..routing.history.tracks()).filter(|&it| RoutingTable::is_feed_track(it));
         let index = Index::new(Arc::clone(&routing.history), tracks);
-        let (members, placing, convoys, parked, queued, outputs, steps, turn, scratch) =
+        let (members, placing, convoys, parked, queued, fetches, outputs, steps, turn, scratch) =
             Default::default();
         Self {
             routing,
@@ -95,6 +108,7 @@ impl Resumes {
             convoys,
             parked,
             queued,
+            fetches,
             outputs,
             steps,
             turn,
@@ -105,7 +119,7 @@ impl Resumes {
     /// When a [step](Self::step) next has something to do, unless a client is woken.
     #[inline]
     pub(crate) fn due(&self) -> Time {
-        match self.convoys.is_empty() && self.outputs.is_empty() {
+        match self.convoys.is_empty() && self.outputs.is_empty() && self.next_fetch().is_none() {
             true => self.placing.front().map_or(Time::NEVER, |first| first.0),
             false => Time::default(),
         }
@@ -114,29 +128,35 @@ impl Resumes {
     #[inline]
     pub(crate) fn has(&self, slot: Slot) -> bool {
         !self.members.is_empty() && self.members.contains_key(&slot)
+            || !self.fetches.is_empty() && self.fetches.contains_key(&slot)
     }
 
-    pub(crate) fn handle(&mut self, event: ResumeEvent) {
-        let found = self.remove(event.muted);
-        let is_finishing =
-            found.as_ref().is_some_and(|it| matches!(it.stage, Stage::Finishing { .. }));
-        let resume = match (found, event) {
-            (Some(resume), event) if is_finishing => {
-                self.queued.push(event);
+    pub(crate) fn handle(&mut self, ResumeEvent { muted, generation, kind }: ResumeEvent) {
+        if let EventKind::Fetch(fetch) = kind {
+            return self.add_fetch(muted.slot, fetch);
+        }
+        let resume = match (self.remove(muted), kind) {
+            (Some(resume), kind) if matches!(resume.stage, Stage::Finishing { .. }) => {
+                self.queued.push(ResumeEvent { muted, generation, kind });
                 resume
             }
-            (None, ResumeEvent { request: None, .. }) => return,
-            (None, ResumeEvent { muted, generation, request: Some(request) }) => {
+            (None, EventKind::Request(request)) => {
                 self.members.entry(muted.slot).or_default().push(muted);
                 Resume::new(muted, generation, *request)
             }
-            (Some(mut resume), ResumeEvent { request: Some(request), .. }) => {
-                resume.add(*request);
-                resume
-            }
-            (Some(mut resume), ResumeEvent { generation, request: None, .. }) => {
-                resume.stage = Stage::Finishing { generation };
-                resume.begin_lap(&self.routing.history.heads());
+            (None, _) => return,
+            (Some(mut resume), kind) => {
+                match kind {
+                    EventKind::Request(request) => resume.add(*request),
+                    EventKind::Page(number, page) if number == resume.number => {
+                        resume.add_page(*page)
+                    }
+                    EventKind::End => {
+                        resume.stage = Stage::Finishing { generation };
+                        resume.begin_lap(&self.routing.history.heads());
+                    }
+                    EventKind::Page(..) | EventKind::Fetch(_) => {}
+                }
                 resume
             }
         };
@@ -149,6 +169,7 @@ impl Resumes {
         if self.outputs.contains_key(&slot) {
             return;
         }
+        self.fetches.get_mut(&slot).into_iter().for_each(|(_, has_room)| *has_room = true);
         for mut resume in self.parked.remove(&slot).unwrap_or_default() {
             resume.follows_answer &= !is_answered;
             self.dispatch(resume);
@@ -162,6 +183,7 @@ impl Resumes {
         self.members.remove(&slot);
         self.parked.remove(&slot);
         self.queued.retain(|event| event.slot() != slot);
+        self.fetches.remove(&slot);
         self.outputs.remove(&slot);
     }
 
@@ -173,6 +195,11 @@ impl Resumes {
     /// Does a few microseconds' work, and returns whether there was any.
     pub(crate) fn step(&mut self, now: Time) -> bool {
         self.steps += 1;
+        let is_alone = self.convoys.is_empty() && self.placing.front().is_none_or(|it| it.0 > now);
+        if let Some(slot) = self.next_fetch().filter(|_| is_alone || self.steps.is_multiple_of(5)) {
+            self.step_fetch(slot, now);
+            return true;
+        }
         let may_place = self.placing.front().is_some_and(|first| first.0 <= now);
         if may_place && (!self.steps.is_multiple_of(3) || self.convoys.is_empty()) {
             self.place_next(now);
@@ -188,13 +215,55 @@ impl Resumes {
         true
     }
 
+    #[inline]
+    fn next_fetch(&self) -> Option<Slot> {
+        self.fetches.iter().find_map(|(&slot, &(_, has_room))| has_room.then_some(slot))
+    }
+
+    fn add_fetch(&mut self, slot: Slot, mut fetch: Box<Fetch>) {
+        let (fetches, _) = self.fetches.entry(slot).or_insert_with(|| (VecDeque::new(), true));
+        if fetches.len() == FETCHES_MAX {
+            return self.emit(slot, vec![Output::Frames { frames: fetch.put_off(), messages: 0 }]);
+        }
+        fetch.heads = self.routing.history.heads();
+        fetches.push_back(fetch);
+    }
+
+    /// Links take turns of one page.
+    fn step_fetch(&mut self, slot: Slot, now: Time) {
+        let RoutingTable { board, history, .. } = &*self.routing;
+        let search = &mut Search { index: &mut self.index, board, history_age: history.age(), now };
+        let fetch = self.fetches.get_mut(&slot).and_then(|(fetches, _)| fetches.front_mut());
+        let Some(frames) =
+            fetch.and_then(|it| it.step(history, search, &mut self.scratch.walks[0]))
+        else {
+            return;
+        };
+        if let Some((mut fetches, _)) = self.fetches.remove(&slot) {
+            fetches.pop_front();
+            self.fetches.extend((!fetches.is_empty()).then_some((slot, (fetches, false))));
+        }
+        self.emit(slot, vec![Output::Frames { frames, messages: 0 }]);
+    }
+
     fn place_next(&mut self, now: Time) {
         if self.placing.front().is_some_and(|(_, heads, _)| self.index.advance(heads, now)) {
             return;
         }
         let Some((.., mut resume)) = self.placing.pop_front() else { return };
+        if resume.is_answered() && !resume.follows_answer && resume.plan.has_page() {
+            resume = Convoy::step_page(resume, &self.routing, &mut self.scratch);
+            if resume.plan.has_page() && resume.frames.len() < *MEMBER_BYTES.end() {
+                return self.placing.push_front((
+                    Time::default(),
+                    vec![0; self.routing.history.tracks()],
+                    resume,
+                ));
+            }
+        }
         let (board, history_age) = (&self.routing.board, self.routing.history.age());
-        resume.place(&mut Search { index: &mut self.index, board, history_age, now });
+        let page_bytes = (PAGES_BYTES / self.members.len()).clamp(PAGE_BYTES.0, PAGE_BYTES.1);
+        resume.place(&mut Search { index: &mut self.index, board, history_age, now }, page_bytes);
         resume.begin_lap(&self.routing.history.heads());
         self.park(resume, false);
     }
@@ -221,7 +290,7 @@ impl Resumes {
             resume.plan.cursors[track] = cursor;
             if let Err(Overrun { resume_at }) = stepped {
                 let notices = resume.plan.skip(track, resume_at, &self.routing.board);
-                notices.iter().for_each(|notice| resume.add_notice(notice, true));
+                notices.iter().for_each(|notice| resume.add_own_notice(notice));
                 self.placing.push_front((Time::default(), self.routing.history.heads(), resume));
             } else {
                 self.park(resume, false);
@@ -264,7 +333,8 @@ impl Resumes {
 
     /// Sends it to whatever it has to do next.
     fn dispatch(&mut self, mut resume: Box<Resume>) {
-        if resume.must_place() {
+        let can_read = resume.is_answered() && !resume.follows_answer;
+        if resume.must_place || can_read && resume.stage == Stage::Muted && resume.plan.has_page() {
             let place = self.placing.partition_point(|other| other.0 == Time::default());
             return self
                 .placing
@@ -273,7 +343,7 @@ impl Resumes {
         if matches!(resume.stage, Stage::Expecting | Stage::HandingOver) || resume.follows_answer {
             return self.parked.entry(resume.muted.slot).or_default().push(resume);
         }
-        if let Some((track, until)) = resume.leg() {
+        if let Some((track, until)) = resume.leg().filter(|_| can_read) {
             let cursor = resume.plan.cursors[track];
             let convoy = self.convoys.entry((track, cursor.offset()));
             let convoy = convoy.or_insert_with(|| Convoy::new(track, cursor));
@@ -281,14 +351,17 @@ impl Resumes {
             convoy.members.insert(resume.muted, resume);
             return;
         }
-        resume.end_lap();
-        if let Stage::Finishing { .. } = resume.stage {
+        let is_finishing = matches!(resume.stage, Stage::Finishing { .. });
+        if can_read && (is_finishing || !resume.plan.is_fetching(Time::now())) {
+            resume.end_lap();
+        }
+        if can_read && is_finishing {
             return self.finish(*resume);
         }
         let heads = self.routing.history.heads();
         let cursors = resume.plan.cursors.iter().map(|cursor| cursor.offset());
         let left: u64 = heads.iter().zip(cursors).map(|(head, at)| head.saturating_sub(at)).sum();
-        if resume.plan.is_waiting() {
+        if !can_read || !resume.plan.is_settled(&self.routing.board) {
             let outputs = resume.take_outputs();
             (!outputs.is_empty()).then(|| self.emit(resume.muted.slot, outputs));
             return self.placing.push_back((Time::now() + POLL_INTERVAL, heads, resume));

@@ -1,27 +1,20 @@
 //! Which of the history's messages a resume is owed, feed by feed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::history::{Cursor, Entry, Index, Offset, Place, Starts, Track};
+use super::feed_plan::{self, FeedPlan, Search, State, notice};
+use super::fetch::Page;
+use crate::history::{Cursor, Entry, Offset, Track};
 use crate::position::{Origin, Position};
-use crate::ring::LossCause;
+use crate::ring::{LossCause, Slot};
 use crate::router::loss::LossNotice;
 use crate::router::progress::Board;
 use crate::router::table::RoutingTable;
 use crate::router::trie::Trie;
 use crate::sys::clock::Time;
 
-/// A twin lags by far less. A server that is still behind has heard a sender that began again.
-const WAIT_MAX: Duration = Duration::from_secs(10);
-
-/// What a search for positions works with.
-pub(super) struct Search<'a> {
-    pub(super) index: &'a mut Index,
-    pub(super) board: &'a Board,
-    pub(super) history_age: Duration,
-    pub(super) now: Time,
-}
+/// In place of a track: a page from a linked server.
+pub(super) const FETCHED: Track = Track::MAX;
 
 /// Where a message stands to a resume.
 pub(super) enum Owed<'a> {
@@ -30,24 +23,8 @@ pub(super) enum Owed<'a> {
     Yes,
     /// If this trie of the queue's has it for the request's patterns alone.
     IfNamed(&'a Trie),
-}
-
-enum State {
-    Waiting { since: Time, withholds_since: Option<Time> },
-    Placed { track: Track },
-}
-
-struct FeedPlan {
-    /// The one that was given, and then that of the last message delivered.
-    position: Position,
-    /// Only the history of a feed that this server reads is known to be whole.
-    is_local: bool,
-    state: State,
-    /// For each track, where it is owed something.
-    starts: Box<[Offset]>,
-    /// And where that is so for all of the queue's patterns.
-    whole_from: Box<[Offset]>,
-    named: Option<Arc<Trie>>,
+    /// If it has it for any other.
+    IfOther(&'a Trie),
 }
 
 pub(super) struct Plan {
@@ -79,25 +56,93 @@ impl Plan {
     /// Takes a request's positions, which then wait to be [placed](Self::place).
     pub(super) fn add(&mut self, positions: Vec<(Position, bool)>, named: Option<Arc<Trie>>) {
         self.settle();
-        let (since, mut earlier) = (Time::now(), std::mem::take(&mut self.feeds));
+        let mut earlier = std::mem::take(&mut self.feeds);
         for (position, is_local) in positions {
             let same = earlier.iter().position(|it| it.feed() == position.origin().feed());
             let starts =
                 same.map_or_else(|| self.starts.clone(), |it| earlier.swap_remove(it).starts);
-            self.feeds.push(FeedPlan {
-                position,
-                is_local,
-                state: State::Waiting { since, withholds_since: None },
-                whole_from: starts.clone(),
-                starts,
-                named: named.clone(),
-            });
+            self.feeds.push_mut(FeedPlan::new(position, is_local, starts)).named.clone_from(&named);
         }
+        // The page that it waits for has the number of the last request.
+        earlier
+            .iter_mut()
+            .filter(|it| matches!(it.state, State::Asked))
+            .for_each(FeedPlan::start_over);
         self.feeds.append(&mut earlier);
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
-        self.feeds.iter().any(|feed| matches!(feed.state, State::Waiting { .. }))
+    /// Whether producers may serve it from now on, once it has read to the heads.
+    pub(super) fn is_settled(&self, board: &Board) -> bool {
+        self.feeds.iter().all(|feed| feed.is_placed() && !feed.awaits_link(board))
+    }
+
+    /// Whether linked servers have said what they cannot give.
+    pub(super) fn has_heard(&self) -> bool {
+        self.feeds.iter().all(|feed| feed.has_heard)
+    }
+
+    /// Whether more is known to be on its way from a linked server.
+    pub(super) fn is_fetching(&self, now: Time) -> bool {
+        self.feeds.iter().any(|feed| match feed.state {
+            State::Due(at) => at <= now,
+            State::Asked | State::Fetched(..) => true,
+            State::Waiting | State::Placed { .. } => false,
+        })
+    }
+
+    /// The position after which to ask for a page now. It waits for one page at a time.
+    pub(super) fn next_fetch(&mut self, now: Time) -> Option<Position> {
+        if self.feeds.iter().any(|feed| matches!(feed.state, State::Asked)) {
+            return None;
+        }
+        let due =
+            self.feeds.iter_mut().filter(|it| matches!(it.state, State::Due(at) if at <= now));
+        let feed = due.min_by_key(|feed| feed.has_heard)?;
+        feed.state = State::Asked;
+        Some(feed.position.clone())
+    }
+
+    /// Returns the page's notice.
+    pub(super) fn add_page(&mut self, mut page: Page) -> Option<LossNotice<'static>> {
+        let feed = self.feeds.iter_mut().find(|feed| matches!(feed.state, State::Asked))?;
+        let notice = page.notice.take();
+        (feed.state, feed.has_heard) = (State::Fetched(Box::new(page), 0), true);
+        notice
+    }
+
+    pub(super) fn has_page(&self) -> bool {
+        self.feeds.iter().any(|feed| matches!(feed.state, State::Fetched(..)))
+    }
+
+    /// Lends a page, with its feed and how much of it has been served.
+    pub(super) fn take_page(&mut self) -> Option<(usize, Box<Page>, usize)> {
+        let index = self.feeds.iter().position(|feed| matches!(feed.state, State::Fetched(..)))?;
+        let State::Fetched(page, served) =
+            std::mem::replace(&mut self.feeds[index].state, State::Asked)
+        else {
+            return None;
+        };
+        Some((index, page, served))
+    }
+
+    /// Takes it back, with the position and time of the last message that has been served of it.
+    pub(super) fn return_page(
+        &mut self,
+        (index, page, served): (usize, Box<Page>, usize),
+        last: Option<(Position, u64)>,
+    ) {
+        self.settle();
+        let feed = &mut self.feeds[index];
+        if let Some(last) = last {
+            feed.position = last.0.clone();
+            feed.floor = Some(last);
+        }
+        if served < page.frames.len() {
+            feed.state = State::Fetched(page, served);
+        } else if feed.end_page(page.end, Time::now()) {
+            feed.state = State::Placed { track: FETCHED };
+            rewind(&mut self.cursors, &feed.starts);
+        }
     }
 
     /// Looks for the positions that wait, and goes back to those that it finds. Returns the notices
@@ -120,38 +165,38 @@ impl Plan {
                 }
             }
             feed.state = State::Placed { track: self.order[0] };
-            for (cursor, &start) in self.cursors.iter_mut().zip(&feed.starts) {
-                *cursor = cursor.moved_to(cursor.offset().min(start));
-            }
+            rewind(&mut self.cursors, &feed.starts);
         }
         notices
     }
 
     /// Makes it owed the feeds that it has no position of from a time on. Returns notices for those
     /// that it cannot have all of.
-    pub(super) fn go_back(&mut self, since: Time, search: &Search<'_>) -> Vec<LossNotice<'static>> {
+    pub(super) fn go_back(
+        &mut self,
+        link: Slot,
+        since: Time,
+        search: &Search<'_>,
+    ) -> Vec<LossNotice<'static>> {
         let is_kept = since + search.history_age >= search.now;
         let mut notices = Vec::new();
         for latest in (0..self.starts.len()).flat_map(|track| search.board.feeds_in(track)) {
             let feed = latest.position.origin().feed();
-            if latest.read_at < since
-                || !RoutingTable::is_feed_track(latest.track)
-                || self.feeds.iter().any(|it| it.feed() == feed)
-            {
+            if latest.read_at < since || self.feeds.iter().any(|it| it.feed() == feed) {
+                continue;
+            }
+            if !RoutingTable::is_feed_track(latest.track) {
+                // Its supplier's history is searched by position alone.
+                let is_others = latest.link != Some(link);
+                notices.extend(is_others.then(|| notice(LossCause::Expired, &latest.position)));
                 continue;
             }
             let starts = search.index.starts_since(feed, since);
             if !is_kept || starts.is_empty() {
                 notices.push(notice(LossCause::Expired, &latest.position));
             }
-            let mut plan = FeedPlan {
-                state: State::Placed { track: latest.track },
-                position: Position::new(Origin { sequence: 0, ..latest.position.origin() }, None),
-                is_local: true,
-                starts: self.starts.clone(),
-                whole_from: self.starts.clone(),
-                named: None,
-            };
+            let position = Position::new(Origin { sequence: 0, ..latest.position.origin() }, None);
+            let mut plan = FeedPlan::placed(position, latest.track, self.starts.clone());
             for (track, cursor) in starts {
                 plan.starts[track] = cursor.offset();
                 if cursor.offset() < self.cursors[track].offset() {
@@ -174,19 +219,22 @@ impl Plan {
         self.settle();
         let mut notices = Vec::new();
         for latest in board.feeds_in(track) {
-            let known = self.feeds.iter().find(|it| it.feed() == latest.position.origin().feed());
-            let start = known.map_or(&self.starts, |feed| &feed.starts)[track];
-            if known.is_none_or(|feed| !feed.is_local) && start < to.min(latest.end) {
-                notices.push(LossNotice {
-                    messages: None,
-                    ..notice(LossCause::Expired, &latest.position)
-                });
+            let mut feeds = self.feeds.iter_mut();
+            match feeds.find(|it| it.feed() == latest.position.origin().feed()) {
+                Some(feed) if matches!(feed.state, State::Placed { track: FETCHED }) => {
+                    feed.start_over()
+                }
+                None if self.starts[track] < to.min(latest.end) => {
+                    notices.push(notice(LossCause::Expired, &latest.position))
+                }
+                _ => {}
             }
         }
         for feed in &mut self.feeds {
-            let is_here = matches!(feed.state, State::Placed { track: own } if own == track);
-            if is_here && feed.is_local && feed.starts[track] < to {
-                feed.state = State::Waiting { since: Time::now(), withholds_since: None };
+            if matches!(feed.state, State::Placed { track: own } if own == track)
+                && feed.starts[track] < to
+            {
+                feed.start_over();
             }
             feed.starts[track] = feed.starts[track].max(to);
         }
@@ -211,7 +259,10 @@ impl Plan {
         };
         let feed = &self.feeds[index];
         match &feed.named {
+            named if track == FETCHED => named.as_deref().map_or(Owed::Yes, Owed::IfNamed),
             _ if !feed.has_begun(track, entry) => Owed::No,
+            Some(named) if feed.has_fetched(origin) && is_muted => Owed::IfOther(named),
+            _ if feed.has_fetched(origin) => Owed::No,
             Some(named) if !is_muted || entry.offset < feed.whole_from[track] => {
                 Owed::IfNamed(named)
             }
@@ -221,25 +272,17 @@ impl Plan {
 
     /// Notes a message that it has been given, after [`owed`](Self::owed) for the same.
     #[inline]
-    pub(super) fn delivered(
-        &mut self,
-        (track, is_local): (Track, bool),
-        origin: Origin<'_>,
-        check: u32,
-    ) {
+    pub(super) fn delivered(&mut self, track: Track, origin: Origin<'_>, check: u32) {
         match self.find(&origin).map(|index| &mut self.feeds[index]) {
+            Some(feed) if track == FETCHED || feed.has_fetched(&origin) => {}
             Some(feed) => {
                 feed.position.set(origin, Some(check));
-                feed.state = State::Placed { track };
+                (feed.state, feed.floor) = (State::Placed { track }, None);
             }
-            None => self.feeds.push(FeedPlan {
-                position: Position::new(origin, Some(check)),
-                is_local,
-                state: State::Placed { track },
-                starts: self.starts.clone(),
-                whole_from: self.starts.clone(),
-                named: None,
-            }),
+            None => {
+                let position = Position::new(origin, Some(check));
+                self.feeds.push(FeedPlan::placed(position, track, self.starts.clone()));
+            }
         }
     }
 
@@ -250,26 +293,19 @@ impl Plan {
         entry: &Entry<'_>,
         notice: &LossNotice<'a>,
     ) -> Option<LossNotice<'a>> {
-        let is_its = |feed: &&FeedPlan| {
-            let (mount, name) = feed.position.mount_and_feed();
-            (&notice.mount, &notice.feed) == (&mount, &Some(name))
-        };
-        let Some(feed) = self.feeds.iter().find(is_its) else {
+        let name = notice.feed_key();
+        let Some(feed) = self.feeds.iter().find(|feed| Some(feed.feed()) == name.as_deref()) else {
             let is_owed = entry.is_since(self.generation) && entry.offset >= self.starts[track];
             return is_owed.then(|| notice.clone());
         };
-        let mut notice = feed.has_begun(track, entry).then(|| notice.clone())?;
-        // This server's gap may begin with numbers that the client has had from its twin.
-        let is_same = notice.session.as_deref().is_some_and(|it| feed.position.has_session(it));
-        if let (true, Some(first), Some(messages)) =
-            (is_same, &mut notice.first, &mut notice.messages)
-            && let Some(had) =
-                feed.position.sequence().checked_sub(*first).filter(|it| it < messages)
-            && feed.starts[track] == entry.offset
-        {
-            (*first, *messages) = (*first + had + 1, *messages - had - 1);
+        let notice = feed.has_begun(track, entry).then(|| notice.clone())?;
+        let origin =
+            |first| Origin { sequence: first, received_ns: u64::MAX, ..feed.position.origin() };
+        match notice.first {
+            Some(first) if feed.has_fetched(&origin(first)) => None,
+            _ if feed.starts[track] == entry.offset => feed_plan::after(&feed.position, notice),
+            _ => Some(notice),
         }
-        (notice.messages != Some(0)).then_some(notice)
     }
 
     #[inline]
@@ -283,7 +319,7 @@ impl Plan {
 
     /// Says that it has had what lies before its cursors, so that they may go back for one feed.
     fn settle(&mut self) {
-        let placed = self.feeds.iter_mut().filter(|it| matches!(it.state, State::Placed { .. }));
+        let placed = self.feeds.iter_mut().filter(|feed| feed.is_placed());
         for starts in placed.map(|feed| &mut feed.starts).chain([&mut self.starts]) {
             for (start, cursor) in starts.iter_mut().zip(&self.cursors) {
                 *start = cursor.offset().max(*start);
@@ -292,83 +328,8 @@ impl Plan {
     }
 }
 
-impl FeedPlan {
-    fn feed(&self) -> &[u8] {
-        self.position.origin().feed()
-    }
-
-    #[inline]
-    fn has_begun(&self, track: Track, entry: &Entry<'_>) -> bool {
-        matches!(self.state, State::Placed { .. }) && entry.offset >= self.starts[track]
-    }
-
-    /// `None` unless it stops waiting now. No starts mean that it goes on from its request.
-    fn place(
-        &mut self,
-        search: &mut Search<'_>,
-        waits: bool,
-        notices: &mut Vec<LossNotice<'static>>,
-    ) -> Option<Starts> {
-        let State::Waiting { since, withholds_since } = &mut self.state else { return None };
-        let (position, now) = (&self.position, search.now);
-        let place = match self.is_local.then(|| search.index.place(position, now)) {
-            Some(Place::Empty) => place_by_board(position, search),
-            place => place.unwrap_or(Place::Unknown),
-        };
-        let reset = || notice(LossCause::Reset, position);
-        let (notice, starts) = match place {
-            Place::Found(starts) => (None, starts),
-            Place::Ambiguous(starts) => (Some(reset()), starts),
-            Place::Expired { kept_from, starts } => {
-                let first = position.sequence() + 1;
-                let (first, messages) = (Some(first), Some(kept_from - first));
-                (
-                    Some(LossNotice { first, messages, ..notice(LossCause::Expired, position) }),
-                    starts,
-                )
-            }
-            Place::Unknown => (Some(reset()), Vec::new()),
-            Place::Ahead if !waits => (None, Vec::new()),
-            Place::Ahead | Place::Empty => {
-                search.index.last_read_at(position.origin().feed()).filter(|last| last > since)?;
-                let patience = WAIT_MAX.min(search.history_age / 2);
-                (*withholds_since.get_or_insert(now) + patience <= now).then_some(())?;
-                (Some(reset()), Vec::new())
-            }
-        };
-        notices.extend(notice);
-        Some(starts)
-    }
-}
-
-/// For a feed that has been quiet for so long that only its last position is left.
-fn place_by_board(position: &Position, search: &Search<'_>) -> Place {
-    let (ends, feed) = (search.index.ends(), position.origin().feed());
-    // One that the index has yet to reach is not gone.
-    let latest = ends.iter().find_map(|&(track, end)| {
-        let mut feeds = search.board.feeds_in(track).into_iter();
-        let found = feeds.find(|it| it.position.origin().feed() == feed && it.end <= end.offset());
-        Some((found?.position, vec![(track, end)]))
-    });
-    let Some((latest, starts)) = latest else { return Place::Empty };
-    match position.sequence().cmp(&latest.sequence()) {
-        _ if !position.may_be_of(latest.origin().numbering) => Place::Unknown,
-        std::cmp::Ordering::Greater => Place::Ahead,
-        std::cmp::Ordering::Less => {
-            Place::Expired { kept_from: latest.sequence().saturating_add(1), starts }
-        }
-        _ if position.check().is_some_and(|check| Some(check) != latest.check()) => Place::Unknown,
-        _ => Place::Found(starts),
-    }
-}
-
-/// One that names a position's feed and session.
-fn notice(cause: LossCause, position: &Position) -> LossNotice<'static> {
-    let (mount, feed) = position.mount_and_feed();
-    LossNotice {
-        mount: mount.map(|it| it.into_owned().into()),
-        feed: Some(feed.into_owned().into()),
-        session: Some(position.session().into_owned().into()),
-        ..LossNotice::new(cause, 0)
+fn rewind(cursors: &mut [Cursor], starts: &[Offset]) {
+    for (cursor, &start) in cursors.iter_mut().zip(starts) {
+        *cursor = cursor.moved_to(cursor.offset().min(start));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::fetch::{Fetch, Page};
 use crate::history::Offset;
 use crate::label::ShortBytes;
 use crate::position::Position;
@@ -26,12 +27,27 @@ pub(crate) struct Muted {
     pub(in crate::router) target: TargetId,
 }
 
+impl Muted {
+    pub(crate) fn slot(self) -> Slot {
+        self.slot
+    }
+}
+
 /// It is sent once its generation is in force.
 pub(crate) struct ResumeEvent {
     pub(in crate::router) muted: Muted,
     pub(in crate::router) generation: u64,
-    /// `None` says that producers serve it again from that generation on, or that it has ended.
-    pub(in crate::router) request: Option<Box<Request>>,
+    pub(in crate::router) kind: EventKind,
+}
+
+pub(in crate::router) enum EventKind {
+    Request(Box<Request>),
+    /// Producers serve it again from that generation on, or it has ended.
+    End,
+    /// For the request with this number.
+    Page(u64, Box<Page>),
+    /// The link wants a page of this server's.
+    Fetch(Box<Fetch>),
 }
 
 pub(in crate::router) struct Request {
@@ -95,13 +111,14 @@ impl ResumeEvent {
 
     /// Whether an [`Output::CaughtUp`](super::Output::CaughtUp) will follow.
     pub(crate) fn is_request(&self) -> bool {
-        self.request.is_some() && self.muted.target != WHOLE_LINK
+        matches!(self.kind, EventKind::Request(_)) && self.muted.target != WHOLE_LINK
     }
 
     /// Says which feeds this server reads itself.
-    pub(crate) fn mark_feeds(&mut self, is_read: impl Fn(&str) -> bool) {
-        for (position, is_local) in self.request.iter_mut().flat_map(|it| &mut it.positions) {
-            *is_local = matches!(position.mount_and_feed(), (None, feed) if is_read(&feed));
+    pub(crate) fn mark_feeds(&mut self, is_read: impl Fn(&Position) -> bool) {
+        let EventKind::Request(request) = &mut self.kind else { return };
+        for (position, is_local) in &mut request.positions {
+            *is_local = is_read(position);
         }
     }
 }

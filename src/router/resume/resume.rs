@@ -1,13 +1,27 @@
 //! One subscription's way through the history, from its request until it is live.
 
+use std::time::Duration;
+
 use super::Output;
-use super::plan::{Plan, Search};
+use super::feed_plan::Search;
+use super::fetch::{Page, PageRequest};
+use super::plan::Plan;
 use super::request::{AnswerAddress, Muted, Recipient, Request};
 use crate::history::{Entry, Offset, Track};
 use crate::router::frame;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::sys::clock::Time;
+
+/// An answer waits no longer for linked servers. What they say later, only listeners hear.
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// A request that has yet to be answered.
+struct Unanswered {
+    address: Option<AnswerAddress>,
+    due: Time,
+    notices: Vec<Vec<u8>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -34,8 +48,9 @@ pub(super) struct Resume {
     pub(super) follows_answer: bool,
     /// What is left of a pass over all tracks, from the back.
     pub(super) lap: Vec<(Track, Offset)>,
-    /// A request that has yet to be answered. It may have no address.
-    unanswered: Option<Option<AnswerAddress>>,
+    unanswered: Option<Unanswered>,
+    /// It has something new to look for, or to answer with.
+    pub(super) must_place: bool,
     /// That of a link's request, until it is placed.
     since: Option<Time>,
     /// How many requests wait for the end of its next lap.
@@ -60,6 +75,7 @@ impl Resume {
             follows_answer: false,
             lap: Vec::new(),
             unanswered: None,
+            must_place: false,
             since: None,
             requests: 0,
             last: None,
@@ -77,7 +93,9 @@ impl Resume {
             return;
         }
         (self.number, self.stage, self.last) = (request.number, Stage::Muted, None);
-        (self.unanswered, self.since) = (Some(request.answer), request.since);
+        let (address, due) = (request.answer, Time::now() + ANSWER_WAIT_MAX);
+        self.unanswered = Some(Unanswered { address, due, notices: Vec::new() });
+        (self.since, self.must_place) = (request.since, true);
         self.requests += u32::from(!self.is_link());
         self.plan.add(request.positions, request.named);
         self.lap.clear();
@@ -91,29 +109,50 @@ impl Resume {
         matches!(self.recipient, Recipient::Link(_))
     }
 
-    pub(super) fn must_place(&self) -> bool {
-        self.unanswered.is_some()
+    pub(super) fn is_answered(&self) -> bool {
+        self.unanswered.is_none()
     }
 
-    /// Looks for its positions, and answers its request with what cannot be had.
-    pub(super) fn place(&mut self, search: &mut Search<'_>) {
-        let mut notices =
-            self.since.take().map(|it| self.plan.go_back(it, search)).unwrap_or_default();
+    /// Looks for its positions, and answers its request with what cannot be had. It may ask for a
+    /// page of `page_bytes`.
+    pub(super) fn place(&mut self, search: &mut Search<'_>, page_bytes: usize) {
+        self.must_place = false;
+        let earlier =
+            self.since.take().map(|since| self.plan.go_back(self.muted.slot, since, search));
         // A link's peer knows copies when it sees them, and so need not wait.
-        notices.extend(self.plan.place(search, !self.is_link()));
-        let answer = self.unanswered.take();
-        notices.iter().for_each(|it| self.add_notice(it, !matches!(answer, Some(Some(_)))));
-        let Some(address) = answer else { return };
+        let notices = self.plan.place(search, !self.is_link());
+        earlier.into_iter().flatten().chain(notices).for_each(|it| self.add_own_notice(&it));
+        if let Some(position) = self.plan.next_fetch(search.now) {
+            self.push(Output::Fetch(PageRequest {
+                muted: self.muted,
+                number: self.number,
+                position,
+                bytes: page_bytes,
+            }));
+        }
+        let answer = self.unanswered.take_if(|it| self.plan.has_heard() || it.due <= search.now);
+        let Some(Unanswered { address, notices, .. }) = answer else { return };
         if self.is_link() {
             return self.frames.extend_from_slice(b"RESUMED\r\n");
         }
-        let lines: Vec<_> = notices.iter().map(LossNotice::to_json).collect();
-        let (body, mut frame) = (lines.join(&b'\n'), Vec::new());
+        let (body, mut frame) = (notices.join(&b'\n'), Vec::new());
         if let Some((subject, sid)) = address {
             frame::write_nats(&mut frame, &Message::plain(&subject, &body), &sid, true);
         }
         self.push(Output::Answer(frame));
         self.follows_answer = true;
+    }
+
+    pub(super) fn add_page(&mut self, page: Page) {
+        self.plan.add_page(page).iter().for_each(|notice| self.add_own_notice(notice));
+        self.must_place = true;
+    }
+
+    /// One of what it cannot have. It goes into the answer too, if that is still to come.
+    pub(super) fn add_own_notice(&mut self, notice: &LossNotice<'_>) {
+        let answer = self.unanswered.as_mut().filter(|it| it.address.is_some());
+        let is_answered = answer.map(|answer| answer.notices.push(notice.to_json())).is_some();
+        self.add_notice(notice, !is_answered);
     }
 
     /// Whether an entry may be its concern at all.
