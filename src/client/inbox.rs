@@ -4,19 +4,20 @@
 //! subscriber that has stopped calling. Frames are copied out a batch at a time, so a borrowed
 //! message holds neither the lock nor any of the pool.
 
+#[cfg_attr(not(feature = "streams"), expect(dead_code))]
+pub(crate) mod recorder;
+
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
+use self::recorder::Breaks;
 use super::local_slow_path::LocalSlowPath;
 use super::marks::Marks;
-use crate::nats::jetstream::takes_refusal;
 use crate::ring::{LossCause, Losses, Pace, Reader, Report};
-use crate::router::{ClientId, Loss, LossNotice, Replayed, frame};
+use crate::router::{ClientId, Loss, LossNotice, Replayed};
 
 const BATCH_BYTES: usize = 32 << 10;
-/// Past this, a publish that a recorder dropped is left to time out.
-const REFUSED_MAX: usize = 1 << 16;
 
 pub(crate) type SharedInbox = Arc<Mutex<Inbox>>;
 
@@ -27,8 +28,8 @@ pub(crate) struct Inbox {
     unreported: Losses,
     is_in_round: bool,
     rounds_begun: u64,
-    /// For a recorder, the reply subjects of the publishes in dropped backlogs.
-    refused: Option<Vec<Box<[u8]>>>,
+    /// For a recorder, what it must see to before it takes more frames.
+    breaks: Option<Box<Breaks>>,
     /// For a subscriber, where it is served while it is detached, and its number there.
     slow_path: Option<(Arc<LocalSlowPath>, ClientId)>,
     marks: Marks,
@@ -52,6 +53,12 @@ impl Batch {
     }
 
     #[cfg(feature = "streams")]
+    pub(crate) fn clear(&mut self) {
+        self.frames.clear();
+        self.next_frame = 0;
+    }
+
+    #[cfg(feature = "streams")]
     pub(crate) fn next_message(&mut self) -> Option<crate::Message<'_>> {
         self.take_messages().next()
     }
@@ -63,7 +70,7 @@ impl Batch {
         let frames = &frames[..];
         std::iter::from_fn(move || {
             let rest = Some(&frames[*next_frame..]).filter(|rest| !rest.is_empty())?;
-            let (message, length) = frame::read_local(rest);
+            let (message, length) = crate::router::frame::read_local(rest);
             *next_frame += length;
             Some(message)
         })
@@ -92,14 +99,14 @@ impl Inbox {
             unreported: Losses::default(),
             is_in_round: false,
             rounds_begun: 0,
-            refused: None,
+            breaks: None,
             slow_path: None,
             marks: Marks::default(),
         }
     }
 
     pub(crate) fn for_recorder(reader: Reader) -> Self {
-        Self { refused: Some(Vec::new()), ..Self::new(reader) }
+        Self { breaks: Some(Box::default()), ..Self::new(reader) }
     }
 
     pub(crate) fn for_subscriber(
@@ -165,8 +172,8 @@ impl Inbox {
 
     /// Drops the backlog, and returns how many messages its rings held.
     pub(crate) fn drop_backlog(&mut self) -> u64 {
-        if self.refused.is_some() {
-            return self.refuse_backlog();
+        if self.breaks.is_some() {
+            return self.drop_recorder_backlog();
         }
         let Some(reader) = &mut self.reader else { return 0 };
         if let Some((path, client)) = self.slow_path.as_ref().filter(|_| reader.is_detached()) {
@@ -178,55 +185,6 @@ impl Inbox {
         self.unreported.merge(dropped.losses);
         (self.is_in_round, self.marks) = (false, Marks::default());
         dropped.messages
-    }
-
-    #[cfg(feature = "streams")]
-    pub(crate) fn next_round(&self) -> u64 {
-        self.rounds_begun + 1
-    }
-
-    #[cfg(feature = "streams")]
-    pub(crate) fn has_read(&self, round: u64) -> bool {
-        self.rounds_begun - u64::from(self.is_in_round) >= round || self.reader.is_none()
-    }
-
-    #[cfg(feature = "streams")]
-    pub(crate) fn take_refused(&mut self) -> Vec<Box<[u8]>> {
-        self.refused.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-
-    /// Drops what a recorder has yet to take, but for the reply subjects. Returns how much.
-    fn refuse_backlog(&mut self) -> u64 {
-        let (Some(reader), Some(refused)) = (&mut self.reader, &mut self.refused) else { return 0 };
-        let mut frames = Vec::new();
-        reader.begin_round();
-        self.is_in_round = true;
-        while self.is_in_round {
-            reader.copy_frames(&mut frames, BATCH_BYTES);
-            let mut rest = &frames[..];
-            while !rest.is_empty() {
-                let (message, length) = frame::read_local(rest);
-                if takes_refusal(&message) && refused.len() < REFUSED_MAX {
-                    refused.push(message.reply.into());
-                }
-                rest = &rest[length..];
-            }
-            frames.clear();
-            let step = reader.report(|report| match report {
-                Report::Lost(losses) => self.unreported.merge(losses),
-                Report::Mark(_) | Report::Remark(_) => {}
-                Report::Notice(json) => {
-                    if let Ok(notice) = serde_json::from_slice::<LossNotice<'_>>(json) {
-                        self.unreported.add(notice.cause, notice.amount());
-                    }
-                }
-            });
-            self.is_in_round = step != ControlFlow::Break(true);
-        }
-        reader.take_drop_request();
-        let messages = reader.take_delivered();
-        self.unreported.add(LossCause::Slow, messages);
-        messages
     }
 
     /// Gives up the rings, for the slot's next client.

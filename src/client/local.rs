@@ -11,7 +11,7 @@ use crossbeam::utils::CachePadded;
 use super::inbox::{Batch, SharedInbox};
 use super::local_slow_path::LocalSlowPath;
 use crate::error::Error;
-use crate::label::PatternLimits;
+use crate::label::{Pattern, PatternLimits};
 use crate::mailbox::{Done, Mailbox};
 use crate::ring::{Fabric, Slot};
 use crate::router::{Edit, TargetKind, Watch};
@@ -28,6 +28,13 @@ pub(crate) enum LocalCommand {
         tag: String,
         edit: Edit,
         done: Done<()>,
+    },
+    /// Replaces a recorder's patterns. The answer is the first generation of the trie with them.
+    #[cfg_attr(not(feature = "streams"), expect(dead_code))]
+    Record {
+        slot: Slot,
+        patterns: Vec<Pattern>,
+        done: Done<u64>,
     },
     List {
         slot: Slot,

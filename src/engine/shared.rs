@@ -116,6 +116,7 @@ impl Shared {
             clients: Arc::clone(&self.local_clients),
             client_buffer: self.config.client_buffer,
             total_buffer: self.config.total_buffer,
+            history: Arc::clone(&self.routing.history),
             wake_queue: self.store_wake_queue,
             security: Arc::clone(&self.security),
             stats: Arc::clone(&self.stats.store),

@@ -4,6 +4,8 @@
 //! | --- | --- |
 //! | `$JS.… BODY` | a request, a pull or an acknowledgement |
 //! | `SUBJECT PAYLOAD`, `SUBJECT NAME:VALUE;…|PAYLOAD` | a publish |
+//! | `feed NUMBER SUBJECT PAYLOAD` | a feed's message |
+//! | `loss JSON` | a loss notice |
 //! | `wait MILLISECONDS` | time passes |
 //!
 //! After a line that starts with `~`, the next comes before any sync or delivery.
@@ -15,7 +17,8 @@ use serde_json::Value;
 
 use super::{cut, model};
 use crate::label::has_empty_segment;
-use crate::router::{Message, Permissions, Requester, Rules};
+use crate::position::Origin;
+use crate::router::{LossNotice, Message, Permissions, Requester, Rules};
 use crate::stream::store::tests::EditableDisk;
 use crate::stream::{Host, InterestCheck, Now, ServiceLimits, Streams};
 
@@ -36,6 +39,8 @@ struct Clients {
     recorded: BTreeMap<String, Vec<String>>,
     /// The payloads of the answers that are neither deliveries nor statuses.
     answers: Vec<Vec<u8>>,
+    /// The ack subject and the headers of each delivery, if they are wanted.
+    deliveries: Option<Vec<[String; 2]>>,
 }
 
 impl Service {
@@ -70,7 +75,22 @@ impl Service {
         if label == b"wait" {
             let milliseconds = String::from_utf8_lossy(body).parse::<u32>().unwrap_or(0);
             self.elapsed += Duration::from_millis(milliseconds.into());
-        } else if has_empty_segment(label) || label.iter().any(|byte| b"\t\r".contains(byte)) {
+        } else if label == b"loss" {
+            if let Ok(notice) = serde_json::from_slice::<LossNotice<'static>>(body) {
+                self.clients
+                    .recorded
+                    .keys()
+                    .for_each(|it| self.streams.note_loss(it, notice.clone()));
+            }
+        } else if label == b"feed" {
+            let (number, rest) = cut(body, b' ');
+            let sequence = String::from_utf8_lossy(number).parse().unwrap_or(0);
+            let (origin, (label, payload)) =
+                (Origin { numbering: b"f S", sequence, received_ns: 1 }, cut(rest, b' '));
+            if is_routable(label) {
+                self.route(Message { origin, ..Message::plain(label, payload) }, now);
+            }
+        } else if !is_routable(label) {
             // No connection would have routed it.
         } else if label.starts_with(b"$JS.") {
             let request = Message { reply: INBOX, ..Message::plain(label, body) };
@@ -83,6 +103,12 @@ impl Service {
         }
         let answers = self.clients.answers.drain(..).filter(|answer| !answer.is_empty());
         answers.map(|answer| serde_json::from_slice(&answer).unwrap()).collect()
+    }
+
+    /// The ack subject and the headers of each delivery since the last call. The first gives none.
+    #[cfg(test)]
+    pub(crate) fn take_deliveries(&mut self) -> Vec<[String; 2]> {
+        self.clients.deliveries.replace(Vec::new()).unwrap_or_default()
     }
 
     /// Makes a request that has exactly one answer.
@@ -102,9 +128,13 @@ impl Service {
             block = [b"NATS/1.0\r\n", &*lines.join(&b"\r\n"[..]), b"\r\n\r\n"].concat();
             (message.headers, message.payload) = (&block, payload);
         }
+        self.route(message, now);
+    }
+
+    fn route(&mut self, message: Message<'_>, now: Now) {
         for (name, subjects) in &self.clients.recorded {
             if subjects.iter().any(|it| model::subject_matches(it.as_bytes(), message.label)) {
-                self.streams.record(name, [message].into_iter(), 0, now, &self.clients);
+                self.streams.record(name, [message].into_iter(), now, &self.clients);
             }
         }
     }
@@ -121,6 +151,10 @@ impl Service {
     }
 }
 
+fn is_routable(label: &[u8]) -> bool {
+    !has_empty_segment(label) && !label.iter().any(|byte| b"\t\r".contains(byte))
+}
+
 fn now(start: Instant, elapsed: Duration) -> Now {
     // 2020-09-13T12:26:40Z.
     Now::new(UNIX_EPOCH + Duration::from_secs(1_600_000_000) + elapsed, start + elapsed)
@@ -131,6 +165,11 @@ impl Host for Clients {
         let Message { label, reply, headers, payload, .. } = *message;
         if headers.is_empty() && reply.is_empty() && label == INBOX {
             self.answers.push(payload.into());
+        }
+        if let Some(deliveries) =
+            self.deliveries.as_mut().filter(|_| reply.starts_with(b"$JS.ACK."))
+        {
+            deliveries.push([reply, headers].map(|it| String::from_utf8_lossy(it).into()));
         }
         let is_block = headers.starts_with(b"NATS/1.0") && headers.ends_with(b"\r\n\r\n");
         assert!(is_block || headers.is_empty() || !reply.is_empty(), "{message:?}");
@@ -172,6 +211,14 @@ impl Host for Clients {
 
     fn stop_recording(&mut self, stream: &str) {
         self.recorded.remove(stream);
+    }
+
+    fn first_number(&self, _: &[u8]) -> Option<u64> {
+        None
+    }
+
+    fn last_number(&self, _: &[u8]) -> Option<u64> {
+        None
     }
 
     fn watch(&mut self, subject: &str, _: Option<&str>) -> Result<InterestCheck, String> {

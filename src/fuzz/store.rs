@@ -28,6 +28,8 @@ $JS.API.CONSUMER.INFO.S.C
 $JS.API.CONSUMER.MSG.NEXT.S.C 5
 $JS.API.STREAM.MSG.GET.S {"last_by_subj":"s.1"}
 $JS.API.STREAM.MSG.GET.S {"start_time":"2020-09-13T12:27:20Z"}
+loss {"cause":"slow","messages":1}
+feed 7 s.2 more
 ~s.0 more
 s.1 Nats-Expected-Last-Subject-Sequence:1|
 $JS.API.STREAM.MSG.DELETE.S {"seq":44}
@@ -97,6 +99,7 @@ fn live_through((limits, is_stopped): (&str, bool)) -> (EditableDisk, Duration) 
         run(format!("~s.{} {headers}{}", seq % 3, payload(seq)));
         match seq {
             20 | 60 => run("$JS.API.CONSUMER.MSG.NEXT.S.C 3".into()),
+            10 | 62 => run(r#"loss {"cause":"slow","messages":5}"#.into()),
             22 => run("$JS.ACK.S.C.1.2.2.0.0 +ACK".into()),
             30 => run(r#"$JS.API.STREAM.PURGE.S {"filter":"s.1","seq":20}"#.into()),
             50 | 64 => run(format!(r#"$JS.API.STREAM.MSG.DELETE.S {{"seq":{}}}"#, seq - 2)),

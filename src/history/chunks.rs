@@ -139,6 +139,12 @@ impl History {
         (0..self.tracks()).map(|track| self.head(track)).collect()
     }
 
+    /// The start of the chunk in which an offset lies.
+    #[cfg(feature = "streams")]
+    pub(crate) fn chunk_start(&self, offset: Offset) -> Offset {
+        self.start_of(self.split(offset).0)
+    }
+
     /// Gives the memory of chunks that expired a while ago back to the kernel. Returns when the
     /// next will be due, if any is left.
     pub(crate) fn release_expired(&self, now: Time) -> Option<Time> {

@@ -23,7 +23,7 @@ pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, BadQ
     Ok(Response::json(&listing))
 }
 
-const METRICS: [Metric<StreamStats>; 8] = [
+const METRICS: [Metric<StreamStats>; 10] = [
     ("stream_messages", "Messages held.", |stream| stream.messages),
     ("stream_bytes", "Bytes of messages held.", |stream| stream.bytes),
     ("stream_subjects", "Subjects that have a message.", |stream| stream.subjects),
@@ -32,6 +32,8 @@ const METRICS: [Metric<StreamStats>; 8] = [
     ("stream_recorded_total", "Messages ever stored.", |stream| stream.last_seq),
     ("stream_missed_total", "Messages that it ever failed to record.", |stream| stream.missed),
     ("stream_refused_total", "Publishes that it answered with an error.", |stream| stream.refused),
+    ("stream_fetched_total", "Messages that it read from the history.", |stream| stream.fetched),
+    ("stream_notices_total", "Loss notices that it put in holes.", |stream| stream.notices),
 ];
 
 pub(super) fn write_metrics(stats: &Stats, out: &mut Exposition) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::pool::Pool;
-use super::record::{LossCause, Losses};
+use super::record::{LossCause, Losses, Span, Spans};
 use super::wake::{WakeFlag, WakeQueue};
 use crate::sys::clock::Time;
 use crate::sys::memory::{BLOCK_BYTES, Slab, Zeroable};
@@ -49,6 +49,8 @@ pub(super) struct Ring {
     frames: AtomicU32,
     /// Running totals, which only the writer raises.
     pub(super) losses: [AtomicU64; LossCause::ALL.len()],
+    /// For each track, the [`Span`] of the last run of losses that had one there.
+    pub(super) spans: [[AtomicU64; 2]; 2],
 }
 
 impl Ring {
@@ -59,6 +61,14 @@ impl Ring {
 
     pub(super) fn losses(&self) -> Losses {
         Losses(self.losses.each_ref().map(|total| total.load(Acquire)))
+    }
+
+    pub(super) fn spans(&self) -> Spans {
+        let load = |[first, last]: &[AtomicU64; 2]| Span {
+            first: first.load(Acquire),
+            last: last.load(Acquire),
+        };
+        self.spans.each_ref().map(load)
     }
 }
 

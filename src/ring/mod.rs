@@ -26,7 +26,7 @@ pub(crate) use fabric::{Fabric, Lane, Pace, Sizes, Slot};
 pub(crate) use reader::{Reader, Report};
 pub(crate) use ready::ReadySet;
 pub use record::LossCause;
-pub(crate) use record::{Losses, Mark};
+pub(crate) use record::{Losses, Mark, Span, Spans};
 pub(crate) use release::Release;
 pub(crate) use wake::{Doorbell, WakeQueue};
 pub(crate) use writer::{SHORT_FRAME_BYTES_MAX, Writer};

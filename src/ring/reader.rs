@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::fabric::{ClientState, Fabric, Lane, Pace, Slot};
 use super::pool::Block;
-use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Tail};
+use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Spans, Tail};
 use super::writer::payload_blocks;
 use crate::sys::clock::Stamp;
 use crate::sys::memory::BLOCK_BYTES;
@@ -39,6 +39,8 @@ struct ReadCursor {
     until: Tail,
     /// The ring's running totals, as far as they have been reported.
     reported: Losses,
+    /// Those of the losses which come next.
+    spans: Spans,
 }
 
 /// Reads in rounds. A round covers what was committed when it began, one lane after another, so
@@ -117,6 +119,7 @@ impl Reader {
                     }
                     Record::Link { .. } => ControlFlow::Continue(()),
                     Record::Losses
+                    | Record::Spans
                     | Record::Notice { .. }
                     | Record::Mark { .. }
                     | Record::Remark => return,
@@ -190,25 +193,46 @@ impl Reader {
     /// Hands over the next report, if one comes next. Otherwise breaks with whether the round is
     /// over; if it is not, frames come next.
     pub(crate) fn report(&mut self, mut report: impl FnMut(Report<'_>)) -> ControlFlow<bool> {
+        self.report_with_place(|_, _, next| report(next))
+    }
+
+    /// The same, with the report's lane. Losses also have spans, which may begin among those that
+    /// were reported before, or lie wholly among them.
+    pub(crate) fn report_with_place(
+        &mut self,
+        mut report: impl FnMut(Lane, Spans, Report<'_>),
+    ) -> ControlFlow<bool> {
         let Some(at) = self.seek() else {
             self.end_round(&mut report);
             return ControlFlow::Break(true);
         };
+        let (lane, none) = (self.lane, Spans::default());
         match self.record_at(at) {
-            (Record::Notice { .. }, body, _) => report(Report::Notice(split_notice(body).1)),
+            (Record::Notice { .. }, body, _) => {
+                report(lane, none, Report::Notice(split_notice(body).1));
+            }
+            (Record::Spans, body, _) => {
+                self.cursors[lane].spans = bytemuck::pod_read_unaligned(body)
+            }
             (Record::Losses, body, _) => {
                 let totals = bytemuck::pod_read_unaligned(body);
-                self.report_totals(self.lane, totals, &mut report);
+                self.report_totals(lane, totals, &mut report);
             }
-            (Record::Remark, frame, _) => report(Report::Remark(frame)),
+            (Record::Remark, frame, _) => report(lane, none, Report::Remark(frame)),
             (Record::Mark { track }, body, _) => {
                 let offset = bytemuck::pod_read_unaligned(body);
-                report(Report::Mark(Mark { track: track as usize, offset }));
+                report(lane, none, Report::Mark(Mark { track: track as usize, offset }));
             }
             _ => return ControlFlow::Break(false),
         }
         self.pass_record();
         ControlFlow::Continue(())
+    }
+
+    /// The lane of whatever comes next in the round.
+    pub(crate) fn next_lane(&mut self) -> Lane {
+        self.seek();
+        self.lane
     }
 
     /// Whether the bytes consumed so far end with a whole record of whole frames.
@@ -273,7 +297,7 @@ impl Reader {
             self.copy_next(unfinished);
         }
         let mut lost = Losses::default();
-        let mut merge = |report: Report<'_>| {
+        let mut merge = |_: Lane, _: Spans, report: Report<'_>| {
             if let Report::Lost(more) = report {
                 lost.merge(more);
             }
@@ -299,7 +323,7 @@ impl Reader {
             self.pass_record();
         }
         self.end_round(&mut merge);
-        merge(Report::Lost(dropped));
+        lost.merge(dropped);
         self.take_drop_request();
         DroppedBacklog { losses: lost, messages: dropped[LossCause::Slow] }
     }
@@ -309,8 +333,8 @@ impl Reader {
         let dropped = self.drop_backlog(&mut Vec::new());
         for (lane, cursor) in self.cursors.iter_mut().enumerate() {
             let ring = self.fabric.ring(lane, self.slot);
-            ring.losses.iter().for_each(|total| total.store(0, Relaxed));
-            cursor.reported = Losses::default();
+            ring.losses.iter().chain(ring.spans.as_flattened()).for_each(|it| it.store(0, Relaxed));
+            (cursor.reported, cursor.spans) = Default::default();
         }
         let messages = dropped.messages + self.take_delivered() + self.conflated_messages;
         self.set_conflated(0, 0);
@@ -367,7 +391,7 @@ impl Reader {
     }
 
     /// Reports the losses that no record follows, and frees the blocks of rings that are empty.
-    fn end_round(&mut self, report: &mut impl FnMut(Report<'_>)) {
+    fn end_round(&mut self, report: &mut impl FnMut(Lane, Spans, Report<'_>)) {
         for lane in 0..self.cursors.len() {
             let ReadCursor { at, until, .. } = self.cursors[lane];
             if until.is_lossy() {
@@ -375,8 +399,13 @@ impl Reader {
                 let totals = ring.losses();
                 // If the tail has changed, the totals may count losses that belong after newer
                 // records. The commit that changes it brings another round.
-                if ring.tail.load(Relaxed) == until.0 {
-                    self.report_totals(lane, totals, report);
+                if ring.tail.load(Acquire) == until.0 {
+                    // The spans now cover the totals. If they cover more, the totals have grown too.
+                    let spans = ring.spans();
+                    if spans == Spans::default() || ring.losses() == totals {
+                        self.cursors[lane].spans = spans;
+                        self.report_totals(lane, totals, report);
+                    }
                 }
             }
             let vacant = Tail::new(Position::VACANT, until.is_lossy());
@@ -392,7 +421,13 @@ impl Reader {
         }
     }
 
-    fn report_totals(&mut self, lane: Lane, totals: Losses, report: &mut impl FnMut(Report<'_>)) {
+    fn report_totals(
+        &mut self,
+        lane: Lane,
+        totals: Losses,
+        report: &mut impl FnMut(Lane, Spans, Report<'_>),
+    ) {
+        let spans = std::mem::take(&mut self.cursors[lane].spans);
         let reported = &mut self.cursors[lane].reported;
         let mut new = Losses::default();
         for cause in LossCause::ALL {
@@ -400,7 +435,7 @@ impl Reader {
             reported[cause] += new[cause];
         }
         if new != Losses::default() {
-            report(Report::Lost(new));
+            report(lane, spans, Report::Lost(new));
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) enum Record {
     Remark,
     /// The body is an offset in this track of the history.
     Mark { track: u32 },
+    /// The body is the [`Spans`] of the losses that follow.
+    Spans,
     /// The ring goes on in another block.
     Link { next: Block },
 }
@@ -48,7 +50,8 @@ impl Record {
             Self::Notice { cause } => (3, cause as u8, 0, Stamp(0)),
             Self::Mark { track } => (4, 0, track, Stamp(0)),
             Self::Remark => (5, 0, 0, Stamp(0)),
-            Self::Link { next } => (6, 0, next, Stamp(0)),
+            Self::Spans => (6, 0, 0, Stamp(0)),
+            Self::Link { next } => (7, 0, next, Stamp(0)),
         };
         bytemuck::cast(Header { kind, flag, body_bytes: body_bytes as u16, number, stamp })
     }
@@ -64,6 +67,7 @@ impl Record {
             3 => Self::Notice { cause: LossCause::ALL[usize::from(flag)] },
             4 => Self::Mark { track: number },
             5 => Self::Remark,
+            6 => Self::Spans,
             _ => Self::Link { next: number },
         };
         (record, body_bytes.into())
@@ -150,6 +154,18 @@ pub(crate) struct Mark {
     pub(crate) track: usize,
     pub(crate) offset: u64,
 }
+
+/// Where in a track a run of losses lies: the offsets of its first and last entries. Both are 0 for
+/// none, which is the offset of no entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Span {
+    pub(crate) first: u64,
+    pub(crate) last: u64,
+}
+
+/// One for each of a lane's two tracks, in their order.
+pub(crate) type Spans = [Span; 2];
 
 /// A place in a ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Zeroable)]

@@ -50,6 +50,8 @@ struct WriteCursor {
     lossy: bool,
     /// That was so already when the ring was claimed.
     was_lossy: bool,
+    /// A bit for each track that has some of what was lost after the last record.
+    spanned_tracks: u8,
 }
 
 /// A long payload, stored once for all the rings that it goes to.
@@ -93,6 +95,8 @@ pub(crate) struct Writer {
     pub(crate) now: Time,
     /// Where in the history it lies.
     pub(crate) mark: Mark,
+    /// It is the entry at that mark, and so can be read again.
+    pub(crate) is_kept: bool,
     /// A client that is [congested](Fabric::is_congested), and was given more.
     pub(crate) congested: Option<Slot>,
 }
@@ -114,6 +118,7 @@ impl Writer {
             blocks_taken: 0,
             now: Time::default(),
             mark: Mark::default(),
+            is_kept: false,
             congested: None,
             fabric,
         })
@@ -192,6 +197,7 @@ impl Writer {
             self.record(slot, Record::Notice { cause }, &[&amount.to_ne_bytes(), text]);
         } else {
             self.lose(slot, cause, amount);
+            self.extend_span(slot);
         }
     }
 
@@ -207,6 +213,29 @@ impl Writer {
     /// Adds a match that got no frame to what a client costs.
     pub(crate) fn count_skipped(&self, slot: Slot) {
         self.fabric.ring(self.lane, slot).count_frames(1);
+    }
+
+    /// Says that what is pushed next is the entry at this offset of the mark's track.
+    #[inline]
+    pub(crate) fn keep_at(&mut self, offset: u64) {
+        (self.mark.offset, self.is_kept) = (offset, true);
+    }
+
+    /// Tells the reader where the history has what has just been lost, if it has it.
+    #[cold]
+    pub(crate) fn extend_span(&mut self, slot: Slot) {
+        if !self.is_kept {
+            return;
+        }
+        let (track, spanned) =
+            (self.mark.track % 2, &mut self.cursors[slot as usize].spanned_tracks);
+        let had_span = std::mem::replace(spanned, *spanned | 1 << track) >> track & 1 == 1;
+        let [first, last] = &self.fabric.ring(self.lane, slot).spans[track];
+        // Release: a reader that sees these also sees the total that came before them.
+        if !had_span || first.load(Relaxed) == 0 {
+            first.store(self.mark.offset, Release);
+        }
+        last.store(self.mark.offset, Release);
     }
 
     /// Copies `parts` into the pool, if it has room, for [`push_shared`](Self::push_shared).
@@ -378,6 +407,10 @@ impl Writer {
             }
         }
         if std::mem::take(&mut self.cursors[slot as usize].lossy) {
+            if std::mem::take(&mut self.cursors[slot as usize].spanned_tracks) != 0 {
+                let spans = self.fabric.ring(self.lane, slot).spans();
+                self.record(slot, Record::Spans, &[bytemuck::bytes_of(&spans)]);
+            }
             let losses: Losses = self.fabric.ring(self.lane, slot).losses();
             self.record(slot, Record::Losses, &[bytemuck::bytes_of(&losses)]);
         }

@@ -2,11 +2,13 @@
 //!
 //! Both end with the payload and CR LF, so rings of either kind can share a long payload.
 
+use arrayvec::ArrayVec;
+
 use super::link_frame::LinkForm;
 use super::message::Message;
 use super::target::ShortSid;
 use crate::position::Origin;
-use crate::ring::SHORT_FRAME_BYTES_MAX;
+use crate::ring::{Mark, SHORT_FRAME_BYTES_MAX};
 use crate::sys::memory::copy_short;
 
 pub(super) const END: &[u8] = b"\r\n";
@@ -79,6 +81,41 @@ impl<'a> NatsFrame<'a> {
 type Lengths = [u32; 5];
 /// A sequence number and a time, which only a frame with a numbering has.
 type Numbers = [u64; 2];
+/// Set in the first length of a recorder's frame that has no reply subject or headers. In place of
+/// those two lengths it then has the message's offset in the history, doubled, plus one if
+/// that is in its lane's second track.
+const HAS_OFFSET: u32 = 1 << 31;
+const OFFSET_BYTES: std::ops::Range<usize> = 8..16;
+
+/// Gives such a frame its offset, without making it longer.
+#[inline]
+pub(super) fn set_offset(frame: &mut [u8], Mark { track, offset }: Mark) {
+    let first = bytemuck::pod_read_unaligned::<u32>(&frame[..4]) | HAS_OFFSET;
+    frame[..4].copy_from_slice(&first.to_ne_bytes());
+    frame[OFFSET_BYTES].copy_from_slice(&(2 * offset + track as u64 % 2).to_ne_bytes());
+}
+
+/// Which of its lane's tracks has the local frame at the start of `bytes`, and where, if it says.
+pub(crate) fn read_offset(bytes: &[u8]) -> Option<(usize, u64)> {
+    let has_offset = bytemuck::pod_read_unaligned::<u32>(&bytes[..4]) & HAS_OFFSET != 0;
+    let word: u64 = bytemuck::pod_read_unaligned(&bytes[OFFSET_BYTES]);
+    has_offset.then_some((word as usize % 2, word / 2))
+}
+
+/// As [`with_local_parts`], for a frame with an offset.
+pub(super) fn with_offset_parts<R>(
+    message: &Message<'_>,
+    mark: Mark,
+    use_parts: impl FnOnce(&[&[u8]]) -> R,
+) -> R {
+    with_local_parts(message, |parts| {
+        let mut lengths = [0; size_of::<Lengths>()];
+        lengths.copy_from_slice(parts[0]);
+        set_offset(&mut lengths, mark);
+        let rest = parts[1..].iter().copied();
+        use_parts(&ArrayVec::<_, 8>::from_iter([&lengths[..]].into_iter().chain(rest)))
+    })
+}
 
 /// Calls `use_parts` with the pieces of a local frame: its lengths, any numbers, its fields, and
 /// [`END`].
@@ -107,7 +144,10 @@ pub(super) fn local_len(message: &Message<'_>) -> usize {
 /// Reads the local frame at the start of `bytes`, and returns its length too.
 pub(crate) fn read_local(bytes: &[u8]) -> (Message<'_>, usize) {
     let (lengths, mut rest) = bytes.split_at(size_of::<Lengths>());
-    let lengths: Lengths = bytemuck::pod_read_unaligned(lengths);
+    let mut lengths: Lengths = bytemuck::pod_read_unaligned(lengths);
+    if lengths[0] & HAS_OFFSET != 0 {
+        lengths = [lengths[0] & !HAS_OFFSET, lengths[1], 0, 0, lengths[4]];
+    }
     let mut take = |length: usize| rest.split_off(..length).expect("the frame is whole");
     let [sequence, received_ns]: Numbers = match lengths[0] {
         0 => [0; 2],
@@ -282,6 +322,16 @@ mod tests {
                 assert_eq!((frame.label_and_sid, frame.has_reply), (&b"a.b 7"[..], has_reply));
             }
         }
+    }
+
+    #[test]
+    fn an_offset_takes_no_room() {
+        let message = Message { origin: ORIGIN, ..Message::new("a.b", b"hi") };
+        let bytes =
+            with_offset_parts(&message, Mark { track: 5, offset: 1 << 62 }, |parts| parts.concat());
+        assert_eq!(read_local(&bytes), (message, local_len(&message)));
+        assert_eq!(read_offset(&bytes), Some((1, 1 << 62)));
+        assert_eq!(read_offset(&with_local_parts(&message, |parts| parts.concat())), None);
     }
 
     #[test]

@@ -9,6 +9,9 @@ use super::topology::Location;
 use crate::position;
 use crate::ring::LossCause;
 
+/// On a consumer's delivery, the notices of the holes before it, as a JSON array.
+pub(crate) const LOSS_HEADER: &str = "LC-Loss";
+
 /// A notice that borrows its text, so that a receiver can write one without allocating.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LossNotice<'a> {
@@ -68,7 +71,7 @@ impl LossNotice<'_> {
         self.write_json(out);
     }
 
-    pub(super) fn split_record(body: &[u8]) -> NoticeRecord<'_> {
+    pub(crate) fn split_record(body: &[u8]) -> NoticeRecord<'_> {
         let (numbers, json) = body[1..].split_at(size_of::<[u64; 3]>());
         let [amount, via, feed_hash]: [u64; 3] = bytemuck::pod_read_unaligned(numbers);
         let (cause, via) = (LossCause::ALL[usize::from(body[0])], Location::from_bits(via));
@@ -90,13 +93,13 @@ impl LossNotice<'_> {
 }
 
 /// A notice as the history has it.
-pub(super) struct NoticeRecord<'a> {
-    pub(super) cause: LossCause,
-    pub(super) amount: u64,
+pub(crate) struct NoticeRecord<'a> {
+    pub(crate) cause: LossCause,
+    pub(crate) amount: u64,
     /// Where it came from.
     pub(super) via: Location,
     pub(super) feed_hash: u64,
-    pub(super) json: &'a [u8],
+    pub(crate) json: &'a [u8],
 }
 
 pub(super) fn feed_hash(feed: Option<&str>) -> u64 {

@@ -72,6 +72,12 @@ impl<'a> Message<'a> {
         Message { headers: block, ..*self }
     }
 
+    /// Whether it is as a feed gave it: with a position, and no reply subject or headers.
+    #[inline]
+    pub(crate) fn is_of_feed(&self) -> bool {
+        self.origin.is_some() && self.reply.len() + self.headers.len() == 0
+    }
+
     /// What `max_payload` limits.
     #[inline]
     pub(crate) fn content_bytes(&self) -> usize {

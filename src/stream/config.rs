@@ -10,7 +10,7 @@ use super::json::{Object, excerpt, is_default};
 use super::store::{Limits, Storage};
 use super::subject;
 use super::time::duration;
-use crate::nats::jetstream::is_name;
+use crate::nats::jetstream::{POSITIONS_KEY, is_name};
 
 const DUPLICATE_WINDOW_NANOS: i64 = 120_000_000_000;
 
@@ -131,6 +131,16 @@ impl Config {
         }
     }
 
+    /// Whether each message from a feed is stored with `LC-Position` and `LC-Time`.
+    pub(super) fn keeps_positions(&self) -> bool {
+        self.metadata.get(POSITIONS_KEY).is_some_and(|value| value == "on")
+    }
+
+    /// Whether it is a key-value bucket or an object store.
+    pub(super) fn is_bucket(&self) -> bool {
+        self.subjects.iter().all(|it| it.starts_with("$KV.") || it.starts_with("$O."))
+    }
+
     /// The settings as answers give them, with those that clients expect and that never vary.
     pub(super) fn describe(&self) -> serde_json::Value {
         let mut config = serde_json::json!(self);
@@ -206,6 +216,10 @@ impl Config {
             ),
             (self.description.len() > DESCRIPTION_BYTES_MAX, DESCRIPTION_RULE),
             (is_too_much_metadata(&self.metadata), METADATA_RULE),
+            (
+                self.metadata.get(POSITIONS_KEY).is_some_and(|it| it != "on" && it != "off"),
+                r#"the metadata labelcast.positions has an unknown value; give "on" or "off""#,
+            ),
             (self.duplicate_window < 0, "duplicate_window cannot be negative"),
             (
                 self.max_age > 0 && self.duplicate_window > self.max_age,

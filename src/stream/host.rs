@@ -34,10 +34,17 @@ pub(crate) trait Host {
 
     fn permits(&mut self, rules: &Rules, label: &[u8]) -> bool;
 
-    /// From now on, passes what carries these subjects to `Streams::record`.
+    /// From now on, passes what carries these subjects to `Streams::record`, and every loss notice
+    /// to `Streams::note_loss`.
     fn record(&mut self, stream: &str, subjects: &[String]) -> Result<(), String>;
 
     fn stop_recording(&mut self, stream: &str);
+
+    /// The first of a feed's numbers that this server routed, with any label, if that is known.
+    fn first_number(&self, numbering: &[u8]) -> Option<u64>;
+
+    /// The same for the last, once the server has stopped routing.
+    fn last_number(&self, numbering: &[u8]) -> Option<u64>;
 
     fn watch(&mut self, subject: &str, queue_group: Option<&str>) -> Result<InterestCheck, String>;
 

@@ -8,6 +8,7 @@ mod config;
 mod consumer;
 mod error;
 mod headers;
+mod holes;
 mod host;
 mod json;
 mod owner;

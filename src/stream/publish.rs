@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::error::{Error, Result};
+use super::holes::Arrival;
 use super::json::{encode, excerpt};
 use super::pending_replies::Reply;
 use super::recording::Stream;
@@ -72,8 +73,14 @@ impl Stream {
         room: &mut u64,
         host: &dyn Host,
     ) {
-        let outcome = self.store(message, wall, room, host);
-        if self.config.no_ack || !subject::is_answerable(message.reply) {
+        let is_answered = !self.config.no_ack && subject::is_answerable(message.reply);
+        let arrival = match message.origin {
+            origin if origin.is_some() => Arrival::Feed(origin),
+            _ if is_answered => Arrival::Acknowledged,
+            _ => Arrival::Published,
+        };
+        let outcome = self.store(message, arrival, wall, room, host);
+        if !is_answered {
             // A sealed stream is complete, so what it leaves out is not missing.
             if let Err(error) = outcome
                 && !self.config.sealed
@@ -105,6 +112,7 @@ impl Stream {
     fn store(
         &mut self,
         message: &Message<'_>,
+        arrival: Arrival<'_>,
         wall: u64,
         room: &mut u64,
         host: &dyn Host,
@@ -131,13 +139,28 @@ impl Stream {
         if usize::try_from(self.config.max_msg_size).is_ok_and(|limit| size > limit) {
             return Err(Error::fixed(400, 10054, "message size exceeds maximum allowed"));
         }
-        let left = room.checked_sub((label.len() + size) as u64).ok_or(Error::fixed(
-            503,
-            10023,
-            "the store is full; remove messages, or raise max_file_store or max_memory_store",
-        ))?;
-        let appended = self.log.append_with_id(label, headers, payload, wall, digest);
+        let headers = match &mut self.position_headers {
+            Some(block) => message.with_position_headers(block).headers,
+            None => headers,
+        };
+        let left = room.checked_sub((label.len() + headers.len() + payload.len()) as u64).ok_or(
+            Error::fixed(
+                503,
+                10023,
+                "the store is full; remove messages, or raise max_file_store or max_memory_store",
+            ),
+        )?;
+        let Self { log, holes, .. } = self;
+        let mut prepared = Ok(());
+        if !holes.is_ready_for(arrival, log) {
+            // Or a stream that refuses every message would write a hole for each.
+            prepared = log.check_append(label, headers, payload);
+            prepared = prepared.and_then(|()| holes.prepare(arrival, log, host));
+        }
+        let appended =
+            prepared.and_then(|()| log.append_with_id(label, headers, payload, wall, digest));
         let seq = appended.map_err(|it| self.refusal(&it))?;
+        self.holes.on_append(arrival, seq);
         (*room, self.is_refusing) = (left, false);
         id.clone_into(&mut self.last_id);
         self.consumers.on_append(seq, label);

@@ -12,6 +12,7 @@ use super::api::InfoScan;
 use super::config::Config;
 use super::consumer::{Consumer, Consumers, DELETED, Turn};
 use super::error::{Error, Result};
+use super::holes::Holes;
 use super::json::{encode, excerpt};
 use super::pending_replies::{PendingReplies, Reply};
 use super::stats::StreamStats;
@@ -47,6 +48,9 @@ pub(super) struct Stream {
     created: u64,
     pub(super) log: store::Stream,
     pub(super) consumers: Consumers,
+    pub(super) holes: Holes,
+    /// If it keeps positions, where a message's headers are built.
+    pub(super) position_headers: Option<Vec<u8>>,
     pub(super) pending_replies: PendingReplies,
     /// Replies that wait for an erasure. They are kept apart so that they delay no publish.
     pub(super) erasing: PendingReplies,
@@ -60,6 +64,8 @@ pub(super) struct Stream {
     missed: u64,
     /// Publishes that it answered with an error, since the server started.
     pub(super) refused: u64,
+    /// Messages that it read from the history, since the server started.
+    pub(super) fetched: u64,
     /// Of the missed messages, those not yet logged, and why the last was missed.
     unreported: Option<(u64, Cow<'static, str>)>,
     next_report: Time,
@@ -86,6 +92,7 @@ impl Stream {
     pub(super) fn recover(log: store::Stream, now: Now) -> std::result::Result<Self, String> {
         let metadata: Metadata<'_> = read_saved(log.metadata())?;
         let mut this = Self::new(log, metadata);
+        this.holes = Holes::recover(&this.log, &this.config);
         if let Err(error) = this.recover_ids(now) {
             // The server must start, or nobody could purge what is damaged.
             tracing::error!(stream = this.config.name, "a stream may store duplicates: {error}");
@@ -119,6 +126,8 @@ impl Stream {
     fn new(log: store::Stream, metadata: Metadata<'_>) -> Self {
         let ack = [br#"{"stream":"#, &*encode(&metadata.config.name), br#","seq":"#].concat();
         Self {
+            holes: Holes::new(&metadata.config.name),
+            position_headers: metadata.config.keeps_positions().then(Vec::new),
             config: metadata.config.into_owned(),
             created: metadata.created,
             log,
@@ -131,6 +140,7 @@ impl Stream {
             ack,
             missed: metadata.missed,
             refused: 0,
+            fetched: 0,
             unreported: None,
             next_report: AT_ONCE,
             is_failing: false,
@@ -144,15 +154,19 @@ impl Stream {
         let (created, missed, saved) = (self.created, self.missed, Cow::Borrowed(&config));
         let metadata = Metadata { version: SAVED_VERSION, created, missed, config: saved };
         self.log.configure(config.limits(), &encode(&metadata))?;
+        self.position_headers = config.keeps_positions().then(Vec::new);
         self.config = config;
         self.notify_removals();
         Ok(())
     }
 
     pub(super) fn count_missed(&mut self, messages: u64, cause: Cow<'static, str>) {
-        self.missed += messages;
+        self.missed = self.missed.saturating_add(messages);
+        if !self.config.sealed {
+            self.holes.note_missed(messages);
+        }
         let earlier = self.unreported.take().map_or(0, |(earlier, _)| earlier);
-        self.unreported = Some((earlier + messages, cause));
+        self.unreported = Some((messages.saturating_add(earlier), cause));
         self.has_new_stats = true;
     }
 
@@ -188,6 +202,7 @@ impl Stream {
             self.report_missed(now);
         }
         let ids = self.expire_ids(now);
+        let holes = self.holes.run_once(&mut self.log, now.time);
         // First, so that the disk works while the consumers do.
         let committed = self.log.commit(now.instant);
         self.release_replies(committed, turn.host);
@@ -202,7 +217,7 @@ impl Stream {
             now.time + Duration::from_nanos(at.saturating_sub(now.wall).max(1_000_000))
         });
         let report = self.unreported.as_ref().map(|_| self.next_report);
-        [expiry, ids, report, self.log.deadline().map(Time::from)]
+        [expiry, ids, holes, report, self.log.deadline().map(Time::from)]
             .into_iter()
             .flatten()
             .fold(next, Time::min)
@@ -260,6 +275,7 @@ impl Stream {
         {
             _ = self.configure(self.config.clone());
         }
+        self.holes.stop(&mut self.log, host);
         self.consumers.values_mut().for_each(|consumer| consumer.stop(&mut self.log, host));
         self.sync(host);
         self.fail_info_scans(&Error::fixed(503, 10008, "the server is stopping"), host);
@@ -324,6 +340,8 @@ impl Stream {
             consumers: self.consumers.len() as u64,
             missed: self.missed,
             refused: self.refused,
+            fetched: self.fetched,
+            notices: self.holes.taken,
             failing: self.has_fault(),
         }
     }

@@ -9,7 +9,8 @@ use super::stats::StreamStats;
 use super::store::{self, Storage, Store};
 use super::time::Now;
 use super::{Host, subject};
-use crate::router::Message;
+use crate::ring::LossCause;
+use crate::router::{LossNotice, Message};
 use crate::sys::clock::Time;
 
 /// What one turn delivers, in all and for one consumer.
@@ -110,12 +111,11 @@ impl Streams {
             .is_some_and(|stream| stream.pending_replies.bytes() >= PENDING_REPLY_BYTES_MAX)
     }
 
-    /// Takes messages that carry a stream's subjects, and the number that were lost on their way.
+    /// Takes messages that carry a stream's subjects.
     pub(crate) fn record<'a>(
         &mut self,
         name: &str,
         messages: impl Iterator<Item = Message<'a>>,
-        lost: u64,
         now: Now,
         host: &dyn Host,
     ) {
@@ -134,10 +134,31 @@ impl Streams {
         }
         self.usage = others.with(stream);
         stream.notify_removals();
-        if lost > 0 {
-            let cause = "it fell behind by more than client_buffer or total_buffer";
-            stream.count_missed(lost, cause.into());
+    }
+
+    /// Takes a notice, in order with the stream's messages. `Slow` counts some that never came.
+    pub(crate) fn note_loss(&mut self, name: &str, notice: LossNotice<'static>) {
+        let Some(stream) = self.streams.get_mut(name) else { return };
+        stream.has_new_stats = true;
+        match notice {
+            LossNotice {
+                cause: LossCause::Slow,
+                messages: Some(lost),
+                mount: None,
+                link: None,
+                ..
+            } => {
+                let cause = "it fell behind by more than client_buffer or total_buffer, \
+                             and the history did not have them";
+                stream.count_missed(lost, cause.into());
+            }
+            _ => stream.holes.note(notice, &stream.config),
         }
+    }
+
+    /// Says that so many of the messages which it was just given came from the history.
+    pub(crate) fn count_fetched(&mut self, name: &str, messages: u64) {
+        self.streams.get_mut(name).into_iter().for_each(|stream| stream.fetched += messages);
     }
 
     /// Commits, answers and delivers, a bounded amount for each stream and consumer. Returns when

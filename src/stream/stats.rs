@@ -22,6 +22,8 @@ pub(crate) struct StreamStats {
     pub(crate) consumers: u64,
     pub(crate) missed: u64,
     pub(crate) refused: u64,
+    pub(crate) fetched: u64,
+    pub(crate) notices: u64,
     pub(crate) failing: bool,
 }
 

@@ -27,9 +27,9 @@ fn a_second_process_is_refused_until_the_first_has_died() {
 #[test]
 fn a_store_of_a_newer_format_is_refused() {
     let store = tempfile::tempdir().unwrap();
-    fs::write(store.path().join("format"), "labelcast store 3\n").unwrap();
+    fs::write(store.path().join("format"), "labelcast store 4\n").unwrap();
     let log = refusal(store.path());
-    assert!(log.contains("format version 3") && log.contains("use a newer labelcast"), "{log}");
+    assert!(log.contains("format version 4") && log.contains("use a newer labelcast"), "{log}");
 }
 
 #[test]

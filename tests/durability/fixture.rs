@@ -3,15 +3,21 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::{Client, copy, files_under, payload, serve, stream_seq};
-use crate::common::{crate_root, wait_until};
+use crate::common::{Delivery, crate_root, wait_until};
 
 fn order(client: &mut Client, seq: u64) {
     let (subject, id) = (format!("orders.{} inbox", seq % 3), format!("Nats-Msg-Id: order-{seq}"));
     client.connection.publish_with_header(&subject, &id, payload(seq, 32));
     assert_eq!(client.connection.message().json()["seq"], seq);
+}
+
+/// Leaves a hole of so many messages, and a message after it.
+fn miss(client: &mut Client, messages: usize) {
+    (0..messages).for_each(|_| client.connection.publish("holes", "too long"));
+    client.store("holes", "x");
 }
 
 /// Leaves a compacted segment, checkpoints with removals and a consumer in them, and after those a
@@ -30,6 +36,8 @@ fn write(store: &Path) {
     client.create_durable("ORDERS", "BILLING");
     (1..=6).for_each(|seq| order(&mut client, seq));
     client.api("STREAM.MSG.DELETE.ORDERS", json!({"seq": 5}));
+    client.create(json!({"name": "HOLES", "subjects": ["holes"], "max_msg_size": 1}));
+    miss(&mut client, 2);
     let delivered = client.pull("ORDERS", "BILLING", 2);
     client.request(&delivered[0].reply, "+ACK");
     assert!(server.stop(libc::SIGTERM).success());
@@ -37,6 +45,7 @@ fn write(store: &Path) {
     let mut server = serve(store);
     let mut client = Client::connect(&server);
     client.store("last.c", "5");
+    miss(&mut client, 3);
     client.api(
         "STREAM.UPDATE.ORDERS",
         json!({"name": "ORDERS", "subjects": ["orders.*"], "max_msgs": 8}),
@@ -51,9 +60,15 @@ fn write(store: &Path) {
     server.stop(libc::SIGKILL);
 }
 
-fn check(store: &Path) {
+fn check(store: &Path, version: u32) {
     let server = serve(store);
     let mut client = Client::connect(&server);
+    if version >= 3 {
+        let hole = |count| json!([{"cause": "unrecorded", "stream": "HOLES", "messages": count}]);
+        let told = |it: &Delivery| it.header("LC-Loss").unwrap().parse::<Value>().unwrap();
+        assert!(client.read_all("HOLES").iter().map(told).eq([2, 3].map(hole)));
+        client.api("STREAM.DELETE.HOLES", json!({}));
+    }
     assert_eq!(client.api("STREAM.NAMES", json!({}))["streams"], json!(["LAST", "ORDERS"]));
     assert_eq!(
         client.api("CONSUMER.NAMES.ORDERS", json!({}))["consumers"],
@@ -78,9 +93,10 @@ fn check(store: &Path) {
     assert_eq!(stream_seq(&client.pull("ORDERS", "BILLING", 1)[0]), 7);
 
     assert_eq!(client.store("last.a", "6"), 6);
-    assert!(
-        client.read_all("LAST").iter().map(|m| m.line()).eq(["last.b 4", "last.c 5", "last.a 6"])
-    );
+    let last = client.read_all("LAST");
+    assert!(last.iter().map(|m| m.line()).eq(["last.b 4", "last.c 5", "last.a 6"]));
+    // Earlier versions do not say that the stream took only acknowledged publishes.
+    assert!(last.iter().map(|m| m.header("LC-Loss").is_some()).eq([false, false, version < 3]));
     let log = server.process.log();
     assert!(!log.contains("damaged") && !log.contains("torn"), "{log}");
 }
@@ -89,15 +105,22 @@ fn check(store: &Path) {
 fn a_store_of_format_1_opens_whole() {
     let store = tempfile::tempdir().unwrap();
     copy(&crate_root().join("tests/fixtures/store-1"), store.path());
-    check(store.path());
-    assert_eq!(fs::read_to_string(store.path().join("format")).unwrap(), "labelcast store 2\n");
+    check(store.path(), 1);
+    assert_eq!(fs::read_to_string(store.path().join("format")).unwrap(), "labelcast store 3\n");
 }
 
 #[test]
 fn a_store_of_format_2_opens_whole() {
     let store = tempfile::tempdir().unwrap();
     copy(&crate_root().join("tests/fixtures/store-2"), store.path());
-    check(store.path());
+    check(store.path(), 2);
+}
+
+#[test]
+fn a_store_of_format_3_opens_whole() {
+    let store = tempfile::tempdir().unwrap();
+    copy(&crate_root().join("tests/fixtures/store-3"), store.path());
+    check(store.path(), 3);
 }
 
 #[test]
@@ -111,5 +134,5 @@ fn write_the_fixture() {
     if !fixture.exists() {
         copy(store.path(), &fixture);
     }
-    check(store.path());
+    check(store.path(), version.parse().unwrap());
 }

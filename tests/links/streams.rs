@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::client::Client;
-use crate::common::wait_until;
+use crate::common::{Delivery, wait_until};
 use crate::node::Make::{self, Labelcast};
 use crate::node::{Node, Plan, makes, nats_makes};
+use crate::positions::{gap, outage};
 
 pub fn ask(client: &mut Client, subject: &str, body: Value) -> Value {
     client.publish(&format!("$JS.API.{subject} answer"), body.to_string());
@@ -98,4 +99,39 @@ fn labelcast_store_serves(make: Make) {
 #[test]
 fn labelcasts_store_records_pushes_and_answers_pulls_across_links() {
     makes().into_iter().for_each(labelcast_store_serves);
+}
+
+#[test]
+fn a_stream_on_a_leaf_keeps_the_positions_and_the_holes_of_its_hub_s_feed() {
+    let directory = TempDir::new().unwrap();
+    let hub = Labelcast.named("hub").with_feed().start();
+    let (leaf, mut admin) = start_store(Labelcast.named("leaf").below(&hub), &directory);
+    let metadata = json!({"labelcast.positions": "on"});
+    ask(
+        &mut admin,
+        "STREAM.UPDATE.S",
+        json!({"name": "S", "subjects": ["px.>"], "metadata": metadata}),
+    );
+    let mut reader = leaf.client().sub("deliver").sub("$LC.loss");
+    let config = json!({"durable_name": "C", "deliver_subject": "deliver"});
+    ask(&mut admin, "CONSUMER.DURABLE.CREATE.S.C", json!({"stream_name": "S", "config": config}));
+    admin.sync_with(&mut hub.client());
+    let mut next = |subject: &str| {
+        std::iter::repeat_with(|| reader.next()).find(|it| it.subject == subject).unwrap()
+    };
+    let told =
+        |delivery: &Delivery| delivery.header("LC-Loss").map(|it| it.parse::<Value>().unwrap());
+
+    hub.feed("px.a", 1..2);
+    hub.feed("px.a", 9..10);
+    let [first, second] = [next("px.a"), next("px.a")];
+    assert_eq!((told(&first), told(&second)), (None, Some(json!([gap(2, 7)]))));
+    assert!(second.header("LC-Position").unwrap().starts_with("f S 9 "));
+
+    drop(hub);
+    assert_eq!(next("$LC.loss").json(), outage("hub"));
+    // The request waits for the recorder, so that the publish follows the notice.
+    ask(&mut admin, "STREAM.INFO.S", json!({}));
+    admin.publish("px.b", "");
+    assert_eq!(told(&next("px.b")), Some(json!([outage("hub")])));
 }

@@ -117,6 +117,36 @@ fn a_loss_is_reported_in_its_place_without_more_traffic() {
 }
 
 #[test]
+fn losses_are_reported_with_the_span_of_exactly_those() {
+    model(|| {
+        let mut rings = rings(1, 1, 0, Vec::new());
+        let (mut writer, mut reader) =
+            (rings.writers.open().unwrap(), rings.readers.open().unwrap());
+        let producer = thread::spawn(move || {
+            for offset in 1..=3 {
+                writer.keep_at(offset);
+                assert!(!writer.push(0, &[&[0; FRAME_BYTES]]));
+                writer.extend_span(0);
+                writer.commit();
+            }
+        });
+        let mut lost = 0;
+        let mut read_round = || {
+            reader.begin_round();
+            _ = reader.report_with_place(|_, [span, _], report| {
+                let Report::Lost(losses) = report else { unreachable!() };
+                lost += losses[LossCause::Slow];
+                assert_eq!((span.first, span.last), (1, lost));
+            });
+        };
+        read_round();
+        producer.join().unwrap();
+        read_round();
+        assert_eq!(lost, 3);
+    });
+}
+
+#[test]
 fn a_sleeping_wake_queue_hears_of_every_producer() {
     model(|| {
         // More than 64 slots make the ready set two levels deep.

@@ -1,12 +1,12 @@
 //! A server with a store, and a client that speaks the API.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::common::{Connection, Delivery, NatsServer, Server, holds_in_time, wait_for};
+use crate::common::{Connection, Delivery, NatsServer, Server, holds_in_time, mold, wait_for};
 
 /// In the API's nanoseconds.
 pub const MILLISECOND: u64 = 1_000_000;
@@ -46,6 +46,32 @@ impl Site {
 
 fn serve(flags: &[String]) -> Server {
     Server::start(&flags.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// Sends the feed `f`, in the session `day`.
+pub struct Feed {
+    socket: UdpSocket,
+    to: SocketAddr,
+}
+
+impl Feed {
+    pub fn new() -> Self {
+        let to = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        Self { socket: UdpSocket::bind("127.0.0.1:0").unwrap(), to }
+    }
+
+    pub fn url(&self) -> String {
+        format!("mold://{}?name=f", self.to)
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--feed={}", self.url())
+    }
+
+    /// Each line is a label, a space and a payload.
+    pub fn send(&self, first: u64, lines: &[impl AsRef<[u8]>]) {
+        self.socket.send_to(&mold::packet("day", first, lines), self.to).unwrap();
+    }
 }
 
 /// A server that ends with its client.
@@ -260,6 +286,11 @@ pub fn numbers(delivery: &Delivery) -> [u64; 4] {
     let tokens: Vec<_> = delivery.reply.split('.').collect();
     assert_eq!(tokens.len(), 9, "{delivery:?}");
     [4, 5, 6, 8].map(|index| tokens[index].parse().unwrap())
+}
+
+/// The notices of its header `LC-Loss`, or null.
+pub fn losses(delivery: &Delivery) -> Value {
+    delivery.header("LC-Loss").map_or(Value::Null, |json| json.parse().unwrap())
 }
 
 pub fn seqs(deliveries: &[Delivery]) -> Vec<u64> {

@@ -6,7 +6,7 @@ use labelcast::{Config, Engine};
 use serde_json::{Value, json};
 
 use crate::common::{mold, wait_until};
-use crate::kit::{Client, INBOX, Site, assert_has, codes, consumer, numbers, seqs, status};
+use crate::kit::{Client, INBOX, Site, assert_has, codes, consumer, losses, numbers, seqs, status};
 
 #[test]
 fn a_stream_records_a_feed_and_the_monitor_shows_it() {
@@ -74,7 +74,11 @@ fn a_recorder_that_overflows_counts_what_it_missed_and_refuses_publishes() {
     assert_has(&js.state(), json!({"messages": stored, "missed": missed}));
     site.server.wait_for_metric("stream_missed_total", missed);
     site.server.process.logged_after("a stream missed messages");
-    assert_eq!(site.restart(libc::SIGTERM).state()["missed"], missed);
+    let mut js = site.restart(libc::SIGTERM);
+    assert_eq!(js.state()["missed"], missed);
+    js.store("a.b");
+    let holes = js.fetch().iter().map(losses).filter(|it| !it.is_null()).collect::<Vec<_>>();
+    assert_eq!(holes.iter().map(|it| it[0]["messages"].as_u64().unwrap()).sum::<u64>(), missed);
 }
 
 #[test]

@@ -21,7 +21,9 @@ macro_rules! on_both_servers {
 }
 
 mod consumers;
+mod holes;
 mod kit;
+mod lag;
 mod load;
 mod messages;
 mod neutral;

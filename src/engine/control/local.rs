@@ -7,7 +7,7 @@ use crate::client::inbox::{Inbox, SharedInbox};
 use crate::client::local::LocalCommand;
 use crate::error::Error;
 use crate::ring::{Pace, Slot};
-use crate::router::{Subscribe, TargetKind};
+use crate::router::{Edit, Subscribe, TargetKind};
 use crate::sys::memory::BLOCK_BYTES;
 
 /// A local client has one subscription, with this sid.
@@ -23,6 +23,12 @@ impl Control {
             LocalCommand::Edit { slot, tag, edit, done } => {
                 let edited = self.registry.edit(slot, LOCAL_SID, tag.as_bytes(), edit);
                 self.answer(done, edited.map_err(|refusal| Error::Limit(refusal.to_string())));
+            }
+            LocalCommand::Record { slot, patterns, done } => {
+                let generation = self.shared.stats.control.generations.get() + 1;
+                let edited = self.registry.edit(slot, LOCAL_SID, b"", Edit::Set(patterns));
+                let edited = edited.map_err(|refusal| Error::Limit(refusal.to_string()));
+                self.answer(done, edited.map(|()| generation));
             }
             LocalCommand::List { slot, tag, done } => {
                 let texts = self.registry.list(slot, LOCAL_SID, tag.as_bytes());

@@ -22,6 +22,8 @@ pub(crate) const HOOKS: Hooks = Hooks {
     overflow_answer: |request| takes_refusal(request).then_some(NOT_RECORDED),
 };
 
+/// The key in a stream's metadata that has it store positions.
+pub(crate) const POSITIONS_KEY: &str = "labelcast.positions";
 /// Begins the reply subject of a stream's delivery.
 pub(crate) const ACK_PREFIX: &[u8] = b"$JS.ACK.";
 /// Names, which may hold an `@` too, all come before this many dots.

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
+use serde_json::Value;
+
 use super::error::StreamError;
 use super::pull::Puller;
 use crate::remote::Message;
+use crate::ring::LossCause;
+use crate::router::{LOSS_HEADER, Loss, LossNotice};
 
 pub(super) const DELIVERY_SID: u64 = 1;
 
@@ -25,6 +29,9 @@ pub struct Delivery {
     pub time: SystemTime,
     /// More than one if the consumer has delivered it before.
     pub attempt: u64,
+    /// What the stream is missing between the consumer's last message and this one. Only labelcast
+    /// reports it.
+    pub losses: Vec<Loss>,
 }
 
 #[derive(Default)]
@@ -63,6 +70,7 @@ impl DeliveryQueue {
                 sequence,
                 time: SystemTime::UNIX_EPOCH + Duration::from_nanos(time_ns),
                 attempt,
+                losses: message.header(LOSS_HEADER).map(parse_losses).unwrap_or_default(),
             });
             return;
         }
@@ -81,6 +89,13 @@ impl DeliveryQueue {
             _ => {}
         }
     }
+}
+
+/// A notice that cannot be read, as a later release's might not be, is a loss all the same.
+fn parse_losses(json: &str) -> Vec<Loss> {
+    let unknown = || LossNotice { messages: None, ..LossNotice::new(LossCause::Unrecorded, 0) };
+    let notices = serde_json::from_str(json).unwrap_or_else(|_| vec![Value::Null]).into_iter();
+    notices.map(|it| Loss(serde_json::from_value(it).unwrap_or_else(|_| unknown()))).collect()
 }
 
 /// The attempt, the stream's sequence and the time, from either form of the subject.
@@ -104,6 +119,14 @@ mod tests {
         for subject in ["$JS.FC.S.D.x", "$JS.ACK.S.D.2.30", "$JS.ACK.S.D.2.x.4.500.6"] {
             assert_eq!(parse_ack_subject(subject.as_bytes()), None);
         }
+    }
+
+    #[test]
+    fn a_notice_that_cannot_be_read_is_still_a_loss() {
+        let read = |json| Vec::from_iter(parse_losses(json).iter().map(Loss::to_string));
+        let (gap, unknown) = (r#"{"cause":"gap","messages":7}"#, r#"{"cause":"unrecorded"}"#);
+        assert_eq!(read(r#"[{"cause":"gap","messages":7},{"cause":"new"}]"#), [gap, unknown]);
+        assert_eq!(read("[{"), [unknown]);
     }
 
     #[test]

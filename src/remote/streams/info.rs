@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::StreamError;
+use crate::nats::jetstream::POSITIONS_KEY;
 use crate::nats::time::parse_timestamp;
 
 /// A stream's settings. Past a limit its oldest messages go; `None` is no limit, and zero is
@@ -52,6 +53,22 @@ impl StreamConfig {
     pub fn new(name: &str, subjects: impl IntoIterator<Item: Into<String>>) -> Self {
         let subjects = subjects.into_iter().map(Into::into).collect();
         Self { name: name.to_owned(), subjects, ..Self::default() }
+    }
+
+    /// Whether a message from a feed is stored with the headers `LC-Position` and `LC-Time`. Only
+    /// labelcast does so.
+    pub fn keeps_positions(&self) -> bool {
+        self.other.get("metadata").is_some_and(|metadata| metadata[POSITIONS_KEY] == "on")
+    }
+
+    /// Sets [`keeps_positions`](Self::keeps_positions), which is part of the stream's metadata.
+    pub fn set_keeps_positions(&mut self, is_on: bool) {
+        if is_on != self.keeps_positions() {
+            let mut metadata =
+                self.other.remove("metadata").filter(Value::is_object).unwrap_or_default();
+            metadata[POSITIONS_KEY] = if is_on { "on" } else { "off" }.into();
+            self.other.insert("metadata".to_owned(), metadata);
+        }
     }
 
     /// The API would read a zero as no limit at all.

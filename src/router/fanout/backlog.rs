@@ -99,6 +99,7 @@ impl Router {
     ) -> bool {
         let &Message { label, reply, .. } = message;
         self.frames.writer.mark.offset = self.published_track.end();
+        self.frames.writer.is_kept = false;
         let is_detached = |slot| self.frames.routing.fabric.is_detached(slot);
         // A request must learn whether anyone took it, and only a crowd is sure to.
         let is_crowd = |trie| self.detached_walk.matches_many(trie, label, &mut self.upcoming);
@@ -120,7 +121,8 @@ impl Router {
         let track = &mut self.published_track;
         track.set_origin(message.origin, via.to_bits());
         let record = Record::Message(message.history_fields());
-        let is_appended = track.append(record, snapshot.generation as u32).is_some();
+        let offset = track.append(record, snapshot.generation as u32);
+        let is_appended = offset.inspect(|&it| self.frames.writer.keep_at(it)).is_some();
         if !is_appended && message.origin.is_some() {
             track.skip_message();
         }
@@ -139,11 +141,13 @@ impl Router {
     pub(super) fn mark_published(&mut self) {
         let track = &self.published_track;
         self.frames.writer.mark = Mark { track: track.track(), offset: track.end() };
+        self.frames.writer.is_kept = false;
     }
 
     fn mark_feed(&mut self) {
         let track = self.feed_track();
         self.frames.writer.mark = Mark { track: track.track(), offset: track.routed().offset() };
+        self.frames.writer.is_kept = false;
     }
 
     /// Routes the next notice or batch of messages, and returns where the backlog then begins.
@@ -156,6 +160,7 @@ impl Router {
         let mut offsets = [0; LABELS_MAX];
         let start = track.routed();
         self.frames.writer.mark = Mark { track: track.track(), offset: start.offset() };
+        self.frames.writer.is_kept = true;
         let (track_number, mut feed_ends) = (track.track(), 0_u64);
         let (mut backlog, mut notice_at) = (track.backlog(generation as u32), None);
         while !messages.is_full()
@@ -178,6 +183,7 @@ impl Router {
                     break;
                 }
                 Item::Notice(body) => {
+                    self.frames.writer.keep_at(entry.offset);
                     self.push_notices(body, true);
                     return backlog.cursor();
                 }

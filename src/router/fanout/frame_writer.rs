@@ -75,10 +75,12 @@ impl FrameWriter {
             }
         }
         let is_recorder = egress.kind() == TargetKind::Recorder;
+        let is_fetchable = is_recorder && self.writer.is_kept && message.is_of_feed();
         let queued = match plain {
             _ if is_recorder && self.routing.hooks.needs_requester(message, ingress) => {
                 self.push_with_requester(egress, message, ingress)
             }
+            _ if is_fetchable => self.push_with_offset(egress.slot(), message, plain),
             _ if message.origin.is_some() && target.takes_positions() => {
                 self.push_with_position(id, egress, message)
             }
@@ -99,6 +101,9 @@ impl FrameWriter {
         if !queued {
             self.counters.dropped.add(1);
             self.owes_answer |= is_recorder && !message.reply.is_empty();
+            if is_fetchable {
+                self.writer.extend_span(egress.slot());
+            }
         }
         true
     }
@@ -153,6 +158,27 @@ impl FrameWriter {
         if !queued {
             self.counters.dropped.add(1);
         }
+    }
+
+    /// Gives a recorder a feed's message, which it can read again if its backlog is dropped.
+    #[inline]
+    fn push_with_offset(
+        &mut self,
+        slot: Slot,
+        message: &Message<'_>,
+        plain: Option<&PlainFrame<'_>>,
+    ) -> bool {
+        let mark = self.writer.mark;
+        if let Some((plain, bytes)) =
+            plain.and_then(|it| Some((it, it.local_len(&message.origin)?)))
+        {
+            let Some(space) = self.writer.reserve(slot, bytes) else { return false };
+            plain.write_local(&message.origin, space);
+            frame::set_offset(space, mark);
+            return true;
+        }
+        self.store_if_shared(message);
+        frame::with_offset_parts(message, mark, |parts| push(&mut self.writer, slot, parts))
     }
 
     /// Gives a recorder a message whose reply subject is a return address.

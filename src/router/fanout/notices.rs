@@ -35,7 +35,8 @@ impl Router {
             self.snapshot.get_or_insert_with(|| self.frames.routing.enter()).generation;
         let track = &mut self.published_track;
         track.set_time(Time::now());
-        let is_kept = may_keep && track.append(Record::Notice(&body), generation as u32).is_some();
+        let offset = may_keep.then(|| track.append(Record::Notice(&body), generation as u32));
+        let is_kept = offset.flatten().inspect(|&it| self.frames.writer.keep_at(it)).is_some();
         track.set_routed(Cursor::at(track.end()));
         self.push_notices(&body, is_kept);
         self.frames.text = body;

@@ -7,15 +7,16 @@ use std::sync::atomic::Ordering::Acquire;
 
 use arrayvec::ArrayVec;
 
-use super::Context;
 use super::authority::{self, Destination};
 use super::recorder::{Deferred, Recorders};
 use super::tap::{InterestWatch, Tap};
+use super::{Context, numbers};
 use crate::error::Error;
 use crate::label::has_empty_segment;
 use crate::nats::jetstream::{NOT_RECORDED, drop_readers, shown};
 use crate::router::{
-    Annotations, Ingress, LABELS_MAX, Matches, Message, Permissions, Requester, Router, Rules,
+    Annotations, Ingress, LABELS_MAX, LOSS_SUBJECT, Matches, Message, Permissions, Requester,
+    Router, Rules,
 };
 use crate::stream::{Host, InterestCheck};
 use crate::sys::clock::Time;
@@ -124,10 +125,12 @@ impl EngineHost {
     }
 
     fn set_subjects(&mut self, stream: &str, subjects: &[String]) -> Result<(), Error> {
+        // Nobody knows the labels of what a notice is about, so every stream hears of it.
+        let subjects = &[subjects, &[LOSS_SUBJECT.to_owned()]].concat();
         if let Some(recorder) = self.recorders.get(stream) {
             return recorder.tap.set_subjects(subjects);
         }
-        let tap = Tap::open(&self.context)?;
+        let mut tap = Tap::open(&self.context)?;
         tap.set_subjects(subjects)?;
         self.recorders.add(stream, tap);
         Ok(())
@@ -233,6 +236,16 @@ impl Host for EngineHost {
     fn stop_recording(&mut self, stream: &str) {
         self.orphans.extend(self.recorders.remove(stream));
         self.context.stats.hide(stream);
+    }
+
+    fn first_number(&self, numbering: &[u8]) -> Option<u64> {
+        numbers::first(&self.context.history, numbering)
+    }
+
+    fn last_number(&self, numbering: &[u8]) -> Option<u64> {
+        // While another thread routes, the recorders may not have had all that the history shows.
+        let is_alone = self.context.clients.supervisor.producers() == 1;
+        is_alone.then(|| numbers::last(&self.context.history, numbering))?
     }
 
     fn watch(&mut self, subject: &str, queue_group: Option<&str>) -> Result<InterestCheck, String> {

@@ -1,15 +1,22 @@
 //! The agent that records streams and serves the JetStream API.
 
 mod authority;
+mod fetch;
 mod host;
+mod intake;
+mod numbers;
 mod recorder;
+mod selection;
 mod tap;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use self::host::EngineHost;
+use self::intake::Refilled;
 use self::recorder::Deferred;
 use self::tap::Tap;
 use super::settings::StoreSettings;
@@ -21,6 +28,7 @@ use crate::auth::{Security, SharedSecurity};
 use crate::client::inbox::Batch;
 use crate::client::local;
 use crate::error::Error;
+use crate::history::History;
 use crate::ring::{Fabric, WakeQueue};
 use crate::router::Router;
 use crate::supervisor::{Phase, Supervisor};
@@ -41,6 +49,7 @@ pub(crate) struct Context {
     pub clients: Arc<local::Context>,
     pub client_buffer: usize,
     pub total_buffer: usize,
+    pub history: Arc<History>,
     pub wake_queue: usize,
     pub security: SharedSecurity,
     pub stats: Arc<StoreStats>,
@@ -83,7 +92,7 @@ impl Recovered {
         let Self { mut streams, sync_waker } = self;
         sync_waker.get_or_init(|| (Arc::clone(&context.clients.fabric), context.wake_queue));
         let context = Arc::new(context);
-        let api = Tap::open(&context)?;
+        let mut api = Tap::open(&context)?;
         api.set_subjects(&SUBJECTS.map(str::to_owned))?;
         let mut host = EngineHost::new(Arc::clone(&context), router);
         streams.resume(&mut host).map_err(unusable)?;
@@ -171,10 +180,13 @@ impl Agent {
         let mut at = began;
         while at.time < began.time + SLICE && self.deferred_bytes < DEFERRED_BYTES_MAX {
             if self.requests.is_empty() {
-                self.api.refill(&mut self.requests);
+                let refilled = self.api.refill(&mut self.requests);
                 // A lost acknowledgement means a redelivery, and a lost request is answered.
                 self.requests.losses.clear();
                 self.host.refuse(&self.api.take_refused());
+                if self.requests.is_empty() && refilled == Refilled::FromHistory {
+                    return true;
+                }
             }
             let Some(request) = self.requests.next_message() else { return false };
             let recorder =
@@ -205,13 +217,18 @@ impl Agent {
         if self.streams.is_congested(name) {
             return false;
         }
-        let (lost, refused) = recorder.take(&mut self.messages);
-        let is_any = lost > 0 || !self.messages.is_empty();
-        if is_any {
-            self.streams.record(name, self.messages.take_messages(), lost, now(), &self.host);
+        let Some(refilled) = recorder.take(&mut self.messages) else { return false };
+        let is_fetched = refilled == Refilled::FromHistory;
+        let refused = if is_fetched { recorder.tap.take_refused() } else { Vec::new() };
+        let mut count = 0;
+        let messages = self.messages.take_messages().inspect(|_| count += 1);
+        self.streams.record(name, messages, now(), &self.host);
+        if is_fetched {
+            self.streams.count_fetched(name, count);
         }
+        self.messages.losses.drain(..).for_each(|loss| self.streams.note_loss(name, loss.0));
         self.host.refuse(&refused);
-        is_any
+        true
     }
 
     /// Returns whether a request was due.

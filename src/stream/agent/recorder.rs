@@ -7,9 +7,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::intake::Refilled;
 use super::tap::Tap;
 use crate::client::inbox::Batch;
-use crate::ring::{LossCause, Slot};
+use crate::ring::Slot;
 use crate::router::Message;
 
 pub(super) struct Deferred {
@@ -49,15 +50,11 @@ impl Recorder {
         self.deferred.pop_front_if(|request| even_if_early || self.tap.has_read(request.round))
     }
 
-    /// Refills an empty batch. Returns how many messages were lost, and the reply subjects of
-    /// those among them that are still owed an error.
-    pub(super) fn take(&mut self, batch: &mut Batch) -> (u64, Vec<Box<[u8]>>) {
-        self.tap.refill(batch);
-        self.is_drained = batch.is_empty();
-        // What a feed lost never reached the server, and is counted against the feed.
-        let slow = batch.losses.drain(..).filter(|loss| loss.cause() == LossCause::Slow);
-        let lost = slow.filter_map(|loss| loss.messages()).sum();
-        (lost, if lost > 0 { self.tap.take_refused() } else { Vec::new() })
+    /// Refills an empty batch, unless nothing is left. Its losses follow its messages.
+    pub(super) fn take(&mut self, batch: &mut Batch) -> Option<Refilled> {
+        let refilled = self.tap.refill(batch);
+        self.is_drained = batch.is_empty() && refilled != Refilled::FromHistory;
+        (!self.is_drained).then_some(refilled)
     }
 }
 

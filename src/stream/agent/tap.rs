@@ -2,57 +2,73 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Context;
+use super::intake::{Intake, Refilled};
 use crate::client::inbox::Batch;
 use crate::client::local::{self, LocalClient, LocalCommand};
 use crate::error::Error;
+use crate::history::History;
 use crate::label::Pattern;
 use crate::ring::Slot;
-use crate::router::{Edit, TargetKind, Watch};
+use crate::router::{TargetKind, Watch};
 use crate::supervisor::lock;
 
 /// The reading end of the rings that carry one stream's subjects.
-pub(super) struct Tap(LocalClient);
+pub(super) struct Tap {
+    client: LocalClient,
+    history: Arc<History>,
+    intake: Intake,
+}
 
 impl Tap {
     pub(super) fn open(context: &Context) -> Result<Self, Error> {
         let client = LocalClient::open(&context.clients, TargetKind::Recorder)?;
         context.clients.fabric.assign(client.slot, Some(context.wake_queue));
-        Ok(Self(client))
+        Ok(Self { client, history: Arc::clone(&context.history), intake: Intake::default() })
     }
 
     pub(super) fn slot(&self) -> Slot {
-        self.0.slot
+        self.client.slot
     }
 
     /// Replaces the NATS subjects in one step, which holds on every thread on return.
-    pub(super) fn set_subjects(&self, subjects: &[String]) -> Result<(), Error> {
-        let limits = self.0.context.pattern_limits;
-        let patterns = subjects.iter().map(|subject| Pattern::from_subject(subject, limits));
-        let edit = Edit::Set(patterns.collect::<Result<_, _>>()?);
-        self.0.edit("", edit)
+    pub(super) fn set_subjects(&mut self, subjects: &[String]) -> Result<(), Error> {
+        let LocalClient { context, slot, .. } = &self.client;
+        let patterns = subjects.iter().map(|it| Pattern::from_subject(it, context.pattern_limits));
+        let patterns: Vec<_> = patterns.collect::<Result<_, _>>()?;
+        let record = |done| LocalCommand::Record { slot: *slot, patterns: patterns.clone(), done };
+        let generation = context.ask(record)?;
+        self.intake.selection.add(patterns, generation, &self.history);
+        Ok(())
     }
 
-    /// Refills an empty batch. If it stays empty, the wake queue will hear of the next message.
-    pub(super) fn refill(&self, batch: &mut Batch) {
-        self.0.context.fabric.arm(self.slot());
-        self.0.refill(batch);
+    /// Refills an empty batch. If the rings leave it empty, the wake queue will hear of the next
+    /// message.
+    pub(super) fn refill(&mut self, batch: &mut Batch) -> Refilled {
+        let LocalClient { context, slot, inbox } = &self.client;
+        context.fabric.arm(*slot);
+        let refilled = self.intake.refill(inbox, &self.history, batch);
+        if let Refilled::FromRings(taken @ 1..) = refilled {
+            context.delivered.fetch_add(taken, Relaxed);
+        }
+        refilled
     }
 
     /// The number of a round of reading that will cover all that has been routed here by now.
     pub(super) fn next_round(&self) -> u64 {
-        lock(&self.0.inbox).next_round()
+        lock(&self.client.inbox).next_round()
     }
 
     /// Whether that round has been taken, to its end.
     pub(super) fn has_read(&self, round: u64) -> bool {
-        lock(&self.0.inbox).has_read(round)
+        self.intake.has_read(&self.client.inbox, round)
     }
 
     /// The reply subjects of publishes that were given up with a backlog, and are owed an error.
     pub(super) fn take_refused(&self) -> Vec<Box<[u8]>> {
-        lock(&self.0.inbox).take_refused()
+        lock(&self.client.inbox).take_refused()
     }
 }
 

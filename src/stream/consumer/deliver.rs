@@ -3,10 +3,13 @@
 use std::mem;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+
 use super::config::{AckPolicy, ReplayPolicy};
 use super::{Consumer, Mode, Sequences, Turn};
-use crate::router::{Message, Requester};
+use crate::router::{LOSS_HEADER, Message, Requester};
 use crate::stream::headers::{self, Status};
+use crate::stream::holes::told_between;
 use crate::stream::json::excerpt;
 use crate::stream::store;
 use crate::sys::clock::Time;
@@ -63,6 +66,7 @@ impl Envelope {
         stored: &store::Message<'a>,
         numbers: [u64; 5],
         is_headers_only: bool,
+        losses: Option<&[u8]>,
     ) -> (Message<'a>, usize) {
         self.reply.truncate(self.prefix_bytes);
         for number in numbers {
@@ -73,11 +77,15 @@ impl Envelope {
         self.reply.push(b'@');
         self.reply.extend_from_slice(stored.subject);
         let (mut headers, mut payload) = (stored.headers, stored.payload);
-        if is_headers_only {
-            let mut digits = itoa::Buffer::new();
-            let size = ("Nats-Msg-Size", digits.format(payload.len()).as_bytes());
-            headers::extend(&mut self.headers, headers, &[size]);
-            (headers, payload) = (&self.headers, b"");
+        if is_headers_only || losses.is_some() {
+            let (mut digits, mut added) = (itoa::Buffer::new(), ArrayVec::<_, 2>::new());
+            if is_headers_only {
+                added.push(("Nats-Msg-Size", digits.format(payload.len()).as_bytes()));
+                payload = b"";
+            }
+            added.extend(losses.map(|json| (LOSS_HEADER, json)));
+            headers::extend(&mut self.headers, headers, &added);
+            headers = &self.headers;
         }
         let size = self.reply.len() - "@".len() + headers.len() + payload.len();
         (Message { reply: &self.reply, headers, ..Message::plain(b"", payload) }, size)
@@ -102,6 +110,7 @@ impl Consumer {
         }
         self.undelivered.count(log, self.delivered.stream_seq)?;
         let (now, mut sent_bytes) = (turn.now.time, 0);
+        let mut next_hole = self.next_hole(log);
         while sent_bytes < turn.share_bytes {
             let overdue = self.pending_acks.next_overdue();
             match overdue {
@@ -129,8 +138,12 @@ impl Consumer {
                 (Readiness::SlowClient, _) => return Ok(Pause::SlowClient(now)),
             }
             if let Some(seq) = overdue {
+                let losses = self.losses.previous(seq).and_then(|it| told_between(log, it, seq));
                 match log.get(seq)? {
-                    Some(stored) => sent_bytes += self.send_again(&stored, turn).unwrap_or(0),
+                    Some(stored) => {
+                        sent_bytes +=
+                            self.send_again(&stored, losses.as_deref(), turn).unwrap_or(0);
+                    }
                     None => _ = self.pending_acks.settle(seq),
                 }
             } else {
@@ -138,7 +151,13 @@ impl Consumer {
                 if let Some(due) = self.original_time(&stored, now).filter(|&due| due > now) {
                     return Ok(Pause::Paced(due));
                 }
-                sent_bytes += self.send_first(&stored, turn).unwrap_or(0);
+                if stored.seq < next_hole {
+                    sent_bytes += self.send_first(&stored, None, turn).unwrap_or(0);
+                } else {
+                    let seq = stored.seq;
+                    sent_bytes += self.send_after_holes(seq, log, turn)?;
+                    next_hole = self.next_hole(log);
+                }
             }
             self.note_progress(now);
         }
@@ -154,9 +173,41 @@ impl Consumer {
         Some(began + Duration::from_nanos(stored.time.saturating_sub(first_time)))
     }
 
-    fn send_first(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> Option<usize> {
+    /// The first sequence whose delivery would tell of a hole.
+    fn next_hole(&self, log: &store::Stream) -> u64 {
+        let mut holes = log.holes_from(self.losses.last_sent.saturating_add(1));
+        holes.next().map_or(u64::MAX, |hole| hole.first)
+    }
+
+    /// `seq` is that of the next message. Returns the size of what it sent.
+    #[cold]
+    fn send_after_holes(
+        &mut self,
+        seq: u64,
+        log: &mut store::Stream,
+        turn: &mut Turn<'_>,
+    ) -> store::Result<usize> {
+        let previous = self.losses.last_sent;
+        let losses = told_between(log, previous, seq);
+        let Some(stored) = self.undelivered.peek(log)? else { return Ok(0) };
+        let size = self.send_first(&stored, losses.as_deref(), turn);
+        if self.pending_acks.deliveries(seq) > 0 {
+            self.losses.remember(seq, previous, &self.pending_acks);
+        }
+        Ok(size.unwrap_or(0))
+    }
+
+    fn send_first(
+        &mut self,
+        stored: &store::Message<'_>,
+        losses: Option<&[u8]>,
+        turn: &mut Turn<'_>,
+    ) -> Option<usize> {
         let consumer_seq = self.delivered.consumer_seq + 1;
-        let size = self.send(stored, 1, self.undelivered.pending() - 1, turn)?;
+        let size = self.send(stored, [1, self.undelivered.pending() - 1], losses, turn)?;
+        if self.delivered.consumer_seq == consumer_seq {
+            self.losses.last_sent = stored.seq;
+        }
         self.undelivered.take();
         self.delivered.stream_seq = stored.seq;
         if self.config.ack_policy != AckPolicy::None {
@@ -166,9 +217,14 @@ impl Consumer {
         Some(size)
     }
 
-    fn send_again(&mut self, stored: &store::Message<'_>, turn: &mut Turn<'_>) -> Option<usize> {
+    fn send_again(
+        &mut self,
+        stored: &store::Message<'_>,
+        losses: Option<&[u8]>,
+        turn: &mut Turn<'_>,
+    ) -> Option<usize> {
         let deliveries = self.pending_acks.deliveries(stored.seq) + 1;
-        let size = self.send(stored, deliveries, self.undelivered.pending(), turn)?;
+        let size = self.send(stored, [deliveries, self.undelivered.pending()], losses, turn)?;
         let deadline = turn.now.time + self.config.ack_wait_after(deliveries);
         self.pending_acks.repeat(stored.seq, deadline);
         Some(size)
@@ -179,13 +235,13 @@ impl Consumer {
     fn send(
         &mut self,
         stored: &store::Message<'_>,
-        deliveries: u64,
-        pending: u64,
+        [deliveries, pending]: [u64; 2],
+        losses: Option<&[u8]>,
         turn: &mut Turn<'_>,
     ) -> Option<usize> {
         let numbers =
             [deliveries, stored.seq, self.delivered.consumer_seq + 1, stored.time, pending];
-        let (message, size) = self.envelope.wrap(stored, numbers, self.config.headers_only);
+        let (message, size) = self.envelope.wrap(stored, numbers, self.config.headers_only, losses);
         let inbox = match &self.mode {
             Mode::Push(push) => &push.address[..],
             Mode::Pull(pulls) => pulls.first_inbox(),

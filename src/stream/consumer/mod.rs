@@ -4,6 +4,7 @@ mod ack;
 mod config;
 mod deliver;
 mod filter_index;
+mod losses;
 mod pending_acks;
 mod pull;
 mod push;
@@ -21,6 +22,7 @@ use serde_json::{Value, json};
 pub(super) use self::ack::Ack;
 pub(super) use self::config::Config;
 use self::deliver::{Envelope, Pause};
+use self::losses::Losses;
 use self::pending_acks::PendingAcks;
 use self::pull::{Pull, Pulls};
 use self::push::Push;
@@ -67,6 +69,7 @@ pub(super) struct Consumer {
     pending_acks: PendingAcks,
     /// The last delivery's consumer sequence, and the last first delivery's stream sequence.
     delivered: Sequences,
+    losses: Losses,
     mode: Mode,
     envelope: Envelope,
     pause: Pause,
@@ -94,6 +97,7 @@ impl Consumer {
         let delivered = Sequences { consumer_seq: 0, stream_seq };
         let mut this = Self::new(log.name(), config, delivered, horizon, now);
         this.owner = owner;
+        this.losses = Losses::at_start(&this.config, stream_seq, log.totals().first_seq);
         this.bind(host).map_err(Error::bad_consumer)?;
         this.undelivered.count(log, stream_seq)?;
         this.save_snapshot(log)?;
@@ -107,6 +111,7 @@ impl Consumer {
             undelivered: Undelivered::new(&config, delivered.stream_seq, horizon),
             pending_acks: PendingAcks::default(),
             delivered,
+            losses: Losses::new(delivered.stream_seq),
             mode: match config.is_push() {
                 true => Mode::Push(Push::new(stream, &config.name)),
                 false => Mode::Pull(Pulls::default()),

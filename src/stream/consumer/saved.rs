@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::losses::{Losses, SavedLosses};
 use super::pending_acks::SavedAck;
 use super::{Config, Consumer, Sequences};
 use crate::stream::json::encode;
@@ -33,6 +34,8 @@ struct Snapshot<'a> {
 struct Progress {
     delivered: Sequences,
     pending: Vec<SavedAck>,
+    #[serde(flatten)]
+    losses: SavedLosses,
 }
 
 impl Progress {
@@ -54,6 +57,7 @@ impl Consumer {
         let Snapshot { created, config, owner, horizon, progress, .. } =
             read_saved(&saved.snapshot)?;
         let (mut delivered, mut pending) = (progress.delivered, BTreeMap::new());
+        let mut losses = Losses::new(0);
         let journal = saved.journal.iter().map(|entry| serde_json::from_slice(entry));
         for progress in [Ok(progress)].into_iter().chain(journal) {
             let progress: Progress =
@@ -62,10 +66,11 @@ impl Consumer {
                 return Err("its progress has a count that no consumer can reach".to_owned());
             }
             delivered = progress.delivered;
+            losses.restore(progress.losses, delivered.stream_seq);
             pending.extend(progress.pending.into_iter().map(|ack| (ack[0], ack)));
         }
         let mut this = Self::new(stream, config.into_owned(), delivered, horizon, now);
-        (this.created, this.owner) = (created, owner.into_owned());
+        (this.created, this.owner, this.losses) = (created, owner.into_owned(), losses);
         for ack @ [_, _, deliveries] in pending.into_values().filter(|ack| ack[2] > 0) {
             this.pending_acks.add(ack, now.time + this.config.ack_wait_after(deliveries));
         }
@@ -113,7 +118,9 @@ impl Consumer {
     }
 
     fn take_progress(&mut self, wants_all: bool) -> Progress {
-        let pending = self.pending_acks.take_unsaved(wants_all, self.delivered.stream_seq);
-        Progress { delivered: self.delivered, pending }
+        let Self { delivered, pending_acks, .. } = self;
+        let pending = pending_acks.take_unsaved(wants_all, delivered.stream_seq);
+        let losses = self.losses.take_unsaved(wants_all, delivered.stream_seq, pending_acks);
+        Progress { delivered: *delivered, pending, losses }
     }
 }

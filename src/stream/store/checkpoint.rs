@@ -13,7 +13,7 @@ use super::record::{Reader, Writer};
 use super::segment::{Block, Segment, SeqSet, StreamDirectory};
 use super::stream::Environment;
 use super::subjects::{MessageRef, Subject};
-use super::{Error, Lsn, Result, SavedConsumer, Storage, Stream};
+use super::{Error, Hole, Lsn, Result, SavedConsumer, Storage, Stream};
 
 pub(super) const CHECKPOINT: &str = "checkpoint";
 const MAGIC: &[u8; 8] = b"LCCHKPNT";
@@ -26,7 +26,8 @@ impl Stream {
         let segments = self.log.segments.iter();
         let segments: usize = segments.map(|s| 20 * s.blocks.len() + 16 * s.dead.0.len()).sum();
         let saved: usize = self.saved.values().map(SavedConsumer::bytes).sum();
-        (self.metadata.len() + segments + saved + 64 * self.subjects.len()) as u64
+        let holes = self.hole_bytes() + self.sources.len();
+        (self.metadata.len() + segments + saved + holes + 64 * self.subjects.len()) as u64
     }
 
     /// The log must have been flushed.
@@ -71,6 +72,13 @@ impl Stream {
         }
         out.put_u32(self.log.directory.patches.len() as u32);
         self.log.directory.patches.iter().for_each(|patch| put_patch(&mut out, patch));
+        out.put_u32(self.holes.len() as u32);
+        for Hole { first, last, notices } in self.holes_from(0) {
+            out.put_u64(first);
+            out.put_u64(last);
+            out.put_bytes(notices);
+        }
+        out.put_bytes(&self.sources);
         Framing::default().close(&mut out[HEADER_BYTES..], HEADER_BYTES as u32, Lsn::default());
         out
     }
@@ -134,6 +142,12 @@ fn decode(
         stream.id_files = IdFiles::new(ids, reader.u8()? != 0);
         stream.erasures.waiting = reader.list(|it| Some((it.u64()?, it.bytes()?.into())))?;
         stream.log.directory.patches = reader.list(patch)?;
+    }
+    if version >= 3 {
+        reader.list::<_, ()>(|it| {
+            stream.insert_hole(Hole { first: it.u64()?, last: it.u64()?, notices: it.bytes()? })
+        })?;
+        stream.sources = reader.bytes()?.into();
     }
     (stream.subjects.len() == listed as usize && subjects_add_up(&stream)).then_some(stream)
 }

@@ -62,6 +62,11 @@ impl Stream {
         }
     }
 
+    /// Whether a power cut can take messages that have been acknowledged.
+    pub(crate) fn answers_before_sync(&self) -> bool {
+        self.storage == Storage::File && !self.syncs.interval.is_zero()
+    }
+
     /// Whether every change so far is synced, with no work running on other threads.
     pub(crate) fn is_idle(&self) -> bool {
         !self.has_unsynced()

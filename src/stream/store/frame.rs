@@ -6,7 +6,7 @@ use super::Lsn;
 use super::record::{Reader, Writer};
 
 /// The format version of the store, and of its checkpoints.
-pub(super) const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 3;
 /// The version in the headers of segments and of `synced`. Every format has the same frames.
 pub(super) const FRAMING_VERSION: u32 = 1;
 /// Its first byte is no record's kind.

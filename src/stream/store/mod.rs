@@ -1,8 +1,8 @@
 //! Streams on disk and in memory.
 //!
-//! A stream is one log that holds its messages, its removals, its metadata and its consumers'
-//! states, so one sync covers them all and a crash leaves a prefix of what was done. Every change
-//! shows in reads at once and is buffered. [`Stream::commit`] writes the buffer and has other
+//! A stream is one log that holds its messages, its removals, its holes, its metadata and its
+//! consumers' states, so one sync covers them all and a crash leaves a prefix of what was done. Every
+//! change shows in reads at once and is buffered. [`Stream::commit`] writes the buffer and has other
 //! threads sync it; a change may be answered once its [`Lsn`] is safe.
 //!
 //! A checkpoint holds the state at some point of the log, and recovery replays the rest. A file is
@@ -19,6 +19,7 @@ mod error;
 mod files;
 mod filter;
 mod frame;
+mod holes;
 mod id_files;
 mod ids;
 mod log;
@@ -45,6 +46,7 @@ mod watermark;
 pub(crate) use directory::Store;
 pub(crate) use error::{Error, Result};
 pub(crate) use filter::Filter;
+pub(crate) use holes::Hole;
 pub(crate) use ids::id_in;
 pub(crate) use saved::SavedConsumer;
 pub(crate) use search::Cursor;

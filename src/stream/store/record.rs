@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::frame::{FRAME_HEADER_BYTES, FRAME_TAG, SEGMENT_HEADER_BYTES, SEGMENT_MAGIC};
-use super::{Filter, Limits, Message};
+use super::{Filter, Hole, Limits, Message};
 
 const MESSAGE: u8 = 1;
 const REMOVE: u8 = 2;
@@ -14,6 +14,8 @@ const JOURNAL: u8 = 6;
 const FORGET: u8 = 7;
 const SEAL: u8 = 8;
 const ERASE: u8 = 9;
+const HOLE: u8 = 10;
+const SOURCES: u8 = 11;
 
 const MESSAGE_HEADER_BYTES: usize = 27;
 /// Keeps every offset in a segment within 32 bits.
@@ -48,6 +50,8 @@ pub(super) enum Record<'a> {
     Forget {
         name: &'a str,
     },
+    Hole(Hole<'a>),
+    Sources(&'a [u8]),
     /// Ends a segment, with the count of each subject in it.
     Seal {
         summary: &'a [u8],
@@ -76,6 +80,12 @@ impl<'a> Record<'a> {
             Self::Save { name, snapshot } => out.put_named(SAVE, name, snapshot),
             Self::Journal { name, entry } => out.put_named(JOURNAL, name, entry),
             Self::Forget { name } => out.put_named(FORGET, name, &[]),
+            Self::Hole(Hole { first, last, notices }) => out.put_record(HOLE, |out| {
+                out.put_u64(*first);
+                out.put_u64(*last);
+                out.extend_from_slice(notices);
+            }),
+            Self::Sources(sources) => out.put_record(SOURCES, |out| out.extend_from_slice(sources)),
             Self::Seal { summary } => out.put_record(SEAL, |out| out.extend_from_slice(summary)),
         }
     }
@@ -108,6 +118,8 @@ impl<'a> Record<'a> {
             SAVE => Self::Save { name: body.text()?, snapshot: body.0 },
             JOURNAL => Self::Journal { name: body.text()?, entry: body.0 },
             FORGET => Self::Forget { name: body.text()? },
+            HOLE => Self::Hole(Hole { first: body.u64()?, last: body.u64()?, notices: body.0 }),
+            SOURCES => Self::Sources(body.0),
             SEAL => Self::Seal { summary: body.0 },
             _ => return None,
         })

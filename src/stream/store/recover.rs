@@ -174,6 +174,8 @@ impl Stream {
             }
             Record::Journal { name, entry } => self.saved.get_mut(name)?.push(entry),
             Record::Forget { name } => drop(self.saved.remove(name)?),
+            Record::Hole(hole) => self.insert_hole(hole)?,
+            Record::Sources(sources) => self.sources = sources.into(),
             Record::Message(_) | Record::Seal { .. } => return None,
         }
         Some(Ok(()))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::commit::Syncs;
 use super::erase::Erasures;
+use super::holes::Holes;
 use super::id_files::IdFiles;
 use super::ids::{IdDigest, IdEntry, Ids};
 use super::log::Log;
@@ -37,6 +38,8 @@ pub(crate) struct Stream {
     pub(super) messages: u64,
     pub(super) bytes: u64,
     pub(super) saved: BTreeMap<String, SavedConsumer>,
+    pub(super) holes: Holes,
+    pub(super) sources: Vec<u8>,
     pub(super) ids: Ids,
     pub(super) id_files: IdFiles,
     pub(super) erasures: Erasures,
@@ -63,6 +66,8 @@ impl Stream {
             messages: log.segments.iter().map(|segment| u64::from(segment.live)).sum(),
             bytes: log.segments.iter().map(|segment| segment.live_bytes).sum(),
             saved: BTreeMap::new(),
+            holes: Holes::default(),
+            sources: Vec::new(),
             ids: Ids::default(),
             id_files: IdFiles::default(),
             erasures: Erasures::default(),
@@ -130,21 +135,10 @@ impl Stream {
         time: u64,
         digest: Option<IdDigest>,
     ) -> Result<u64> {
-        self.check_writable(headers.len() + payload.len())?;
-        if subject.len() > usize::from(u16::MAX) {
-            return Err(Error::TooLarge);
-        }
-        if self.is_over_limits {
-            self.apply_limits()?;
-        }
         let active = self.log.active();
         let (seq, time) = (active.end_seq, time.max(active.last_time));
         let message = Message { seq, time, subject, headers, payload };
-        let known = self.subjects.find(subject);
-        let replaced = self.check_limits(known, self.storage.size_of(&message))?;
-        if known.is_none() && self.subject_bytes() >= self.subject_bytes_max {
-            return Err(Error::TooManySubjects);
-        }
+        let (known, replaced) = self.admit(&message)?;
         if digest.is_some() {
             self.make_room_for_id()?;
         }
@@ -158,6 +152,34 @@ impl Stream {
         self.is_over_limits = evicted.and_then(|()| self.trim_oldest()).is_err();
         self.end_change();
         Ok(seq)
+    }
+
+    /// Fails as an append would, but for its id.
+    pub(crate) fn check_append(
+        &mut self,
+        subject: &[u8],
+        headers: &[u8],
+        payload: &[u8],
+    ) -> Result<()> {
+        self.admit(&Message { seq: 0, time: 0, subject, headers, payload }).map(drop)
+    }
+
+    /// Gives the message's subject, if the stream has it, and the message that it would replace.
+    #[inline(always)]
+    fn admit(&mut self, message: &Message<'_>) -> Result<(Option<SubjectId>, Option<MessageRef>)> {
+        self.check_writable(message.headers.len() + message.payload.len())?;
+        if message.subject.len() > usize::from(u16::MAX) {
+            return Err(Error::TooLarge);
+        }
+        if self.is_over_limits {
+            self.apply_limits()?;
+        }
+        let known = self.subjects.find(message.subject);
+        let replaced = self.check_limits(known, self.storage.size_of(message))?;
+        if known.is_none() && self.subject_bytes() >= self.subject_bytes_max {
+            return Err(Error::TooManySubjects);
+        }
+        Ok((known, replaced))
     }
 
     /// Decides whether a message may be stored, and which of its subject's it would replace.

@@ -96,6 +96,9 @@ struct Add {
     /// Answer no publish, so that requests are left to their services; '>' needs this
     #[arg(long)]
     no_ack: bool,
+    /// Store each feed message's position and time of receipt in its headers
+    #[arg(long)]
+    positions: bool,
 }
 
 #[derive(clap::Args)]
@@ -198,6 +201,7 @@ impl Add {
         config.max_bytes = self.max_bytes;
         config.max_age = self.max_age;
         config.no_ack = self.no_ack;
+        config.set_keeps_positions(self.positions);
         config
     }
 }

@@ -54,7 +54,9 @@ pub fn info(out: &mut dyn Write, info: &StreamInfo, consumers: &[ConsumerInfo]) 
         ("first", end(state.first_sequence, state.first_time())),
         ("last", end(state.last_sequence, state.last_time())),
     ];
-    let rows = rows.map(|(name, value)| escaped([name.to_owned(), value]));
+    let positions = config.keeps_positions().then(|| ("positions", "stored".to_owned()));
+    let rows =
+        rows.into_iter().chain(positions).map(|(name, value)| escaped([name.to_owned(), value]));
     write!(out, "{}", render_untitled([Text(""); 2], rows))?;
     if consumers.is_empty() {
         return Ok(());

@@ -129,7 +129,8 @@ fn print_until_done(mut durable: Durable, printer: &mut Printer) -> Result<()> {
         while let Some(delivery) = durable.recv_timeout(Duration::ZERO)? {
             batch.push(delivery);
         }
-        for Delivery { label, headers, payload, sequence, .. } in &batch {
+        for Delivery { label, headers, payload, sequence, losses, .. } in &batch {
+            losses.iter().try_for_each(|loss| printer.notice(loss.to_string().as_bytes()))?;
             let mut message = Message::new(label, 0, payload);
             message.headers = headers;
             printer.message(&message, Some(*sequence));

@@ -206,6 +206,8 @@ fn any_flipped_bit_in_a_checkpoint_is_refused() {
     for offset in 0..rig.disk.length(&file).unwrap() {
         match Rig::open(edited(rig.image(), |disk| flip(disk, &file, offset))).err() {
             Some(Error::NewerFormat { .. }) => assert!((8..12).contains(&offset)),
+            // The version has become an earlier one, which the rest does not fit.
+            error if offset == 8 => assert!(matches!(error, Some(Error::Damaged { .. }))),
             error => assert_damaged(error, &file, offset),
         }
     }

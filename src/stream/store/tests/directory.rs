@@ -46,10 +46,10 @@ fn a_directory_is_opened_once_at_a_time() {
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("format"), "labelcast store 3\n").unwrap();
+    fs::write(directory.path().join("format"), "labelcast store 4\n").unwrap();
     let error = open(directory.path()).err().unwrap().to_string();
     assert!(
-        error.contains("format version 3") && error.contains("use a newer labelcast"),
+        error.contains("format version 4") && error.contains("use a newer labelcast"),
         "{error}"
     );
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);

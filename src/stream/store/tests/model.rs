@@ -66,6 +66,9 @@ pub(super) struct Model {
     pub(super) metadata: Vec<u8>,
     /// Each consumer's snapshot, followed by its journal.
     pub(super) saved: BTreeMap<String, Vec<Vec<u8>>>,
+    /// Each hole's first and last sequences and its notices, in order.
+    pub(super) holes: Vec<(u64, u64, Vec<u8>)>,
+    pub(super) sources: Vec<u8>,
 }
 
 impl Model {
@@ -85,6 +88,8 @@ impl Model {
             limits,
             metadata,
             saved: saved.collect(),
+            holes: stream.holes_from(0).map(|it| (it.first, it.last, it.notices.into())).collect(),
+            sources: stream.sources().into(),
         }
     }
 

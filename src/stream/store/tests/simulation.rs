@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::model::{Model, SUBJECTS, Stored, Terms, read};
 use super::rig::{Rig, SMALL};
 use super::simulated::{Image, Simulated};
-use crate::stream::store::{Cursor, Error, Limits, Lsn, Purge, Result, Storage, Stream};
+use crate::stream::store::{Cursor, Error, Hole, Limits, Lsn, Purge, Result, Storage, Stream};
 
 const STEPS: usize = 1200;
 
@@ -156,7 +156,26 @@ impl World {
         let bytes: Vec<_> = (0..rng.usize(..60)).map(|_| rng.u8(..)).collect();
         let name = ["one", "two"][rng.usize(..2)];
         match rng.u16(..1000) {
-            0..550 => self.append(bytes),
+            0..520 => self.append(bytes),
+            520..540 => {
+                let last =
+                    if rng.bool() { model.last_seq + 1 } else { rng.u64(1..=model.last_seq + 1) };
+                let first = last.saturating_sub(rng.u64(..2) * rng.u64(..40)).max(1);
+                let outcome = stream.put_hole(Hole { first, last, notices: &bytes });
+                if self.is_done(outcome) {
+                    self.model.holes.retain(|hole| hole.1 < first || hole.0 > last);
+                    self.model.holes.push((first, last, bytes));
+                    self.model.holes.sort();
+                }
+            }
+            540..550 => {
+                let is_urgent = rng.bool();
+                let outcome = stream.set_sources(&bytes, is_urgent);
+                if self.is_done(outcome) {
+                    self.model.sources = bytes;
+                }
+                return !is_urgent;
+            }
             550..650 => {
                 self.now += Duration::from_millis(rng.u64(..700));
                 let outcome = stream.commit(self.now);
