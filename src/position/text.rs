@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::origin::{self, NO_SESSION, Origin};
 
-const SESSION_BYTES_MAX: usize = 64;
+const SESSION_BYTES_MAX: usize = 96;
 
 /// A message's place in its feed. Two servers that read one sequenced feed under one name give a
 /// message the same position, so a client can [resume](crate::QueueOptions::after) on either.

@@ -8,7 +8,7 @@ use super::target::TargetId;
 use super::topology::Location;
 use crate::history::{Offset, Track};
 use crate::label::LABEL_BYTES_CEILING;
-use crate::position::Position;
+use crate::position::{Origin, Position};
 use crate::ring::{Mark, Slot};
 use crate::supervisor::lock;
 use crate::sys::clock::Time;
@@ -43,6 +43,13 @@ pub(super) struct Latest {
     pub(super) received_ns: u64,
     /// The link that brought it.
     pub(super) link: Option<Slot>,
+}
+
+impl Latest {
+    /// Whether the feed has had a message at all.
+    pub(super) fn is_known(&self) -> bool {
+        self.position.check().is_some()
+    }
 }
 
 pub(super) struct FeedProgress {
@@ -90,7 +97,7 @@ impl Progress {
         let Message { origin, label, .. } = *message;
         let is_latest =
             |it: &FeedProgress| it.latest.position.origin().numbering == origin.numbering;
-        if !self.feeds.get(self.latest).is_some_and(is_latest) && !self.select(message) {
+        if !self.feeds.get(self.latest).is_some_and(is_latest) && !self.select(origin) {
             return;
         }
         let feed = &mut self.feeds[self.latest];
@@ -102,6 +109,17 @@ impl Progress {
         (feed.latest.received_ns, feed.generation, feed.via) =
             (origin.received_ns, self.generation, via);
         (feed.untold, feed.is_on_board, self.has_news) = (u32::MAX, false, true);
+    }
+
+    /// Makes room here and on the board for a feed, so that its first message allocates nothing.
+    pub(super) fn prepare(&mut self, numbering: &[u8], track: Track, board: &Board) {
+        let known = self.feeds.len();
+        if self.select(Origin { numbering, ..Origin::NONE }) && self.latest == known {
+            let latest = &mut self.feeds[known].latest;
+            latest.track = track;
+            let position = Position::new(latest.position.origin(), None);
+            lock(&board.0[track]).push(Latest { position, ..*latest });
+        }
     }
 
     /// Returns whether all are on the board now.
@@ -127,15 +145,15 @@ impl Progress {
         true
     }
 
-    /// Makes a message's feed the latest. Returns `false` if there is no room for it.
+    /// Makes a feed the latest. Returns `false` if there is no room for it.
     #[inline(never)]
-    fn select(&mut self, message: &Message<'_>) -> bool {
-        let is_it = |it: &FeedProgress| it.latest.position.origin().feed() == message.origin.feed();
+    fn select(&mut self, origin: Origin<'_>) -> bool {
+        let is_it = |it: &FeedProgress| it.latest.position.origin().feed() == origin.feed();
         let index = self.feeds.iter().position(is_it).unwrap_or(self.feeds.len());
         if index == self.feeds.len() && index < FEEDS_MAX {
             self.feeds.push(FeedProgress {
                 latest: Latest {
-                    position: Position::new(message.origin, None),
+                    position: Position::new(origin, None),
                     track: 0,
                     end: 0,
                     read_at: self.now,
@@ -165,10 +183,10 @@ impl Board {
         let find = |track: Track| {
             lock(&self.0[track]).iter().find(|it| it.position.origin().feed() == feed).cloned()
         };
-        tracks.filter_map(find).max_by_key(|latest| latest.read_at)
+        tracks.filter_map(find).filter(Latest::is_known).max_by_key(|latest| latest.read_at)
     }
 
     pub(super) fn feeds_in(&self, track: Track) -> Vec<Latest> {
-        lock(&self.0[track]).clone()
+        lock(&self.0[track]).iter().filter(|latest| latest.is_known()).cloned().collect()
     }
 }

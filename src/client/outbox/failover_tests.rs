@@ -238,11 +238,10 @@ impl World {
                 if let Some((number, outbox)) = &self.clients[client].connection {
                     let (registry, slot) =
                         (&mut self.servers[*number].registry, outbox.reader().slot());
-                    _ = if feed == 0 {
-                        registry.detach_client(slot)
-                    } else {
-                        registry.attach_client(slot) == ()
-                    };
+                    match feed {
+                        0 => _ = registry.detach_client(slot),
+                        _ => registry.attach_client(slot),
+                    }
                 }
             }
             985..999 => self.reconnect(client, number),
@@ -291,7 +290,9 @@ impl World {
         hand_overs.drain(..).for_each(|hand_over| registry.hand_over(&hand_over));
         registry.tidy();
         let on_listeners = |slot, listeners| {
-            outbox(&mut self.clients, number, slot).map(|outbox| outbox.set_listeners(listeners));
+            if let Some(outbox) = outbox(&mut self.clients, number, slot) {
+                outbox.set_listeners(listeners);
+            }
         };
         registry.publish(on_listeners, |slot, change| moves.send((slot.into(), change)).unwrap());
         routers.iter_mut().for_each(Router::commit);
@@ -307,7 +308,9 @@ impl World {
         let server = &mut self.servers[number];
         let mut has_worked = server.slow_path.scan();
         if let Some(event) = server.events.pop_front() {
-            outbox(&mut self.clients, number, event.slot()).map(|_| server.resumes.handle(event));
+            if outbox(&mut self.clients, number, event.slot()).is_some() {
+                server.resumes.handle(event);
+            }
             return true;
         }
         for _ in 0..self.random.usize(1..8) {

@@ -265,6 +265,7 @@ impl Readers {
             }
             old.finish(context);
         }
+        new.iter().for_each(|reader| context.router.prepare_feed(&reader.stats.name));
         self.readers.extend(new);
         self.readable = (0..self.readers.len() * INPUTS).collect();
         let inputs = self.readers.iter_mut().flat_map(|reader| &mut reader.inputs);

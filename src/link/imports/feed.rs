@@ -330,7 +330,10 @@ impl Feed {
                 self.take_progress(index, position, frame, context);
                 return Ok(());
             }
-            _ => return Ok(self.doubt(index, frame, context.now)),
+            _ => {
+                self.doubt(index, frame, context.now);
+                return Ok(());
+            }
         };
         let (origin, link) = (message.origin, Arc::clone(&self.sources[index].link));
         let stream = self.stream(index, origin.numbering, context.now);
@@ -359,7 +362,10 @@ impl Feed {
                 }
                 // Its twin has reported that hole, or had not been asked for the label yet.
                 Verdict::Passed if standing.is_proven && !is_orphan => return Ok(()),
-                Verdict::Passed => return Ok(self.doubt(index, frame, context.now)),
+                Verdict::Passed => {
+                    self.doubt(index, frame, context.now);
+                    return Ok(());
+                }
                 Verdict::Differs if !standing.is_proven || is_orphan => {
                     let streams = self.streams.get_mut(origin.numbering).expect("it has joined");
                     (standing.stream, standing.is_proven) = (streams.len(), false);

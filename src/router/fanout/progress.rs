@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::frame_writer::FrameWriter;
 use super::{Ingress, Router};
-use crate::position::Origin;
+use crate::position::{Origin, write_numbering};
 use crate::ring::Mark;
 use crate::router::frame;
 use crate::router::link_positions::write_progress;
@@ -41,6 +41,13 @@ impl Router {
                 Some(check),
             );
         }
+    }
+
+    /// Says that this thread is to read a feed.
+    pub(crate) fn prepare_feed(&mut self, name: &str) {
+        let (track, mut numbering) = (self.feed_track().track(), Vec::new());
+        write_numbering(name, "", "", &mut numbering);
+        self.progress.prepare(&numbering, track, &self.frames.routing.board);
     }
 
     /// How long the thread may sleep before its next [report](Self::report_progress).
@@ -97,7 +104,7 @@ impl Router {
                 && !snapshot.mutes(follower.slot, follower.target)
         });
         let mut followers = followers.peekable();
-        if followers.peek().is_none() {
+        if !feed.latest.is_known() || followers.peek().is_none() {
             return;
         }
         self.matches.clear();

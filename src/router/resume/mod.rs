@@ -23,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
+use smallvec::SmallVec;
 
 use self::convoy::{Convoy, MEMBER_BYTES, Scratch};
 use self::feed_plan::Search;
@@ -80,7 +81,7 @@ pub(crate) struct Resumes {
     placing: VecDeque<(Time, Vec<Offset>, Box<Resume>)>,
     convoys: BTreeMap<(Track, Offset), Convoy>,
     /// Those that wait for their clients, or for the control thread.
-    parked: HashMap<Slot, Vec<Box<Resume>>, ahash::RandomState>,
+    parked: HashMap<Slot, SmallVec<[Box<Resume>; 1]>, ahash::RandomState>,
     /// These wait for the last lap of an earlier resume of the same subscription.
     queued: Vec<ResumeEvent>,
     /// The pages that links wait for, and whether each link has room for its next.
