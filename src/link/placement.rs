@@ -12,31 +12,37 @@ const KEYS_MAX: usize = 1 << 16;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
-    Hubs,
     Name(String),
     Feed(u32),
 }
 
-pub(crate) struct Placement(LruCache<Key, usize>);
+pub(crate) struct Placement {
+    /// Whether this server has routes or hubs, which may bring any feed.
+    has_upstream: bool,
+    workers: LruCache<Key, usize>,
+}
 
 impl Placement {
-    /// One worker decides for all of this server's feeds whether it stands by.
-    pub(crate) const TWINS_WORKER: usize = 0;
+    /// It has the routes and the hubs that are labelcasts, and decides for which feeds to stand by.
+    pub(crate) const FIRST_WORKER: usize = 0;
 
-    pub(crate) fn new() -> Self {
-        Self(LruCache::new(KEYS_MAX))
+    pub(crate) fn new(has_upstream: bool) -> Self {
+        Self { has_upstream, workers: LruCache::new(KEYS_MAX) }
     }
 
     /// `least_busy` is for a link that is like no other.
     pub(crate) fn worker_for(&mut self, side: Side, peer: &Identity, least_busy: usize) -> usize {
+        if !peer.takes_positions {
+            return least_busy;
+        }
+        if side != Side::Down || self.has_upstream && !peer.feeds.is_empty() {
+            return Self::FIRST_WORKER;
+        }
         let feeds = peer.feeds.iter().map(|&key| Key::Feed(key));
-        let hubs = (side == Side::Up).then_some(Key::Hubs);
-        let keys: Vec<_> =
-            hubs.into_iter().chain(feeds).chain([Key::Name(peer.name.clone())]).collect();
-        let known = || keys.iter().find_map(|key| self.0.get(key).copied());
+        let keys: Vec<_> = feeds.chain([Key::Name(peer.name.clone())]).collect();
         let worker =
-            peer.is_senior_twin.map(|_| Self::TWINS_WORKER).or_else(known).unwrap_or(least_busy);
-        keys.into_iter().for_each(|key| _ = self.0.insert(key, worker));
+            keys.iter().find_map(|key| self.workers.get(key).copied()).unwrap_or(least_busy);
+        keys.into_iter().for_each(|key| _ = self.workers.insert(key, worker));
         worker
     }
 }

@@ -83,8 +83,9 @@ impl Envelope<'_> {
 }
 
 impl LinkEnd {
-    pub(crate) fn is_foreign_route(&self) -> bool {
-        !self.takes_positions && self.location.side() == Side::Route
+    /// Whether it leads to nats-servers that the cluster's other members have links to as well.
+    pub(crate) fn is_shared(&self) -> bool {
+        is_shared(self.location, self.takes_positions)
     }
 
     pub(crate) fn with_notice_parts<R>(
@@ -99,6 +100,11 @@ impl LinkEnd {
             }
         }
     }
+}
+
+#[inline]
+pub(super) fn is_shared(location: Location, takes_positions: bool) -> bool {
+    !takes_positions && matches!(location.side(), Side::Route | Side::Up)
 }
 
 pub(super) fn write_progress(origin: &Origin<'_>, check: Option<u32>, out: &mut Vec<u8>) {

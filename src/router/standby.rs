@@ -1,7 +1,7 @@
 //! The feeds whose shared audience this server leaves to a twin.
 //!
-//! Queue groups, and the cluster's nats-servers, cannot tell one twin's messages from another's.
-//! They are the **shared audience**, which only the senior twin serves while it is proven to have
+//! Queue groups, and nats-servers that are members or hubs, cannot tell one twin's messages from
+//! another's. They are the **shared audience**, which only the senior twin serves while it is proven to have
 //! the same messages.
 
 use std::sync::Arc;

@@ -161,3 +161,25 @@ fn two_sites_feeds_of_one_name_and_session_are_no_twins() {
         }
     }
 }
+
+#[test]
+fn twins_that_are_leaves_give_a_cluster_of_hubs_each_message_once() {
+    for make in makes().into_iter().take(2) {
+        let first = make.named("hub-a").cluster("hubs").start();
+        let hubs = [make.named("hub-b").beside(&first).start(), first];
+        let senior = Labelcast.named("a").cluster("c").below(&hubs[1]).with_feed().start();
+        let junior = Labelcast.named("b").beside(&senior).below(&hubs[0]).with_feed().start();
+        junior.wait_for_links(&["a", "hub-b"]);
+        let [near, far] = hubs;
+        let cluster = Cluster { twins: vec![senior, junior], third: near };
+        let mut clients = cluster.clients("px.*");
+        clients.push(far.client().sub("px.*"));
+        cluster.sync(&mut clients);
+        cluster.feed([1, 0], 1..100);
+        cluster.feed([0, 1], 100..200);
+        clients.iter_mut().for_each(|client| _ = client.expect_numbers("px.a", 1..200));
+        wait_until("all is proven", || cluster.twins[1].metric("twin_proofs_total") == 199);
+        cluster.sync(&mut clients);
+        assert!(clients.iter_mut().all(|client| client.take().is_empty()));
+    }
+}

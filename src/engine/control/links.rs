@@ -82,14 +82,15 @@ impl Control {
         }
     }
 
-    /// A senior twin serves queue groups and nats-servers. A newcomer that meets another member first
+    /// A senior twin serves queue groups and nats-servers. A newcomer that meets another server first
     /// stands by too, until its senior has had the time to link.
     fn stand_by(&mut self, side: Side, peer: &Identity) {
-        let is_first_route =
-            side == Side::Route && !self.links.as_ref().is_some_and(|it| it.has_routes());
+        let is_member = self.shared.config.cluster_listen.is_some();
+        let is_early = !self.links.as_ref().is_some_and(|links| links.has_routes())
+            && (side == Side::Route || side == Side::Up && is_member && !peer.takes_positions);
         let keys = match peer.is_senior_twin {
             Some(true) => Some(&peer.feeds[..]),
-            None if is_first_route => None,
+            None if is_early => None,
             _ => return,
         };
         let names = link::shared_feeds(&self.shared.stats.feeds, keys);
@@ -99,7 +100,7 @@ impl Control {
         );
         if !feeds.is_empty() {
             feeds.iter().for_each(|standby| self.registry.set_standby(standby.clone()));
-            self.workers[Placement::TWINS_WORKER]
+            self.workers[Placement::FIRST_WORKER]
                 .mailbox
                 .send(WorkerCommand::Watch { feeds, heads });
         }

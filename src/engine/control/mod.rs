@@ -133,6 +133,10 @@ impl Control {
                 agent,
             )
         });
+        let link_settings = shared.config.link_settings();
+        let link_placement = Placement::new(
+            shared.config.cluster_listen.is_some() || !link_settings.leaf.dial.is_empty(),
+        );
         let handle = |(wake_queue, mailbox, slow_path)| WorkerHandle {
             wake_queue,
             mailbox,
@@ -157,7 +161,7 @@ impl Control {
             published: VecDeque::new(),
             lame_duck: None,
             mounts: None,
-            link_placement: Placement::new(),
+            link_placement,
             triage: Triage::new(),
             housekeeping: Housekeeping::new(),
             loss_log: LossLog::default(),

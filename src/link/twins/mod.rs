@@ -205,7 +205,7 @@ impl Twins {
         {
             // It had sent these, but they may not have left its host.
             if proofs.heard_at.is_some_and(|at| at + IN_FLIGHT_TIME > now) {
-                router.announce_to_foreign_routes(&outage(&proofs.link.peer.name, None));
+                router.announce_to_shared_links(&outage(&proofs.link.peer.name, None));
             }
         }
         self.seniors.iter_mut().for_each(|senior| senior.0.forget_old(now));

@@ -56,8 +56,7 @@ impl Router {
         for &slot in snapshot.listeners.iter().filter(|&&slot| is_owed(slot)) {
             writer.push_notice(slot, cause, amount, json);
         }
-        let links =
-            snapshot.listening_links.iter().filter(|it| !(is_withheld && it.is_foreign_route()));
+        let links = snapshot.listening_links.iter().filter(|it| !(is_withheld && it.is_shared()));
         for link in links.filter(|link| via.reaches(link.location) && is_owed(link.slot)) {
             push_to_link(link, json, writer, counters);
         }
@@ -65,10 +64,10 @@ impl Router {
         *control_has_work = true;
     }
 
-    pub(super) fn push_to_foreign_routes(&mut self, json: &[u8]) {
+    pub(super) fn push_to_shared_links(&mut self, json: &[u8]) {
         let FrameWriter { routing, writer, counters, .. } = &mut self.frames;
         let snapshot = self.snapshot.get_or_insert_with(|| routing.enter());
-        let links = snapshot.listening_links.iter().filter(|link| link.is_foreign_route());
+        let links = snapshot.listening_links.iter().filter(|link| link.is_shared());
         links.for_each(|link| push_to_link(link, json, writer, counters));
     }
 

@@ -11,11 +11,11 @@ use arrayvec::ArrayVec;
 use super::{Audience, Ingress, Router, Source};
 use crate::history::{Cursor, Item, Offset, Overrun, Track};
 use crate::ring::{LossCause, Slot};
+use crate::router::link_positions;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::standby::Standby;
 use crate::router::target::{Egress, Target};
-use crate::router::topology::Side;
 use crate::router::trie::LABELS_MAX;
 
 /// How many batches a turn serves late, besides as many as it has withheld.
@@ -84,14 +84,13 @@ impl Withholding {
     }
 }
 
-/// Whether a target is a queue group's, or a nats-server's in this cluster.
+/// Whether a target is a queue group's, or that of a nats-server which the twins share.
 #[inline]
 pub(super) fn is_shared(target: &Target) -> bool {
     let egress = target.egress();
     egress.has(Egress::GROUPED)
         || egress.is_link()
-            && target.location().side() == Side::Route
-            && !target.far_end().takes_positions
+            && link_positions::is_shared(target.location(), target.far_end().takes_positions)
 }
 
 impl Router {
@@ -138,9 +137,9 @@ impl Router {
         self.commit();
     }
 
-    /// Tells the cluster's nats-servers of a loss that is theirs alone.
-    pub(crate) fn announce_to_foreign_routes(&mut self, notice: &LossNotice<'_>) {
-        self.push_to_foreign_routes(&notice.to_json());
+    /// Tells the shared nats-servers of a loss that is theirs alone.
+    pub(crate) fn announce_to_shared_links(&mut self, notice: &LossNotice<'_>) {
+        self.push_to_shared_links(&notice.to_json());
     }
 
     /// Queues a line for a link behind all that has been routed to it. It is dropped without room.
@@ -155,7 +154,7 @@ impl Router {
         let pinned = match history.read(track, from) {
             Ok(pinned) => pinned?,
             Err(Overrun { resume_at }) => {
-                self.announce_to_foreign_routes(&LossNotice {
+                self.announce_to_shared_links(&LossNotice {
                     messages: None,
                     ..LossNotice::new(LossCause::Outage, 0)
                 });
@@ -178,7 +177,7 @@ impl Router {
                 Item::Notice(body) => {
                     let record = LossNotice::split_record(body);
                     (record.feed_hash == standby.feed_hash)
-                        .then(|| self.push_to_foreign_routes(record.json));
+                        .then(|| self.push_to_shared_links(record.json));
                 }
                 _ => {}
             }
