@@ -30,7 +30,8 @@ pub(crate) type Starts = Vec<(Track, Cursor)>;
 pub(crate) enum Place {
     /// All that follows it is there.
     Found(Starts),
-    /// Its sender has sent the same bytes under that number more than once. This is the last time.
+    /// Its sender has sent the same bytes under that number more than once, and this is the last
+    /// time. Or else another session has followed before its number came, and this is the end of its own.
     Ambiguous(Starts),
     /// What follows it is there from this number on.
     Expired { kept_from: u64, starts: Starts },
@@ -323,7 +324,15 @@ impl Feed {
                 }
             }
             _ if differs || runs.back().is_some_and(|run| sequence < run.first) => Place::Unknown,
-            _ => Place::Ahead,
+            _ => match runs
+                .back()
+                .filter(|last| self.runs.values().any(|it| it[0].began > last.ended))
+            {
+                Some(last) => Place::Ambiguous(
+                    self.starts((last.track, last.start.moved_to(last.end)), last.began),
+                ),
+                None => Place::Ahead,
+            },
         })
     }
 

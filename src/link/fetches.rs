@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use super::identity::feed_key;
 use super::widen::spell_all;
 use super::wire::{FetchLine, OwnedPage};
 use crate::ring::Slot;
@@ -25,8 +26,10 @@ enum Asker {
 pub(super) struct Fetches {
     /// The links to labelcasts.
     ends: Vec<LinkEnd>,
-    /// This server has a hub, which is out of reach now.
-    pub(super) lacks_hub: bool,
+    /// The keys of the feeds that each one's peer reads.
+    feeds: HashMap<Slot, Vec<u32>>,
+    /// This server has a hub that is out of reach, or may have yet to find its cluster.
+    pub(super) awaits_links: bool,
     /// Each with the link that was asked.
     pending: HashMap<u64, (Slot, Asker)>,
     last_id: u64,
@@ -35,11 +38,13 @@ pub(super) struct Fetches {
 }
 
 impl Fetches {
-    pub(super) fn join(&mut self, end: LinkEnd) {
+    pub(super) fn join(&mut self, end: LinkEnd, feeds: Vec<u32>) {
+        self.feeds.insert(end.slot, feeds);
         self.ends.push(end);
     }
 
     pub(super) fn leave(&mut self, registry: &mut Registry, slot: Slot) {
+        self.feeds.remove(&slot);
         self.ends.retain(|end| end.slot != slot);
         self.pending
             .retain(|_, (_, asker)| !matches!(asker, Asker::Link(link, _) if *link == slot));
@@ -111,9 +116,11 @@ impl Fetches {
         let supplier = registry.supplier_of(&line.position);
         let ends =
             || self.ends.iter().filter(|end| line.hops < HOPS_MAX && end.location.reaches(from));
-        // A feed that has not been heard of here is most likely a hub's.
+        let key = feed_key(line.position.origin().feed());
+        // A feed that nobody is known to read is most likely a hub's.
         let end = ends()
             .find(|end| Some(end.slot) == supplier)
+            .or_else(|| ends().find(|end| self.feeds[&end.slot].contains(&key)))
             .or_else(|| ends().find(|it| it.location.side() == Side::Up));
         match end.filter(|_| self.pending.len() < PENDING_MAX) {
             Some(&LinkEnd { slot, .. }) => {
@@ -122,7 +129,7 @@ impl Fetches {
                 self.unsent.push((slot, FetchLine { id: self.last_id, ..line }.line()));
             }
             None if end.is_some()
-                || self.lacks_hub
+                || self.awaits_links
                 || supplier.is_some_and(|it| self.ends.iter().all(|end| end.slot != it)) =>
             {
                 self.refuse(registry, asker, Page::later())

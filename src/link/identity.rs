@@ -38,7 +38,7 @@ impl Identity {
 }
 
 /// Stands for a feed's name, as positions have it.
-fn feed_key(feed: &[u8]) -> u32 {
+pub(super) fn feed_key(feed: &[u8]) -> u32 {
     xxh3_64(feed) as u32
 }
 

@@ -13,7 +13,7 @@ use super::interest::{Effects, HeldInterest, Limits, Outcome, Peer, Table};
 use super::stats::{LinkStats, LinksStats};
 use super::widen::{cut_at_wildcard, widen_spelled};
 use super::wire::{Announcement, Dialect, LOOP_PREFIX};
-use super::{Lines, LinkId, PeerEvent, error_line};
+use super::{Lines, LinkId, LinkSettings, PeerEvent, error_line};
 use crate::client::{ClientStats, Closed, shortened};
 use crate::feed::FeedList;
 use crate::label::has_wildcard;
@@ -25,6 +25,7 @@ use crate::router::{
     FarEnd, InterestChange, LOSS_SUBJECT, LinkEnd, LinkForm, LinkInterest, Registry, RoutingTable,
     TargetKind,
 };
+use crate::sys::clock::Time;
 
 /// As in nats-server. A link that closes a loop would otherwise come straight back.
 const LOOP_PAUSE: Duration = Duration::from_secs(30);
@@ -33,6 +34,8 @@ const WIDENED_ENTRIES_MIN: usize = 50_000;
 /// What nats-server says for each entry past its `max_subscriptions`. The link stays.
 const PEER_IS_FULL: &str = "maximum subscriptions exceeded";
 
+/// Longer than the other members pause between their attempts to dial.
+const JOIN_TIME: Duration = Duration::from_secs(3);
 const LOST_NAMES_MAX: usize = 4096;
 /// A peer may name any number of origins.
 const LISTENERS_MAX: usize = 4096;
@@ -50,6 +53,8 @@ pub(crate) struct LinkRegistry {
     feeds: Arc<FeedList>,
     /// Whether the settings name a hub.
     has_hub: bool,
+    /// Until then, a member that has just started may still be finding the others.
+    joins_until: Time,
     fetches: Fetches,
     stats: Arc<LinksStats>,
     agent: Mailbox<LinkEvent>,
@@ -142,7 +147,7 @@ impl Effects for TableEffects<'_> {
 impl LinkRegistry {
     pub(crate) fn new(
         name: String,
-        (feeds, has_hub): (Arc<FeedList>, bool),
+        (feeds, settings): (Arc<FeedList>, &LinkSettings),
         max_patterns: usize,
         max_subscriptions: usize,
         stats: Arc<LinksStats>,
@@ -162,7 +167,9 @@ impl LinkRegistry {
             lost: LruCache::new(LOST_NAMES_MAX),
             name,
             feeds,
-            has_hub,
+            has_hub: !settings.leaf.dial.is_empty(),
+            joins_until: Time::now()
+                + if settings.cluster_name().is_empty() { Duration::ZERO } else { JOIN_TIME },
             fetches: Fetches::default(),
             stats,
             agent,
@@ -224,7 +231,7 @@ impl LinkRegistry {
         let end = LinkEnd { slot, location, form: far_end.form, takes_positions };
         if takes_positions {
             registry.open_link(end);
-            self.fetches.join(end);
+            self.fetches.join(end, peer_info.feeds);
             // Its worker asks for a resume after the first lines, of which there may be none.
             self.unsent.entry(slot).or_default();
         }
@@ -299,7 +306,8 @@ impl LinkRegistry {
 
     fn fetches(&mut self) -> &mut Fetches {
         let is_hub = |link: &LinkState| link.end.location.side() == Side::Up;
-        self.fetches.lacks_hub = self.has_hub && !self.links.values().any(is_hub);
+        self.fetches.awaits_links =
+            self.has_hub && !self.links.values().any(is_hub) || Time::now() < self.joins_until;
         &mut self.fetches
     }
 

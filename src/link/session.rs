@@ -91,6 +91,8 @@ pub(crate) struct Session {
     backlog: Backlog,
     counts: Counts,
     activity: Activity,
+    /// Both ends count a silence up to this, since their interest may take long to cross.
+    opened_at: Time,
     /// When all that was queued for it had last been written.
     drained_at: Time,
     /// Whether its first lines of interest have been queued, until it has asked for a resume.
@@ -114,6 +116,7 @@ impl Session {
             backlog: Backlog::default(),
             counts: Counts::default(),
             activity: Activity { heard_at: now, ..Activity::default() },
+            opened_at: now,
             drained_at: now,
             numbering: Vec::new(),
         }
@@ -223,7 +226,7 @@ impl Session {
         self.activity.behind_since = (!is_drained).then_some(self.drained_at);
         if self.is_introduced == Some(true) && replies.len() == 0 {
             self.is_introduced = None;
-            replies.push(&imports.resume_line(&self.link, now).line());
+            replies.push(&imports.resume_line(&self.link, self.opened_at).line());
         }
     }
 
@@ -356,15 +359,19 @@ impl Session {
                 imports.take_notice(link, (&notice, line), router);
             }
             Operation::Resume(line) => {
-                let heard_at =
-                    line.silence.map(|silence| now.before(silence.saturating_add(TRANSIT_TIME)));
-                let since = heard_at.into_iter().chain(imports.take_unsent_since(link)).min();
+                let heard_at = line
+                    .silence
+                    .map(|silence| self.opened_at.before(silence.saturating_add(TRANSIT_TIME)));
+                // A peer that has started again is owed nothing.
+                let unsent_since = imports.take_unsent_since(link).unwrap_or(Time::NEVER);
+                let since = heard_at.map(|heard_at| heard_at.min(unsent_since));
                 self.events.push(PeerEvent::Resume { positions: line.positions, since });
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
             Operation::Resumed => imports.resumed(link),
             Operation::Fetch(line) => self.events.push(PeerEvent::Fetch(line)),
             Operation::Page(page) => self.events.push(PeerEvent::Page(page)),
+            Operation::Sums(b"END") => imports.twins.note_clean_end(link),
             Operation::Sums(arguments) => match Sums::parse(arguments) {
                 Some(sums) => imports.twins.take_sums(link, sums, now),
                 None => self.fail(Fault::BadPosition),

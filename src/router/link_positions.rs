@@ -6,11 +6,11 @@
 //! | --- | --- |
 //! | `AT TIME POSITION` | a feed has got this far, and all that was wanted of it has been sent |
 //! | `LOSS JSON` | a loss notice |
-//! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long ago, or `-` |
+//! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long before this link, or `-` |
 //! | `MISSED FEED` | what was asked of that feed cannot all be had. Without a feed, other messages cannot |
 //! | `FETCH ID HOPS BYTES POSITION,SUBJECT...` | the sender wants about that many bytes of what follows the position |
 //! | `PAGE ID END BYTES NOTICE` | the answer, whose frames and lines follow |
-//! | `SUMS FIRST CHECKS NUMBERING` | a senior twin has served these messages |
+//! | `SUMS FIRST CHECKS NUMBERING` | a senior twin has served these messages. `SUMS END` says that it is stopping, and has told of all |
 //! | `RESUMED` | any `MISSED` that could be told at once has been sent |
 
 use bytemuck::{Pod, Zeroable};

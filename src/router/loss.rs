@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::topology::Location;
-use crate::position;
+use crate::position::{self, Position};
 use crate::ring::LossCause;
 
 /// On a consumer's delivery, the notices of the holes before it, as a JSON array.
@@ -76,6 +76,18 @@ impl LossNotice<'_> {
         let [amount, via, feed_hash]: [u64; 3] = bytemuck::pod_read_unaligned(numbers);
         let (cause, via) = (LossCause::ALL[usize::from(body[0])], Location::from_bits(via));
         NoticeRecord { cause, amount, via, feed_hash, json }
+    }
+
+    /// A gap without the numbers up to a position, which have been had from a twin. `None` if that
+    /// is all of it.
+    pub(crate) fn after(mut self, position: &Position) -> Option<Self> {
+        let is_same = self.session.as_deref().is_some_and(|it| position.has_session(it));
+        if let (true, Some(first), Some(messages)) = (is_same, &mut self.first, &mut self.messages)
+        {
+            let had = position.sequence().saturating_add(1).saturating_sub(*first).min(*messages);
+            (*first, *messages) = (*first + had, *messages - had);
+        }
+        (self.messages != Some(0)).then_some(self)
     }
 
     /// Its feed as positions name it.

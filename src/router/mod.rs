@@ -9,6 +9,7 @@
 
 mod annotations;
 mod by_slot;
+mod claims;
 mod fanout;
 pub(crate) mod frame;
 mod generation;
@@ -44,6 +45,7 @@ mod trie;
 mod watches;
 
 pub(crate) use annotations::Annotations;
+pub(crate) use claims::ClaimState;
 pub(crate) use fanout::{
     Audience, Ingress, MODEST_FAN_OUT, Match, Matches, Router, RouterCounters,
 };

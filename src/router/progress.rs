@@ -43,6 +43,7 @@ pub(super) struct Latest {
     pub(super) received_ns: u64,
     /// The link that brought it.
     pub(super) link: Option<Slot>,
+    pub(super) via: Location,
 }
 
 impl Latest {
@@ -54,7 +55,6 @@ impl Latest {
 
 pub(super) struct FeedProgress {
     pub(super) latest: Latest,
-    pub(super) via: Location,
     /// Empty if the message never came to this server.
     pub(super) label: Vec<u8>,
     pub(super) generation: u64,
@@ -106,7 +106,7 @@ impl Progress {
         (feed.latest.read_at, feed.latest.link) = (self.now, self.link);
         feed.label.clear();
         feed.label.extend_from_slice(label);
-        (feed.latest.received_ns, feed.generation, feed.via) =
+        (feed.latest.received_ns, feed.generation, feed.latest.via) =
             (origin.received_ns, self.generation, via);
         (feed.untold, feed.is_on_board, self.has_news) = (u32::MAX, false, true);
     }
@@ -133,7 +133,8 @@ impl Progress {
                 Some(old) => {
                     old.position.set(origin, latest.position.check());
                     (old.end, old.read_at) = (latest.end, latest.read_at);
-                    (old.received_ns, old.link) = (latest.received_ns, latest.link);
+                    (old.received_ns, old.link, old.via) =
+                        (latest.received_ns, latest.link, latest.via);
                 }
                 None => {
                     let position = Position::new(origin, latest.position.check());
@@ -159,8 +160,8 @@ impl Progress {
                     read_at: self.now,
                     received_ns: 0,
                     link: None,
+                    via: Location::LOCAL,
                 },
-                via: Location::LOCAL,
                 label: Vec::with_capacity(LABEL_BYTES_CEILING),
                 generation: 0,
                 untold: 0,
@@ -184,6 +185,15 @@ impl Board {
             lock(&self.0[track]).iter().find(|it| it.position.origin().feed() == feed).cloned()
         };
         tracks.filter_map(find).filter(Latest::is_known).max_by_key(|latest| latest.read_at)
+    }
+
+    /// Whether a feed has moved on in another track since. It never waits, and so may not know.
+    pub(super) fn has_newer(&self, latest: &Latest) -> bool {
+        let is_newer = |it: &Latest| {
+            it.read_at > latest.read_at
+                && it.position.origin().feed() == latest.position.origin().feed()
+        };
+        self.0.iter().any(|track| track.try_lock().is_ok_and(|shown| shown.iter().any(is_newer)))
     }
 
     pub(super) fn feeds_in(&self, track: Track) -> Vec<Latest> {

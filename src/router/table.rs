@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use arc_swap::{ArcSwap, Guard};
 
 use super::by_slot::BySlot;
+use super::claims::Claims;
 use super::generation::Generation;
 use super::hooks::Hooks;
 use super::link_positions::LinkEnd;
@@ -124,6 +125,7 @@ pub(crate) struct RoutingTable {
     pub(crate) oversized: LinkDrops,
     /// From a link, whose only subscribers here may not have them.
     pub(crate) misdirected: LinkDrops,
+    pub(crate) claims: Claims,
     pub(super) board: Board,
     pub(super) publishing: Publishing,
     /// The generation in which the newest follower began.
@@ -154,6 +156,7 @@ impl RoutingTable {
         Ok(Self {
             fabric,
             board: Board::new(history.tracks()),
+            claims: Claims::default(),
             publishing: Publishing::new(),
             standby_version: AtomicU64::new(0),
             newest_follower: AtomicU64::new(0),

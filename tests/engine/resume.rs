@@ -300,3 +300,19 @@ fn a_crowd_resumes_while_the_feed_goes_on(threads: Threads) {
         wait_until("all have gone", || site.server.metric("clients") == 0);
     });
 }
+
+#[test]
+fn a_twin_that_missed_the_end_of_a_session_goes_on_with_the_next() {
+    with_site(Threads::Shared, &[], |site| {
+        site.send(0, 1..50, 0);
+        (1..3).for_each(|number| site.feeds[0].send(mold::packet("T", number, &[text(number, 0)])));
+        site.server.wait_for_metric("messages_total", 51);
+        let (mut client, notices) = site.resume("f S 60", "px.*");
+        assert_eq!(notices, [json!({"cause": "reset", "feed": "f", "session": "S"})]);
+        assert_eq!(
+            next(&mut client).json(),
+            json!({"cause": "reset", "feed": "f", "session": "T"})
+        );
+        expect(&mut client, 1..3);
+    });
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::common::wait_until;
+use crate::common::{wait_for, wait_until};
 use crate::feed_kit::Cable;
 use crate::node::Make::Labelcast;
 use crate::node::{Node, nats_makes};
@@ -291,4 +291,58 @@ fn a_link_fetches_through_a_server_that_has_started_again() {
     hub.feed("px.a", 500..1000);
     client.expect_numbers("px.a", 10..1000);
     assert!(client.heard_from(&mut hub.client()).iter().all(|line| line == "$LC.position "));
+}
+
+#[test]
+fn a_sender_that_began_again_while_its_hub_did_too_is_an_outage() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).start();
+    let mut client = follower(&leaf, &[&hub]);
+    hub.feed("px.a", 5000..5010);
+    client.expect_numbers("px.a", 5000..5010);
+    cable.pull();
+    let hub = hub.kill().start();
+    hub.feed("px.b", 1..10);
+    cable.plug_in();
+    hub.wait_for_interest(3);
+    // Any of these may still come before the link is live.
+    let mut number = 10;
+    let first = wait_for("something crosses", || {
+        hub.feed("px.b", number..number + 1);
+        number += 1;
+        client.take().into_iter().find(|it| it.subject != "$LC.position")
+    });
+    assert_eq!(first.json(), outage("hub"));
+}
+
+#[test]
+fn a_server_that_starts_again_is_sent_nothing_old_and_its_clients_can_resume() {
+    for is_route in [true, false] {
+        let hub = Labelcast.named("hub").cluster("c").with_feed().start();
+        let cable = Cable::to(if is_route { hub.route_address() } else { hub.leaf_address() });
+        let plan = Labelcast.named("other");
+        let other = match is_route {
+            // Nothing listens there, so the hub cannot go around the cable.
+            true => plan.cluster("c").route(cable.url()).flags(["--cluster-advertise=127.0.0.1:9"]),
+            false => plan.hub(cable.url()),
+        }
+        .start();
+        let (mut client, mut watcher) = (follower(&other, &[&hub]), follower(&hub, &[]));
+        hub.feed("px.a", 1..10);
+        let last = client.expect_numbers("px.a", 1..10);
+        let other = other.kill();
+        cable.pull();
+        hub.feed("px.a", 10..20);
+
+        let other = other.start();
+        let (mut plain, mut resumed) = (other.client().sub("px.*"), other.client());
+        let after = format!("LC-After: {}", last.header("LC-Position").unwrap());
+        assert_eq!(resumed.follow(&after, "px.*"), "");
+        cable.plug_in();
+        resumed.expect_numbers("px.a", 10..20);
+        hub.feed("px.a", 20..30);
+        [&mut resumed, &mut plain].into_iter().for_each(|it| _ = it.expect_numbers("px.a", 20..30));
+        watcher.expect_numbers("px.a", 1..30);
+    }
 }

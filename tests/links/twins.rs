@@ -183,3 +183,35 @@ fn twins_that_are_leaves_give_a_cluster_of_hubs_each_message_once() {
         assert!(clients.iter_mut().all(|client| client.take().is_empty()));
     }
 }
+
+#[test]
+fn a_twin_whose_own_lines_come_back_repeats_nothing_and_reports_no_gap() {
+    for deaf in 0..2 {
+        let cluster = Cluster::start(Labelcast);
+        let mut client = cluster.clients("px.*").remove(deaf).sub("$LC.loss");
+        cluster.feed([0, 1], 1..100);
+        wait_until("it is proven", || cluster.twins[deaf].metric("link_copies_total") == 99);
+        cluster.twins[1 - deaf].feed("px.a", 100..200);
+        client.expect_numbers("px.a", 1..200);
+        cluster.twins[deaf].feed("px.a", 150..250);
+        client.expect_numbers("px.a", 200..250);
+        cluster.twins[1 - deaf].feed("px.a", 200..300);
+        cluster.twins[deaf].feed("px.a", 250..300);
+        client.expect_numbers("px.a", 250..300);
+        assert_eq!(client.heard_from(&mut cluster.twins[1 - deaf].client()), [""; 0]);
+    }
+}
+
+#[test]
+fn a_twin_that_was_deaf_from_its_start_repeats_nothing_once_it_hears() {
+    for (deaf, does_other_die) in [(0, false), (1, false), (1, true)] {
+        let cluster = Cluster::start(Labelcast);
+        let mut client = cluster.clients("px.*").remove(deaf);
+        let mut twins: Vec<_> = cluster.twins.into_iter().map(Some).collect();
+        twins[1 - deaf].as_ref().unwrap().feed("px.a", 1..100);
+        client.expect_numbers("px.a", 1..100);
+        twins[1 - deaf].take_if(|_| does_other_die);
+        twins[deaf].as_ref().unwrap().feed("px.a", 50..150);
+        client.expect_numbers("px.a", 100..150);
+    }
+}

@@ -117,13 +117,13 @@ impl Control {
     ) -> Self {
         let mut registry =
             Registry::new(Arc::clone(&shared.routing), shared.config.registry_limits());
+        let link_settings = shared.config.link_settings();
         let links = link_agent.map(|agent| {
             registry.keep_journal();
             let (config, stats) = (&shared.config, Arc::clone(&shared.stats.links));
             registry.expect_links();
             let name = shared.stats.server.name.clone();
-            let feeds =
-                (Arc::clone(&shared.stats.feeds), !config.link_settings().leaf.dial.is_empty());
+            let feeds = (Arc::clone(&shared.stats.feeds), &link_settings);
             LinkRegistry::new(
                 name,
                 feeds,
@@ -133,7 +133,6 @@ impl Control {
                 agent,
             )
         });
-        let link_settings = shared.config.link_settings();
         let link_placement = Placement::new(
             shared.config.cluster_listen.is_some() || !link_settings.leaf.dial.is_empty(),
         );

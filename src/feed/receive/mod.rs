@@ -197,7 +197,7 @@ impl Readers {
             if has_more {
                 self.enqueue(input);
             }
-            matches += route(context.router, matches);
+            matches += route(context.router, matches).min(TURN_MATCHES_MAX);
             context.router.commit_for_others();
             // Another batch would have to wait for room, while clients and a stop wait for it.
             if context.router.feed_track().is_full() {

@@ -143,6 +143,7 @@ impl LinkAgent {
             takes_headers: info.headers,
             reads_requesters: info.labelcast_link_payload > 0,
             takes_positions: info.labelcast_positions,
+            feeds: info.labelcast_feeds.clone(),
             payload_bytes_max: match (info.labelcast_link_payload, side) {
                 // A nats-server holds only leaf links to its max_payload, and a leaf does not say it.
                 (0, Side::Route) => usize::MAX,

@@ -72,6 +72,7 @@ pub(crate) struct PeerInfo {
     pub takes_headers: bool,
     pub reads_requesters: bool,
     pub takes_positions: bool,
+    pub feeds: Vec<u32>,
     pub payload_bytes_max: usize,
     pub is_dialled: bool,
     pub grants: Permissions,

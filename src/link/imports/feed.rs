@@ -12,7 +12,7 @@ use crate::link::wire::{self, Delivery, Operation};
 use crate::nats::SizeLimits;
 use crate::position::{Origin, Position};
 use crate::ring::LossCause;
-use crate::router::{LossNotice, Router, RoutingTable};
+use crate::router::{ClaimState, LossNotice, Router, RoutingTable};
 use crate::sys::clock::Time;
 
 /// How far one twin may lag behind another before the other takes over.
@@ -25,7 +25,15 @@ pub(super) struct Context<'a> {
     pub(super) index: &'a mut Index,
     pub(super) router: &'a mut Router,
     pub(super) now: Time,
+    /// When this thread last came back from a stall, in which no twin could be heard.
+    pub(super) woke_at: Time,
     pub(super) queue_bytes_max: usize,
+}
+
+impl Context<'_> {
+    fn has_waited_since(&self, time: Time) -> bool {
+        time.max(self.woke_at) + PATIENCE <= self.now
+    }
 }
 
 pub(super) struct StreamId {
@@ -38,6 +46,8 @@ struct Stream {
     supplier: Supplier,
     /// This server reads a feed of that name, which has not been shown to be another.
     may_be_own: bool,
+    /// A link supplies it under a [claim](crate::router::RoutingTable::claims).
+    is_claimed: bool,
     /// The last that a link supplied, and which link that was.
     latest: Option<(Position, Arc<Link>)>,
     heard_at: Time,
@@ -62,11 +72,33 @@ pub(super) struct Feed {
 impl Stream {
     fn new(supplier: Supplier, now: Time) -> Self {
         let may_be_own = matches!(supplier, Supplier::Own);
-        Self { supplier, may_be_own, latest: None, heard_at: now, swept: u64::MAX }
+        Self {
+            supplier,
+            may_be_own,
+            is_claimed: false,
+            latest: None,
+            heard_at: now,
+            swept: u64::MAX,
+        }
     }
 
     fn is_supplied_by(&self, link: &Arc<Link>) -> bool {
         matches!(&self.supplier, Supplier::Link(supplier) if Arc::ptr_eq(supplier, link))
+    }
+
+    /// Whether its link may supply a message. If not, this server's own feed has taken it back.
+    fn keeps_claim(
+        &mut self,
+        origin: Origin<'_>,
+        check: Option<u32>,
+        context: &Context<'_>,
+    ) -> bool {
+        let state = self.is_claimed.then(|| context.routing.claims.extend(origin, check));
+        self.is_claimed = state == Some(ClaimState::Held);
+        if state == Some(ClaimState::TakenBack) {
+            self.supplier = Supplier::Own;
+        }
+        state != Some(ClaimState::TakenBack)
     }
 
     fn has_passed(&self, sequence: u64) -> bool {
@@ -88,7 +120,8 @@ impl Feed {
         let source = self.source(link);
         let is_in_turn =
             self.sources[source].queue.is_empty() && self.sources[source].doubtful.is_empty();
-        is_in_turn && self.stream(source, origin.numbering, now).is_supplied_by(link)
+        let stream = self.stream(source, origin.numbering, now);
+        is_in_turn && stream.is_supplied_by(link) && !stream.is_claimed
     }
 
     /// Whether a link's notice must wait for the messages around it to be decided.
@@ -127,8 +160,10 @@ impl Feed {
             let (position, last) =
                 stream.latest.as_ref().filter(|_| !matches!(stream.supplier, Supplier::Own))?;
             let replaces = link.peer.replaces(&last.peer);
+            // A twin that has gone on to a later session has left nothing of this one to fetch.
+            let is_owed = replaces && !self.is_brought(position.origin().numbering, index);
             (replaces || link.peer.reads(name)).then_some((
-                (replaces, stream.heard_at),
+                (is_owed, stream.heard_at),
                 index,
                 position,
             ))
@@ -166,6 +201,7 @@ impl Feed {
         for (numbering, standing) in source.standings {
             let stream = &mut self.streams.get_mut(&numbering)?[standing.stream];
             if stream.is_supplied_by(link) {
+                stream.is_claimed = false;
                 stream.supplier = if stream.may_be_own { Supplier::Own } else { Supplier::Nobody };
             }
             let is_covered = stream.may_be_own && standing.is_proven;
@@ -178,15 +214,16 @@ impl Feed {
 
     /// Whether some link brings all of a stream. If none does, its position is of no more use.
     pub(super) fn settle(&mut self, id: &StreamId) -> bool {
-        let brings = |source: &Source| {
-            !source.has_missed
-                && source.standings.get(&id.numbering).is_some_and(|it| it.stream == id.index)
-        };
-        let is_supplied = self.sources.iter().any(brings);
+        let is_supplied = self.is_brought(&id.numbering, id.index);
         if !is_supplied && let Some(streams) = self.streams.get_mut(&id.numbering) {
             streams[id.index].latest = None;
         }
         is_supplied
+    }
+
+    fn is_brought(&self, numbering: &[u8], stream: usize) -> bool {
+        let mut whole = self.sources.iter().filter(|source| !source.has_missed);
+        whole.any(|source| source.standings.get(numbering).is_some_and(|it| it.stream == stream))
     }
 
     /// Decides some of what waits. Returns whether it could go on at once, unless nothing waits.
@@ -194,14 +231,13 @@ impl Feed {
         (0..self.sources.len()).filter_map(|index| self.check_source(index, false, context)).max()
     }
 
-    /// Goes back to this server's own feed once that has caught up, and forgets ended sessions.
-    /// Returns whether it should be called again even if nothing comes.
+    /// Goes back to this server's own feed once that has caught up with a link that has no claim, and
+    /// forgets ended sessions. Returns whether it should be called again even if nothing comes.
     pub(super) fn sweep(&mut self, context: &mut Context<'_>) -> bool {
         for (numbering, streams) in &mut self.streams {
-            for stream in streams
-                .iter_mut()
-                .filter(|it| it.may_be_own && !matches!(it.supplier, Supplier::Own))
-            {
+            for stream in streams.iter_mut().filter(|it| {
+                it.may_be_own && !it.is_claimed && !matches!(it.supplier, Supplier::Own)
+            }) {
                 let own = context.routing.own_position(&self.name);
                 if own.is_some_and(|it| {
                     *it.origin().numbering == **numbering && it.sequence() >= stream.swept
@@ -280,6 +316,8 @@ impl Feed {
         is_last: bool,
         context: &mut Context<'_>,
     ) -> Option<bool> {
+        // Only then has the history all that other links have supplied.
+        context.router.commit();
         let source = &mut self.sources[index];
         let is_full = source.queue_bytes + source.doubtful.len() > context.queue_bytes_max;
         let Some((came_at, bytes)) = source.queue.pop_front() else {
@@ -291,11 +329,11 @@ impl Feed {
             let is_due = source.supplies
                 || is_last
                 || is_full
-                || source.doubted_at + PATIENCE <= context.now;
+                || context.has_waited_since(source.doubted_at);
             is_due.then(|| self.route_doubtful(index, context));
             return Some(false);
         };
-        let is_due = is_last || is_full || came_at + PATIENCE <= context.now;
+        let is_due = is_last || is_full || context.has_waited_since(came_at);
         let (link, mut taken, mut can_go_on) = (Arc::clone(&source.link), source.taken, true);
         for _ in 0..STEP_MESSAGES {
             let Some((operation, frame)) = next_operation(&link, &bytes[taken..]) else { break };
@@ -330,7 +368,15 @@ impl Feed {
                 self.take_progress(index, position, frame, context);
                 return Ok(());
             }
-            _ => {
+            other => {
+                let notice = if let Operation::Loss(json) = other {
+                    serde_json::from_slice(json).ok()
+                } else {
+                    None
+                };
+                if notice.is_some_and(|it: LossNotice<'_>| it.cause == LossCause::Reset) {
+                    self.note_reset(&Arc::clone(&self.sources[index].link));
+                }
                 self.doubt(index, frame, context.now);
                 return Ok(());
             }
@@ -339,7 +385,8 @@ impl Feed {
         let stream = self.stream(index, origin.numbering, context.now);
         let (has_passed, is_orphan) =
             (stream.has_passed(origin.sequence), matches!(stream.supplier, Supplier::Nobody));
-        if !stream.is_supplied_by(&link) {
+        let check = Some(message.check());
+        if !stream.is_supplied_by(&link) || !stream.keeps_claim(origin, check, context) {
             let source = &mut self.sources[index];
             let verdict = match source.compare(&message, context) {
                 _ if is_orphan && !has_passed => Verdict::Unseen,
@@ -347,12 +394,8 @@ impl Feed {
                 verdict => verdict,
             };
             let standing = source.standings.get_mut(origin.numbering).expect("it has joined");
-            // A sender that began again leaves numbers far ahead of its new ones.
-            let verdict = if verdict == Verdict::Unseen && has_passed && !is_due {
-                Verdict::Passed
-            } else {
-                verdict
-            };
+            let verdict =
+                if verdict == Verdict::Unseen && has_passed { Verdict::Passed } else { verdict };
             match verdict {
                 Verdict::Copy => {
                     (standing.is_proven, source.supplies, source.has_missed) = (true, false, false);
@@ -361,18 +404,23 @@ impl Feed {
                     return Ok(());
                 }
                 // Its twin has reported that hole, or had not been asked for the label yet.
-                Verdict::Passed if standing.is_proven && !is_orphan => return Ok(()),
+                Verdict::Passed if standing.is_proven => return Ok(()),
+                // The peer was asked for later numbers, so its sender has begun again unseen.
+                Verdict::Passed | Verdict::Differs if is_orphan && !standing.is_proven => {
+                    source.has_missed = true;
+                    self.take_over(index, origin, check, context);
+                }
                 Verdict::Passed => {
                     self.doubt(index, frame, context.now);
                     return Ok(());
                 }
-                Verdict::Differs if !standing.is_proven || is_orphan => {
+                Verdict::Differs if !standing.is_proven => {
                     let streams = self.streams.get_mut(origin.numbering).expect("it has joined");
                     (standing.stream, standing.is_proven) = (streams.len(), false);
                     streams.push(Stream::new(Supplier::Link(link), context.now));
                 }
                 Verdict::Unseen | Verdict::Differs if is_due || is_orphan => {
-                    self.take_over(index, origin, context)
+                    self.take_over(index, origin, check, context)
                 }
                 _ => return Err(verdict),
             }
@@ -399,18 +447,30 @@ impl Feed {
             return;
         }
         if matches!(stream.supplier, Supplier::Nobody) && !stream.has_passed(origin.sequence) {
-            self.take_over(index, origin, context);
-        } else if !stream.is_supplied_by(&link) {
+            self.take_over(index, origin, None, context);
+        } else if !stream.is_supplied_by(&link) || !stream.keeps_claim(origin, None, context) {
             return;
         }
         self.route_doubtful(index, context);
         next_operation(&link, line).into_iter().for_each(|(it, _)| self.route(index, it, context));
     }
 
-    fn take_over(&mut self, index: usize, origin: Origin<'_>, context: &mut Context<'_>) {
+    fn take_over(
+        &mut self,
+        index: usize,
+        origin: Origin<'_>,
+        check: Option<u32>,
+        context: &mut Context<'_>,
+    ) {
         let link = Arc::clone(&self.sources[index].link);
         let has_missed = std::mem::take(&mut self.sources[index].has_missed);
+        let is_proven = self.sources[index].standings[origin.numbering].is_proven;
         let stream = self.stream(index, origin.numbering, context.now);
+        stream.is_claimed = stream.may_be_own;
+        if stream.is_claimed {
+            context.routing.claims.begin(origin, is_proven);
+            context.routing.claims.extend(origin, check);
+        }
         if has_missed {
             outages::announce(stream.latest.as_ref().map_or(&link, |it| &it.1), context.router);
         }
@@ -462,7 +522,7 @@ impl Feed {
             }
             Operation::Loss(json) => {
                 let notice = serde_json::from_slice::<LossNotice<'_>>(json).ok();
-                if let Some(notice) = notice.filter(|notice| !self.has_filled(notice)) {
+                if let Some(notice) = notice.and_then(|notice| self.unfilled(notice)) {
                     context.router.announce_from(&notice, link.inlet.location);
                 }
             }
@@ -470,19 +530,24 @@ impl Feed {
         }
     }
 
-    /// Whether a notice is of a gap that another link did not have, or has told of.
-    fn has_filled(&self, notice: &LossNotice<'_>) -> bool {
-        let last = notice
-            .first
-            .zip(notice.messages)
-            .map(|(first, count)| first.saturating_add(count).saturating_sub(1));
-        let mut latest =
-            self.streams.values().filter(|it| it.len() == 1).filter_map(|it| it[0].latest.as_ref());
-        notice.cause == LossCause::Gap
-            && latest.any(|(position, _)| {
-                notice.session.as_deref().is_some_and(|it| position.has_session(it))
-                    && last.is_some_and(|last| last <= position.sequence())
-            })
+    /// What is left of a gap, without the numbers that another link has brought or has told of.
+    fn unfilled<'n>(&self, notice: LossNotice<'n>) -> Option<LossNotice<'n>> {
+        let sole = self.streams.values().filter(|streams| streams.len() == 1);
+        sole.filter_map(|it| it[0].latest.as_ref())
+            .try_fold(notice, |notice, it| notice.after(&it.0))
+    }
+
+    /// A sender that begins again proves nothing by what it sent before.
+    pub(super) fn note_reset(&mut self, link: &Arc<Link>) {
+        let index = self.source(link);
+        for (numbering, standing) in &mut self.sources[index].standings {
+            standing.is_proven = false;
+            let stream =
+                &mut self.streams.get_mut(numbering).expect("it has joined")[standing.stream];
+            if stream.is_supplied_by(link) || matches!(stream.supplier, Supplier::Nobody) {
+                stream.latest = None;
+            }
+        }
     }
 }
 

@@ -25,11 +25,14 @@ use super::wire::ResumeLine;
 use crate::feed::FeedList;
 use crate::history::Index;
 use crate::position::{self, Origin};
+use crate::ring::LossCause;
 use crate::router::{LossNotice, Message, Router, RoutingTable};
 use crate::sys::clock::Time;
 
 /// How often a queue that waits for the history looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// A thread that takes this long between steps has not been listening.
+const STALL_TIME: Duration = Duration::from_millis(250);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// A peer may name any number of feeds. Further ones are routed, but neither compared nor resumed.
 const FEEDS_MAX: usize = 4096;
@@ -60,6 +63,9 @@ pub(crate) struct Imports {
     /// Links that have closed since the last step.
     closed: Vec<(Arc<Link>, Activity)>,
     queue_bytes_max: usize,
+    /// When it last stepped, if anything was left waiting then.
+    waiting_since: Option<Time>,
+    woke_at: Time,
     next_check: Time,
     next_sweep: Time,
 }
@@ -75,6 +81,8 @@ impl Imports {
             own_feeds,
             feeds: HashMap::default(),
             closed: Vec::new(),
+            waiting_since: None,
+            woke_at: Time::default(),
             next_check: Time::NEVER,
             next_sweep: Time::NEVER,
         }
@@ -89,12 +97,21 @@ impl Imports {
     /// Does a little of what is due. The caller commits the router.
     pub(crate) fn step(&mut self, router: &mut Router, now: Time) {
         router.set_time(now);
+        if self.waiting_since.is_some_and(|last| last + STALL_TIME < now) {
+            self.woke_at = now;
+        }
         if self.twins.due() <= now {
-            self.twins.step(&mut self.index, router, now);
+            self.twins.step(&mut self.index, router, (now, self.woke_at));
         }
         let Self { routing, index, feeds, outages, queue_bytes_max, .. } = self;
-        let context =
-            &mut Context { routing, index, router, now, queue_bytes_max: *queue_bytes_max };
+        let context = &mut Context {
+            routing,
+            index,
+            router,
+            now,
+            woke_at: self.woke_at,
+            queue_bytes_max: *queue_bytes_max,
+        };
         for (link, activity) in self.closed.drain(..) {
             let streams =
                 feeds.values_mut().filter_map(|feed| feed.close(&link, context)).collect();
@@ -113,11 +130,12 @@ impl Imports {
             feeds.retain(|_, feed| !feed.is_empty());
             self.next_sweep = if has_more { now + SWEEP_INTERVAL } else { Time::NEVER };
         }
+        self.waiting_since = (self.next_check.min(self.twins.due()) != Time::NEVER).then_some(now);
     }
 
     /// Tells junior twins of the last messages, so that none serves them again.
     pub(crate) fn finish(&mut self, router: &mut Router) {
-        while self.twins.step(&mut self.index, router, Time::now()) && !router.must_drain() {}
+        self.twins.finish(&mut self.index, router);
         router.commit();
     }
 
@@ -138,6 +156,7 @@ impl Imports {
     /// Takes whole frames or lines of one feed, to be routed in order unless they prove to be copies.
     pub(super) fn enqueue(&mut self, link: &Arc<Link>, feed: &[u8], bytes: &[u8], now: Time) {
         self.next_check = now;
+        self.waiting_since.get_or_insert(now);
         self.feed(feed, now).into_iter().for_each(|feed| feed.enqueue(link, bytes, now));
     }
 
@@ -148,19 +167,28 @@ impl Imports {
         (notice, line): (&LossNotice<'_>, &[u8]),
         router: &mut Router,
     ) {
-        let (feed, now) = (notice.feed_key(), router.time());
+        let (name, now) = (notice.feed_key(), router.time());
         let must_wait = |feed: &Vec<u8>| self.feed(feed, now).is_some_and(|it| it.doubts(link));
-        match feed.filter(must_wait) {
+        match name.clone().filter(must_wait) {
             Some(feed) => self.enqueue(link, &feed, line, now),
-            None => router.announce_from(notice, link.inlet.location),
+            None => {
+                let feed = name.filter(|_| notice.cause == LossCause::Reset);
+                feed.and_then(|it| self.feeds.get_mut(&it[..]))
+                    .into_iter()
+                    .for_each(|it| it.note_reset(link));
+                router.announce_from(notice, link.inlet.location)
+            }
         }
     }
 
     /// What a link that has just come up is to be asked for.
-    pub(super) fn resume_line(&mut self, link: &Arc<Link>, now: Time) -> ResumeLine {
+    pub(super) fn resume_line(&mut self, link: &Arc<Link>, opened_at: Time) -> ResumeLine {
         let positions = self.feeds.iter_mut().filter_map(|(name, feed)| feed.ask(name, link));
         let positions = positions.collect();
-        ResumeLine { silence: self.outages.heard_at(&link.peer).map(|at| at.until(now)), positions }
+        let closing = self.closed.iter().filter(|(old, _)| link.peer.replaces(&old.peer));
+        let heard_at =
+            closing.map(|(_, it)| it.heard_at).chain(self.outages.heard_at(&link.peer)).min();
+        ResumeLine { silence: heard_at.map(|at| at.until(opened_at)), positions }
     }
 
     /// From when the last link to this peer had messages that were never written.

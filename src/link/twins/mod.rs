@@ -20,12 +20,13 @@ use crate::router::{Router, RouterCounters, RoutingTable, Standby};
 use crate::sys::clock::Time;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const QUIET_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How many of the history's entries a step looks at.
 const STEP_ENTRIES: usize = 256;
 
 struct Watched {
     standby: Standby,
-    /// Until then a senior may yet turn up. After a takeover, until then it does not stand by again.
+    /// Until then a senior may yet turn up. After a message that differed, until then it does not stand by again.
     settles_at: Time,
     /// A senior has had one of its messages, and none has had another in its place since.
     is_proven: bool,
@@ -41,13 +42,26 @@ pub(crate) struct Twins {
     cursors: Vec<(Track, Cursor)>,
     /// For the control thread.
     changes: Vec<Standby>,
+    /// Where the history ended at the last step, and when that last changed.
+    heads: Vec<Offset>,
+    moved_at: Time,
     due: Time,
 }
 
 impl Twins {
     pub(super) fn new(routing: Arc<RoutingTable>) -> Self {
-        let (reporters, seniors, watched, cursors, changes) = Default::default();
-        Self { routing, reporters, seniors, watched, cursors, changes, due: Time::NEVER }
+        let (reporters, seniors, watched, cursors, changes, heads, moved_at) = Default::default();
+        Self {
+            routing,
+            reporters,
+            seniors,
+            watched,
+            cursors,
+            changes,
+            heads,
+            moved_at,
+            due: Time::NEVER,
+        }
     }
 
     /// Takes feeds for which producers stand by, or are about to. They have not passed `heads` yet.
@@ -102,8 +116,30 @@ impl Twins {
         seniors.next().into_iter().for_each(|senior| senior.0.add(&sums, now));
     }
 
-    /// Returns whether there is more to do at once.
-    pub(super) fn step(&mut self, index: &mut Index, router: &mut Router, now: Time) -> bool {
+    pub(super) fn note_clean_end(&mut self, link: &Arc<Link>) {
+        let seniors = self.seniors.iter_mut().filter(|it| Arc::ptr_eq(&it.0.link, link));
+        seniors.for_each(|senior| senior.0.heard_at = None);
+    }
+
+    /// Tells the juniors of all that is left, and that nothing will follow.
+    pub(super) fn finish(&mut self, index: &mut Index, router: &mut Router) {
+        for mut reporter in self.reporters.drain(..) {
+            while reporter.step(&self.routing.history, index, router, Time::now()) {}
+            router.push_line(reporter.link.inlet.slot, b"SUMS END\r\n");
+        }
+    }
+
+    /// The second time is when this thread last came back from a stall.
+    pub(super) fn step(
+        &mut self,
+        index: &mut Index,
+        router: &mut Router,
+        (now, woke_at): (Time, Time),
+    ) {
+        let heads = self.routing.history.heads();
+        if std::mem::replace(&mut self.heads, heads) != self.heads {
+            self.moved_at = now;
+        }
         let mut has_more = false;
         for reporter in &mut self.reporters {
             has_more |= reporter.step(&self.routing.history, index, router, now);
@@ -112,7 +148,8 @@ impl Twins {
         for place in
             (0..self.cursors.len()).filter(|_| !self.watched.is_empty()).collect::<Vec<_>>()
         {
-            let (has_advanced, is_at_head) = self.compare_some(place, router.counters(), now);
+            let (has_advanced, is_at_head) =
+                self.compare_some(place, router.counters(), (now, woke_at));
             (has_more, is_level) = (has_more | has_advanced, is_level & is_at_head);
         }
         self.let_go(is_level, router, now);
@@ -122,20 +159,26 @@ impl Twins {
             Time::NEVER
         } else if has_more {
             now
-        } else {
+        } else if now < self.moved_at + PATIENCE {
             now + POLL_INTERVAL
+        } else {
+            now + QUIET_POLL_INTERVAL
         };
-        has_more
     }
 
     /// Returns whether it may get further at once, and whether it has reached the head.
-    fn compare_some(&mut self, place: usize, counters: &RouterCounters, now: Time) -> (bool, bool) {
+    fn compare_some(
+        &mut self,
+        place: usize,
+        counters: &RouterCounters,
+        (now, woke_at): (Time, Time),
+    ) -> (bool, bool) {
         let (history, (track, from)) = (Arc::clone(&self.routing.history), self.cursors[place]);
         let pinned = match history.read(track, from) {
             Ok(Some(pinned)) => pinned,
             Ok(None) => return (false, true),
             Err(Overrun { resume_at }) => {
-                (0..self.watched.len()).for_each(|feed| self.take_over(feed, now));
+                (0..self.watched.len()).for_each(|feed| self.take_over(feed));
                 self.cursors[place].1 = Cursor::at(resume_at);
                 return (true, false);
             }
@@ -168,18 +211,22 @@ impl Twins {
                     }
                     continue;
                 }
+                Verdict::Passed if watched.standby.takeover.is_some() => continue,
                 Verdict::Unseen | Verdict::Passed
-                    if may_come && now < entries.read_at() + PATIENCE =>
+                    if may_come && now < entries.read_at().max(woke_at) + PATIENCE =>
                 {
                     self.cursors[place].1 = from.moved_to(entry.offset);
                     return (false, false);
                 }
                 // The senior has told the shared audience of its gap.
                 Verdict::Passed if watched.is_proven => continue,
-                verdict => watched.is_proven &= verdict != Verdict::Differs,
+                Verdict::Differs => {
+                    (watched.is_proven, watched.settles_at) = (false, now + PATIENCE)
+                }
+                Verdict::Unseen | Verdict::Passed => {}
             }
             self.cursors[place].1 = from.moved_to(entry.offset);
-            self.take_over(feed, now);
+            self.take_over(feed);
         }
         self.cursors[place].1 = entries.cursor();
         (true, false)
@@ -193,7 +240,7 @@ impl Twins {
                 self.seniors.iter().any(|it| it.0.link.peer.reads(&watched.standby.feed));
             let is_settled = is_level && (has_lost || now >= watched.settles_at);
             if !self.has_senior(feed) && (is_settled || watched.standby.takeover.is_some()) {
-                self.take_over(feed, now);
+                self.take_over(feed);
                 self.watched.swap_remove(feed);
             }
         }
@@ -218,9 +265,8 @@ impl Twins {
     }
 
     /// From where the cursors are.
-    fn take_over(&mut self, feed: usize, now: Time) {
+    fn take_over(&mut self, feed: usize) {
         let watched = &mut self.watched[feed];
-        watched.settles_at = now + PATIENCE;
         if watched.standby.takeover.is_none() {
             let mut offsets = vec![0; self.routing.history.tracks()];
             self.cursors.iter().for_each(|(track, cursor)| offsets[*track] = cursor.offset());

@@ -12,7 +12,7 @@ use crate::router::{FeedFrameHeader, Message};
 /// A peer's `RESUME`.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct ResumeLine {
-    /// How long ago it last heard from this server or its twin, if it has lost a link to either.
+    /// How long before this link it last heard from this server or its twin, if it has lost a link to either.
     pub(crate) silence: Option<Duration>,
     pub(crate) positions: Vec<Position>,
 }

@@ -1,5 +1,6 @@
 //! A router's part in the history. Feeds are appended as fast as they come, and routed from there.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -161,6 +162,14 @@ impl Router {
         let start = track.routed();
         self.frames.writer.mark = Mark { track: track.track(), offset: start.offset() };
         self.frames.writer.is_kept = true;
+        let routing =
+            self.frames.routing.claims.has_any().then(|| Arc::clone(&self.frames.routing));
+        let Ok(mut claims) = routing.as_ref().map(|it| it.claims.try_hold().ok_or(())).transpose()
+        else {
+            // The next turn will find them free.
+            *matches = u64::MAX / 2;
+            return start;
+        };
         let (track_number, mut feed_ends) = (track.track(), 0_u64);
         let (mut backlog, mut notice_at) = (track.backlog(generation as u32), None);
         while !messages.is_full()
@@ -168,14 +177,19 @@ impl Router {
         {
             match entry.item {
                 Item::Message(fields, origin) => {
+                    let message =
+                        Message { origin, ..Message::plain(fields.label, fields.payload) };
+                    if claims.as_mut().is_some_and(|it| it.covers(&message)) {
+                        *matches += 1;
+                        continue;
+                    }
                     match messages.last() {
                         None => (self.backlog_read_at, self.frames.writer.now) = backlog.times(),
                         Some(last) if std::ptr::eq(last.origin.numbering, origin.numbering) => {}
                         Some(_) => feed_ends |= 1 << (messages.len() - 1),
                     }
                     offsets[messages.len()] = entry.offset;
-                    messages
-                        .push(Message { origin, ..Message::plain(fields.label, fields.payload) });
+                    messages.push(message);
                 }
                 Item::Hole => {}
                 Item::Notice(_) if !messages.is_empty() => {
@@ -184,11 +198,24 @@ impl Router {
                 }
                 Item::Notice(body) => {
                     self.frames.writer.keep_at(entry.offset);
-                    self.push_notices(body, true);
+                    match claims
+                        .as_mut()
+                        .zip(routing.as_ref().and_then(|_| LossNotice::read_record(body)))
+                    {
+                        None => self.push_notices(body, true),
+                        Some((claims, notice)) => {
+                            let mut body = Vec::new();
+                            claims
+                                .narrow(notice)
+                                .inspect(|it| it.write_record(Location::LOCAL, &mut body));
+                            (!body.is_empty()).then(|| self.push_notices(&body, true));
+                        }
+                    }
                     return backlog.cursor();
                 }
             }
         }
+        drop(claims);
         if !messages.is_empty() {
             let routed = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets));
             // A message that matches nothing is work too.

@@ -104,7 +104,10 @@ impl Router {
                 && !snapshot.mutes(follower.slot, follower.target)
         });
         let mut followers = followers.peekable();
-        if !feed.latest.is_known() || followers.peek().is_none() {
+        if !feed.latest.is_known()
+            || followers.peek().is_none()
+            || self.frames.routing.board.has_newer(&feed.latest)
+        {
             return;
         }
         self.matches.clear();
@@ -126,7 +129,7 @@ impl Router {
             if let Some(link) = follower.link {
                 sid.clear();
                 write_progress(&origin, position.check(), sid);
-                feed.via.reaches(link).then(|| writer.push_remark(follower.slot, &[sid]));
+                feed.latest.via.reaches(link).then(|| writer.push_remark(follower.slot, &[sid]));
             } else if !(was_served && self.matches.binary_search(&follower.target).is_ok()) {
                 routing.targets.copy_sid(follower.target, sid);
                 frame::with_nats_parts(&message, sid, true, |it| {

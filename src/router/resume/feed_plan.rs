@@ -225,15 +225,3 @@ pub(super) fn notice(cause: LossCause, position: &Position) -> LossNotice<'stati
         ..LossNotice::new(cause, 0)
     }
 }
-
-/// A gap without the numbers up to a position, which its client has had from a twin. `None` if that
-/// is all of it.
-pub(super) fn after<'a>(position: &Position, mut notice: LossNotice<'a>) -> Option<LossNotice<'a>> {
-    let is_same = notice.session.as_deref().is_some_and(|it| position.has_session(it));
-    if let (true, Some(first), Some(messages)) = (is_same, &mut notice.first, &mut notice.messages)
-        && let Some(had) = position.sequence().checked_sub(*first).filter(|it| it < messages)
-    {
-        (*first, *messages) = (*first + had + 1, *messages - had - 1);
-    }
-    (notice.messages != Some(0)).then_some(notice)
-}

@@ -90,6 +90,8 @@ pub(crate) struct Fetch {
     starts: Option<Starts>,
     notice: Vec<u8>,
     body: Vec<u8>,
+    /// Whether it has passed a message of the feed, and whether it has taken one.
+    has_read: bool,
     has_begun: bool,
 }
 
@@ -103,7 +105,7 @@ impl Fetch {
         let mut builder = Builder::new();
         builder.globs_per_anchor_max = usize::MAX;
         builder.insert(alternatives, 0).expect("it has no limit");
-        let (heads, starts, notice, body, has_begun) = Default::default();
+        let (heads, starts, notice, body, has_read, has_begun) = Default::default();
         Self {
             id,
             position,
@@ -113,6 +115,7 @@ impl Fetch {
             starts,
             notice,
             body,
+            has_read,
             has_begun,
         }
     }
@@ -177,6 +180,7 @@ impl Fetch {
         for entry in entries.by_ref().take(LABELS_MAX) {
             notice = match entry.item {
                 Item::Message(fields, origin) => {
+                    self.has_read |= origin.feed() == feed;
                     batch.extend(
                         (origin.feed() == feed).then(|| Message::of_history(fields, origin)),
                     );
@@ -185,7 +189,7 @@ impl Fetch {
                 Item::Hole => Some(feed_plan::notice(LossCause::Expired, &self.position)),
                 Item::Notice(body) => LossNotice::read_record(body)
                     .filter(|it| it.feed_key().as_deref() == Some(feed))
-                    .and_then(|it| feed_plan::after(&self.position, it)),
+                    .and_then(|it| if self.has_read { Some(it) } else { it.after(&self.position) }),
             };
             break;
         }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::feed_plan::{self, FeedPlan, Search, State, notice};
+use super::feed_plan::{FeedPlan, Search, State, notice};
 use super::fetch::Page;
 use crate::history::{Cursor, Entry, Offset, Track};
 use crate::position::{Origin, Position};
-use crate::ring::{LossCause, Slot};
+use crate::ring::LossCause;
 use crate::router::loss::LossNotice;
 use crate::router::progress::Board;
 use crate::router::table::RoutingTable;
+use crate::router::topology::Location;
 use crate::router::trie::Trie;
 use crate::sys::clock::Time;
 
@@ -174,7 +175,7 @@ impl Plan {
     /// that it cannot have all of.
     pub(super) fn go_back(
         &mut self,
-        link: Slot,
+        link: Location,
         since: Time,
         search: &Search<'_>,
     ) -> Vec<LossNotice<'static>> {
@@ -187,7 +188,7 @@ impl Plan {
             }
             if !RoutingTable::is_feed_track(latest.track) {
                 // Its supplier's history is searched by position alone.
-                let is_others = latest.link != Some(link);
+                let is_others = latest.via.reaches(link);
                 notices.extend(is_others.then(|| notice(LossCause::Expired, &latest.position)));
                 continue;
             }
@@ -303,7 +304,7 @@ impl Plan {
             |first| Origin { sequence: first, received_ns: u64::MAX, ..feed.position.origin() };
         match notice.first {
             Some(first) if feed.has_fetched(&origin(first)) => None,
-            _ if feed.starts[track] == entry.offset => feed_plan::after(&feed.position, notice),
+            _ if feed.starts[track] == entry.offset => notice.after(&feed.position),
             _ => Some(notice),
         }
     }

@@ -117,11 +117,13 @@ impl Resume {
     /// page of `page_bytes`.
     pub(super) fn place(&mut self, search: &mut Search<'_>, page_bytes: usize) {
         self.must_place = false;
-        let earlier =
-            self.since.take().map(|since| self.plan.go_back(self.muted.slot, since, search));
+        let earlier = match (&self.recipient, self.since.take()) {
+            (Recipient::Link(end), Some(since)) => self.plan.go_back(end.location, since, search),
+            _ => Vec::new(),
+        };
         // A link's peer knows copies when it sees them, and so need not wait.
         let notices = self.plan.place(search, !self.is_link());
-        earlier.into_iter().flatten().chain(notices).for_each(|it| self.add_own_notice(&it));
+        earlier.into_iter().chain(notices).for_each(|it| self.add_own_notice(&it));
         if let Some(position) = self.plan.next_fetch(search.now) {
             self.push(Output::Fetch(PageRequest {
                 muted: self.muted,
