@@ -7,7 +7,7 @@ use super::request::Request;
 use crate::label::ShortBytes;
 use crate::nats;
 use crate::ring::Slot;
-use crate::router::{Message, Registry, Subscribe, SubscribeError, frame};
+use crate::router::{Message, Registry, Subscribe, SubscribeError, asks_for_screen, frame};
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -28,6 +28,15 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    /// Whether it may ask for last values or an interval.
+    pub(crate) fn may_ask_for_screen(&self) -> bool {
+        match self {
+            Self::Subscribe { request, .. } => asks_for_screen(&request.subject),
+            Self::Request(request) => request.may_ask_for_screen(),
+            _ => false,
+        }
+    }
+
     /// Makes the change, and adds what the client is to be told once it is in force. Returns
     /// whether it was accepted.
     pub(crate) fn apply(
@@ -48,6 +57,8 @@ impl Change {
                         SubscribeError::Subject
                         | SubscribeError::ReservedGroup
                         | SubscribeError::Pattern(_)
+                        | SubscribeError::Interval(_)
+                        | SubscribeError::GroupedScreen
                         | SubscribeError::Wildcards(_) => replies.push(nats::INVALID_SUBJECT),
                         SubscribeError::NotPermitted => {
                             replies.push(&nats::permissions_violation(
@@ -55,6 +66,9 @@ impl Change {
                                 subject,
                                 queue_group.as_deref(),
                             ));
+                        }
+                        SubscribeError::NoLastValues => {
+                            replies.push(&nats::refused_subscription(subject, &refusal));
                         }
                         _ => replies.push(nats::TOO_MANY_SUBSCRIPTIONS),
                     }
@@ -73,6 +87,7 @@ impl Change {
                 false
             }
         };
+        replies.orders.extend(registry.take_orders());
         if verbose {
             replies.push(nats::OK);
         }

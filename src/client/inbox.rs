@@ -12,6 +12,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use self::recorder::Breaks;
+use super::asks::Rounds;
 use super::local_slow_path::LocalSlowPath;
 use super::marks::Marks;
 use crate::ring::{LossCause, Losses, Pace, Reader, Report};
@@ -52,10 +53,10 @@ impl Batch {
         self.next_frame == self.frames.len() && self.losses.is_empty()
     }
 
-    #[cfg(feature = "streams")]
+    /// Keeps only its losses.
     pub(crate) fn clear(&mut self) {
         self.frames.clear();
-        self.next_frame = 0;
+        (self.next_frame, self.losses_lead, self.held_up_in) = (0, false, None);
     }
 
     #[cfg(feature = "streams")]
@@ -128,8 +129,7 @@ impl Inbox {
         if reader.pace() != Pace::KeepsUp {
             reader.set_pace(Pace::KeepsUp);
         }
-        batch.frames.clear();
-        (batch.next_frame, batch.losses_lead, batch.held_up_in) = (0, false, None);
+        batch.clear();
         batch.add_losses(std::mem::take(&mut self.unreported));
         let (mut began_round, mut replayed_messages) = (false, 0);
         while batch.is_empty() && (self.is_in_round || !began_round) {
@@ -163,6 +163,15 @@ impl Inbox {
             self.is_in_round = step != ControlFlow::Break(true);
         }
         replayed_messages + reader.take_delivered()
+    }
+
+    pub(super) fn rounds(&self) -> Rounds {
+        Rounds { begun: self.rounds_begun, is_in_round: self.is_in_round, has_leftovers: false }
+    }
+
+    /// Says what a subscriber's interval holds, so that the total buffer covers it.
+    pub(super) fn set_throttled(&mut self, bytes: usize, messages: u64) {
+        self.reader.iter_mut().for_each(|reader| reader.set_conflated(bytes, messages));
     }
 
     /// What waits for it on the slow path.

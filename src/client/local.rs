@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::label::{Pattern, PatternLimits};
 use crate::mailbox::{Done, Mailbox};
 use crate::ring::{Fabric, Slot};
-use crate::router::{Edit, TargetKind, Watch};
+use crate::router::{Edit, Order, QueueOptions, TargetKind, Watch};
 use crate::supervisor::{Supervisor, lock};
 
 /// To the control thread, which answers once the change holds on every thread.
@@ -27,7 +27,8 @@ pub(crate) enum LocalCommand {
         slot: Slot,
         tag: String,
         edit: Edit,
-        done: Done<()>,
+        options: QueueOptions,
+        done: Done<Vec<Order>>,
     },
     /// Replaces a recorder's patterns. The answer is the first generation of the trie with them.
     #[cfg_attr(not(feature = "streams"), expect(dead_code))]
@@ -55,6 +56,13 @@ pub(crate) enum LocalCommand {
     },
 }
 
+/// What the intervals of the library's subscribers have done, on any thread.
+#[derive(Default)]
+pub(crate) struct ThrottledCounters {
+    pub skipped: AtomicU64,
+    pub unthrottled: AtomicU64,
+}
+
 /// What every local client is handed.
 pub(crate) struct Context {
     pub pattern_limits: PatternLimits,
@@ -62,6 +70,7 @@ pub(crate) struct Context {
     pub slow_path: Arc<LocalSlowPath>,
     /// The messages that they have taken, on any thread.
     pub delivered: Arc<CachePadded<AtomicU64>>,
+    pub throttled: Arc<ThrottledCounters>,
     pub control: Mailbox<LocalCommand>,
     pub supervisor: Supervisor,
 }
@@ -86,8 +95,17 @@ impl LocalClient {
     }
 
     pub(crate) fn edit(&self, tag: &str, edit: Edit) -> Result<(), Error> {
+        self.edit_with(tag, edit, QueueOptions::new()).map(drop)
+    }
+
+    pub(crate) fn edit_with(
+        &self,
+        tag: &str,
+        edit: Edit,
+        options: QueueOptions,
+    ) -> Result<Vec<Order>, Error> {
         let (slot, tag) = (self.slot, tag.to_owned());
-        self.context.ask(|done| LocalCommand::Edit { slot, tag, edit, done })
+        self.context.ask(|done| LocalCommand::Edit { slot, tag, edit, options, done })
     }
 
     pub(crate) fn list(&self, tag: &str) -> Result<Vec<String>, Error> {

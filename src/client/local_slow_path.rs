@@ -5,11 +5,13 @@
 //! published before it. An inbox's lock is taken before this one.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 
+use super::local::ThrottledCounters;
 use crate::label::PatternLimits;
 use crate::ring::{Doorbell, Fabric, Mark, Slot};
 use crate::router::{ClientId, Move, Replayed, RouterCounters, RoutingTable, SlowPath};
@@ -26,6 +28,7 @@ pub(crate) struct LocalSlowPath {
     fabric: Arc<Fabric>,
     /// Only a holder of the lock adds to them.
     counters: Arc<RouterCounters>,
+    throttled: Arc<ThrottledCounters>,
     /// Producers ring its doorbell as the history grows.
     wake_queue: usize,
     /// Held while waiting for `state`, so that a thread which takes that in a loop lets others in.
@@ -57,7 +60,7 @@ impl State {
 impl LocalSlowPath {
     pub(crate) fn new(
         routing: &Arc<RoutingTable>,
-        counters: Arc<RouterCounters>,
+        (counters, throttled): (Arc<RouterCounters>, Arc<ThrottledCounters>),
         (wake_queue, moves): (usize, Receiver<(ClientId, Move)>),
         limits: PatternLimits,
     ) -> Self {
@@ -66,6 +69,7 @@ impl LocalSlowPath {
         Self {
             fabric: Arc::clone(&routing.fabric),
             counters,
+            throttled,
             wake_queue,
             turnstile: Mutex::new(()),
             state: Mutex::new(State { path, open, waiting, has_news, next_wake }),
@@ -99,6 +103,7 @@ impl LocalSlowPath {
         let mut state = self.scan_to(until);
         let replayed = state.path.replay(client, until, out, bytes_max)?;
         self.counters.dropped.add(replayed.newly_lost);
+        self.throttled.skipped.fetch_add(replayed.newly_conflated, Relaxed);
         Some(replayed)
     }
 
@@ -166,6 +171,7 @@ impl LocalSlowPath {
     fn sweep(&self, state: &mut State, now: Time) {
         let Some(review) = state.path.sweep(now) else { return };
         self.counters.dropped.add(review.newly_lost);
+        self.throttled.skipped.fetch_add(review.newly_conflated, Relaxed);
         // It may have left while its subscription was on its way here.
         if !state.open.contains(&review.client) {
             return self.forget(state, review.client);

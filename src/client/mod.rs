@@ -5,11 +5,13 @@
 //! applies them and returns [`Replies`]. The [`Outbox`] merges those with the client's rings.
 
 pub(crate) mod acceptor;
+mod asks;
 mod change;
 mod denial;
 pub(crate) mod inbox;
 mod lame_duck;
 pub(crate) mod local;
+pub(crate) mod local_screen;
 pub(crate) mod local_slow_path;
 mod marks;
 mod outbox;
@@ -18,11 +20,12 @@ mod request;
 mod server_info;
 mod session;
 mod stats;
+mod throttle;
 
 pub(crate) use acceptor::{Acceptor, PendingConnection};
 pub(crate) use change::Change;
 pub(crate) use lame_duck::LameDuck;
-pub(crate) use outbox::{Flushed, Outbox};
+pub(crate) use outbox::{Flushed, Gave, Outbox};
 pub(crate) use replies::Replies;
 pub(crate) use server_info::{ClientUrls, ServerInfo};
 pub(crate) use session::{Counts, Session, Stop};

@@ -1,10 +1,14 @@
 //! What the server has to say to a client, apart from routed messages.
 
+use crate::router::Order;
+
 /// Replies in order. From the first barrier on, they wait for the messages queued before them.
 #[derive(Debug, Default)]
 pub(crate) struct Replies {
     prompt: Vec<u8>,
     held: Vec<u8>,
+    /// What the changes that they answer ask of the outbox.
+    pub(super) orders: Vec<Order>,
 }
 
 impl Replies {

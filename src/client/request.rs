@@ -5,7 +5,7 @@ use super::replies::Replies;
 use crate::label::{Pattern, PatternLimits};
 use crate::ring::Slot;
 use crate::router::{
-    CONTROL_PREFIX, Edit, Message, QueueOptions, Registry, SubscribeError, quoted,
+    CONTROL_PREFIX, Edit, Message, Order, QueueOptions, Registry, SubscribeError, quoted,
 };
 
 const MALFORMED: u16 = 400;
@@ -67,10 +67,22 @@ impl Request {
         }
     }
 
+    pub(super) fn may_ask_for_screen(&self) -> bool {
+        QueueOptions::may_ask_for_screen(&self.headers)
+    }
+
     /// Carries the request out and answers it. Returns whether it succeeded.
     pub(super) fn serve(&self, registry: &mut Registry, slot: Slot, replies: &mut Replies) -> bool {
         let outcome = self.execute(registry, slot);
         let succeeded = outcome.is_ok();
+        let earlier = replies.orders.len();
+        replies.orders.extend(registry.take_orders());
+        if let [.., Order::Values(ask)] = &mut replies.orders[earlier..] {
+            // The outbox answers, once it has given the values.
+            let sid = (!self.reply.is_empty()).then(|| registry.claim_answer(slot, &self.reply));
+            ask.answer = sid.flatten().map(|sid| (self.reply.clone(), sid));
+            return true;
+        }
         let (headers, body) = match outcome {
             Ok(Answer::Later) => return true,
             Ok(Answer::Empty) if self.reply.is_empty() => return true,
@@ -132,7 +144,9 @@ impl Request {
             registry.check_room_for_positions(slot, &sid).map_err(|it| Failure::of(&it, ""))?;
         }
         let named = (!options.after.is_empty()).then(|| edit.patterns().to_vec());
-        registry.edit(slot, &sid, tag, edit).map_err(|refusal| Failure::of(&refusal, ""))?;
+        registry
+            .edit_with(slot, &sid, tag, edit, &options)
+            .map_err(|refusal| Failure::of(&refusal, ""))?;
         options.positions.into_iter().for_each(|is_on| registry.set_positions(slot, &sid, is_on));
         let Some(named) = named else { return Ok(Answer::Empty) };
         let answer = registry.claim_answer(slot, &self.reply).map(|sid| (self.reply.clone(), sid));

@@ -24,6 +24,8 @@ pub(crate) struct Traffic {
     pub(crate) dropped: Counter,
     /// Messages replaced by newer ones.
     pub(crate) conflated: Counter,
+    /// Messages that an interval had no room to hold back.
+    pub(crate) unthrottled: Counter,
     /// Publishes that permissions refused.
     pub(crate) denied: Counter,
     /// Times that a publisher went unread for a subscriber's sake.

@@ -24,7 +24,7 @@ struct Share {
     value: fn(&mut Config) -> &mut usize,
 }
 
-const SHARES: [Share; 11] = [
+const SHARES: [Share; 12] = [
     // The pool keeps its pages for a while, and conflation's tables take as many again.
     Share {
         name: "total_buffer",
@@ -39,6 +39,13 @@ const SHARES: [Share; 11] = [
         cost: |_| 1,
         least: MIB,
         value: |config| &mut config.history_buffer,
+    },
+    Share {
+        name: "last_values_buffer",
+        weight: 3,
+        cost: |config| (!config.last_values.is_empty()).into(),
+        least: MIB,
+        value: |config| &mut config.last_values_buffer,
     },
     Share {
         name: "max_connections",
@@ -255,7 +262,7 @@ mod tests {
         let feed = |port| format!("udp://127.0.0.1:{port}").parse().unwrap();
         let mut config = (1..=8).map(feed).fold(Config::new(), Config::feed);
         config.store = Some("store".into());
-        config.leaf_listen(([127, 0, 0, 1], 0).into())
+        config.last_values([">"]).leaf_listen(([127, 0, 0, 1], 0).into())
     }
 
     #[test]

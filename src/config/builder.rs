@@ -27,6 +27,13 @@ impl Config {
         self
     }
 
+    /// Keeps the last value of each label that these patterns match, and those of earlier calls,
+    /// for the clients that [ask](crate::QueueOptions::last).
+    pub fn last_values(mut self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.last_values.extend(patterns.into_iter().map(|text| text.as_ref().to_owned()));
+        self
+    }
+
     /// Pins a thread to each of these cores: receivers to the first, and workers to the rest.
     /// With one core, one thread does both jobs. Any core of the process's cpuset will do, even
     /// outside its affinity mask.

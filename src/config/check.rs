@@ -39,6 +39,7 @@ impl Config {
                 "max_connections and max_links come to more than {SLOTS_MAX}; lower one"
             )));
         }
+        self.kept_patterns()?;
         self.link_settings().check()?;
         self.check_link_ports(self)?;
         self.check_feeds(self.feed_limits())

@@ -2,8 +2,9 @@
 
 use super::{Config, KIB, MIB};
 use crate::auth::PortSettings;
+use crate::error::Error;
 use crate::feed::FeedLimits;
-use crate::label::PatternLimits;
+use crate::label::{Pattern, PatternLimits};
 use crate::link::LinkSettings;
 use crate::nats::SizeLimits;
 use crate::router::RegistryLimits;
@@ -62,6 +63,14 @@ impl Config {
             globs_per_anchor: self.max_globs,
             pattern_bytes: self.budget.pattern_bytes,
         }
+    }
+
+    pub(crate) fn kept_patterns(&self) -> Result<Vec<Pattern>, Error> {
+        let parse = |text: &String| {
+            Pattern::parse_within(text.trim_ascii(), self.registry_limits().pattern)
+                .map_err(|error| Error::Config(format!("last_values: {text:?}: {error}")))
+        };
+        self.last_values.iter().map(parse).collect()
     }
 
     pub(crate) fn link_settings(&self) -> LinkSettings {

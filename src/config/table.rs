@@ -212,6 +212,13 @@ settings! {
     /// The size of all streams in files.
     max_file_store(bytes: usize): Option<usize> as SIZE(0..=1 << 60) else "what the disk holds";
 
+    ["Last values"]
+    /// A pattern whose labels' last values are kept, such as 'iex.[QT].*'.
+    last_values: Vec<String>, repeated("last_values", "PATTERN"),
+        differs_if(|old, new| old.last_values != new.last_values);
+    /// The most memory that last values take.
+    last_values_buffer(bytes: usize): usize as SIZE(KIB..=TIB) = "256MiB", lowered_to_fit;
+
     ["Limits"]
     /// How far one client may lag.
     client_buffer(bytes: usize): usize as SIZE(16 * KIB..=TIB) = "64MiB", lowered_to_fit;

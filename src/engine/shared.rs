@@ -47,6 +47,7 @@ impl Shared {
     /// Has the threads that sleep on doorbells, and then the subscribers, look at the phase.
     pub(super) fn wake_threads(&self, phase: Phase) {
         self.routing.control.ring();
+        self.routing.last_values.iter().for_each(|values| values.doorbell.ring());
         self.fabric().wake_queues().iter().for_each(|queue| queue.doorbell.ring());
         if phase >= Phase::Stopped {
             self.tasks.wake_all(self.fabric(), &self.supervisor);

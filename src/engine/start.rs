@@ -35,7 +35,7 @@ use crate::mount::Mounts;
 use crate::nats::jetstream;
 use crate::net::{ConnectionLimit, listen};
 use crate::ring::{Doorbell, Fabric, Rings, Sizes, WakeQueue, Writers};
-use crate::router::RoutingTable;
+use crate::router::{Keeper, LastValues, RoutingTable};
 use crate::supervisor::{Supervisor, lock};
 use crate::sys::cpu::CoreClaims;
 use crate::sys::host::Host;
@@ -145,6 +145,10 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let local = Arc::clone(&shared.local_clients);
     let run_slow_path = move || local.slow_path.run(&local.supervisor);
     engine.support.push(supervisor.spawn("lc-slow-path", run_slow_path)?);
+    if let Some(keeper) = Keeper::new(&shared.routing) {
+        let own = supervisor.clone();
+        engine.support.push(supervisor.spawn("lc-last-values", move || keeper.run(&own))?);
+    }
     #[cfg(feature = "streams")]
     if let Some(store) = store {
         let agent = store.attach(shared.for_streams(), shared.router(writers.open()?))?;
@@ -261,7 +265,7 @@ fn share(
     supervisor: &Supervisor,
 ) -> Result<(Arc<Shared>, channel::Receiver<Command>), Error> {
     let lanes = lanes(&config, threads);
-    let routing = RoutingTable::new(
+    let mut routing = RoutingTable::new(
         Arc::clone(&fabric),
         history,
         Doorbell::new(None),
@@ -269,19 +273,22 @@ fn share(
         jetstream::HOOKS,
     )
     .map_err(|error| explain(error, NO_MEMORY, "lower max_subscriptions or total_buffer"))?;
+    routing.last_values =
+        LastValues::new(config.kept_patterns()?, config.last_values_buffer).map(Arc::new);
     let routing = Arc::new(routing);
     let rung = Arc::clone(&routing);
     let (control, commands) = Mailbox::new(move || rung.control.ring());
     let stats = Stats::new(Arc::new(server), &routing, lanes, supervisor.clone());
     let (pattern_limits, wake_queue) = (config.registry_limits().pattern, threads + 2);
     let (local_moves, moves) = doorbell_mailbox(&fabric, wake_queue);
-    let counters = Arc::clone(&stats.local_slow_path);
+    let counters = (Arc::clone(&stats.local_slow_path), Arc::clone(&stats.throttled_locally));
     let slow_path = LocalSlowPath::new(&routing, counters, (wake_queue, moves), pattern_limits);
     let local_clients = local::Context {
         pattern_limits,
         slow_path: Arc::new(slow_path),
         fabric,
         delivered: Arc::clone(&stats.delivered_locally),
+        throttled: Arc::clone(&stats.throttled_locally),
         control: control.map(Command::Local),
         supervisor: supervisor.clone(),
     };

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 use super::shared::Shared;
 use crate::client::inbox::Batch;
 use crate::client::local::LocalClient;
+use crate::client::local_screen::LocalScreen;
 use crate::error::Error;
 use crate::label::Pattern;
-use crate::router::{Edit, Loss, Message, TargetKind, frame};
+use crate::router::{Edit, Loss, Message, QueueOptions, TargetKind, Walker, frame};
 use crate::supervisor::Phase;
+use crate::sys::clock::Time;
 
 /// How long a subscriber leaves the other threads to bring a move into force, before it looks again.
 const MOVE_WAIT: Duration = Duration::from_micros(50);
@@ -53,13 +55,17 @@ pub struct Subscriber {
     shared: Arc<Shared>,
     client: LocalClient,
     batch: Batch,
+    /// While it is owed last values, or has an interval.
+    screen: Option<Box<LocalScreen>>,
+    /// When its task is woken for the end of an interval.
+    timer: Time,
 }
 
 impl Subscriber {
     pub(super) fn open(shared: Arc<Shared>) -> Result<Self, Error> {
         let client = LocalClient::open(&shared.local_clients, TargetKind::Subscriber)?;
         shared.tasks.add_subscriber(client.slot);
-        Ok(Self { shared, client, batch: Batch::default() })
+        Ok(Self { shared, client, batch: Batch::default(), screen: None, timer: Time::NEVER })
     }
 
     /// Adds patterns to a tag. One that is there already is no error.
@@ -89,6 +95,45 @@ impl Subscriber {
         self.client.edit(tag, Edit::Set(self.parse(patterns)?))
     }
 
+    /// An [`add`](Self::add) with options, which hold for all of the subscriber's tags.
+    ///
+    /// Asking for last values where none are [kept](crate::Config::last_values) is an
+    /// [`Error::Config`], as is an interval out of range. Values that were not kept give a
+    /// [`Loss`] after the others.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use labelcast::{Config, Engine, Event, QueueOptions};
+    ///
+    /// let engine = Engine::start(Config::new().last_values(["px.*"]))?;
+    /// engine.publisher()?.publish("px.AAPL", b"187.25")?;
+    ///
+    /// let mut screen = engine.subscriber()?;
+    /// let options = QueueOptions::new().last().every(Duration::from_millis(250));
+    /// screen.add_with("", ["px.A*"], &options)?;
+    /// let Some(Event::Message(price)) = screen.try_recv()? else { unreachable!() };
+    /// assert!(price.payload() == b"187.25" && price.age().is_some());
+    /// # Ok::<(), labelcast::Error>(())
+    /// ```
+    pub fn add_with(
+        &mut self,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        self.edit_with(tag, Edit::Add(self.parse(patterns)?), options)
+    }
+
+    /// A [`set`](Self::set) with options, as for [`add_with`](Self::add_with).
+    pub fn set_with(
+        &mut self,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        self.edit_with(tag, Edit::Set(self.parse(patterns)?), options)
+    }
+
     /// A tag's patterns, sorted by their bytes.
     pub fn list(&self, tag: &str) -> Result<Vec<String>, Error> {
         self.client.list(tag)
@@ -108,6 +153,7 @@ impl Subscriber {
 
     /// The next event, if there is one now. It makes no system call, unless the subscriber is
     /// served from the history. Then it may wait for a lock, or for a producer to end its batch.
+    /// It may also wait a moment for the last values that it has asked for.
     pub fn try_recv(&mut self) -> Result<Option<Event<'_>>, Error> {
         Ok(self.is_surely_ready()?.then(|| self.next_event()))
     }
@@ -121,6 +167,7 @@ impl Subscriber {
                 return self.try_recv();
             }
             if !self.is_ready_or_armed(None)? {
+                let left = left.min(Time::now().until(self.interval_due()));
                 self.client.context.fabric.sleep(self.client.slot, left);
             }
         }
@@ -146,6 +193,7 @@ impl Subscriber {
             if !self.is_ready()? {
                 self.shared.tasks.register(self.client.slot, context.waker());
                 if !self.is_ready_or_armed(Some(self.shared.tasks.wake_queue))? {
+                    self.set_timer(self.interval_due());
                     return Poll::Pending;
                 }
             }
@@ -153,6 +201,27 @@ impl Subscriber {
         })
         .await?;
         Ok(self.next_event())
+    }
+
+    fn edit_with(&mut self, tag: &str, edit: Edit, options: &QueueOptions) -> Result<(), Error> {
+        options.check().map_err(Error::Config)?;
+        let orders = self.client.edit_with(tag, edit, options.clone())?;
+        if !orders.is_empty() {
+            let new = || Box::new(LocalScreen::new(Walker::new(&self.shared.routing)));
+            self.screen.get_or_insert_with(new).take_orders(orders, &self.client);
+        }
+        Ok(())
+    }
+
+    fn interval_due(&self) -> Time {
+        self.screen.as_ref().map_or(Time::NEVER, |screen| screen.due())
+    }
+
+    fn set_timer(&mut self, due: Time) {
+        let before = std::mem::replace(&mut self.timer, due);
+        if before.min(due) != Time::NEVER {
+            self.shared.tasks.move_timer(self.shared.fabric(), self.client.slot, before, due);
+        }
     }
 
     fn parse(&self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Pattern>, Error> {
@@ -190,7 +259,13 @@ impl Subscriber {
     fn refill(&mut self) -> Result<bool, Error> {
         // Read first, so that whatever was routed before the stop is seen below.
         let has_stopped = self.has_stopped();
-        self.client.refill(&mut self.batch);
+        match &mut self.screen {
+            None => self.client.refill(&mut self.batch),
+            Some(screen) => {
+                screen.refill(&self.client, &mut self.batch, has_stopped);
+                self.screen.take_if(|screen| screen.is_idle());
+            }
+        }
         match self.batch.is_empty() {
             true if has_stopped => Err(self.shared.supervisor.why_stopped()),
             is_empty => Ok(!is_empty),
@@ -228,6 +303,7 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
+        self.set_timer(Time::NEVER);
         self.shared.tasks.forget(self.client.slot);
     }
 }

@@ -121,6 +121,11 @@ impl History {
         self.retention.chunks * self.retention.chunk_bytes
     }
 
+    /// No record is as long as this.
+    pub(crate) fn chunk_bytes(&self) -> usize {
+        self.retention.chunk_bytes
+    }
+
     /// The size of the chunks that hold records.
     pub(crate) fn bytes_in_use(&self) -> usize {
         let used = self.chunks.iter().filter(|chunk| chunk.state.load(Relaxed) != 0);

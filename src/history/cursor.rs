@@ -32,6 +32,8 @@ pub(crate) enum Item<'a> {
     Notice(&'a [u8]),
     /// Some messages were routed here for which the history had no room.
     Hole,
+    /// For the keeper of last values alone.
+    Aside(&'a [u8]),
 }
 
 impl Cursor {
@@ -101,6 +103,7 @@ impl<'a> Context<'a> {
                 Item::Message(fields, Origin { numbering: self.numbering, sequence, received_ns })
             }
             Record::Notice(body) => Item::Notice(body),
+            Record::Aside(frame) => Item::Aside(frame),
             Record::Hole => Item::Hole,
             Record::Stamp(stamp) => {
                 self.cursor.stamp = stamp;

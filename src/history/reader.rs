@@ -76,7 +76,7 @@ impl Entries<'_> {
         self.context.cursor()
     }
 
-    /// When this server read the last message that it gave, if that has a position.
+    /// When this server read the last message that it gave, if that has a position or is a last value.
     #[inline]
     pub(crate) fn read_at(&self) -> Time {
         self.context.times().0

@@ -22,6 +22,7 @@ const STAMP: u16 = 0;
 const NUMBERING: u16 = 1;
 const NOTICE: u16 = 2;
 const HOLE: u16 = 3;
+const ASIDE: u16 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Record<'a> {
@@ -34,6 +35,8 @@ pub(crate) enum Record<'a> {
     Notice(&'a [u8]),
     /// Some messages found no room here.
     Hole,
+    /// A message that only the keeper of last values may take, as the router wrote it.
+    Aside(&'a [u8]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +85,7 @@ impl<'a> Record<'a> {
                         usize::MAX / 4
                     }
                 }
-                Self::Numbering(text) | Self::Notice(text) => text.len(),
+                Self::Numbering(text) | Self::Notice(text) | Self::Aside(text) => text.len(),
                 Self::Stamp(_) => size_of::<Stamp>(),
                 Self::Hole => 0,
             }
@@ -101,6 +104,7 @@ impl<'a> Record<'a> {
             Self::Numbering(text) => other(NUMBERING, text),
             Self::Stamp(stamp) => other(STAMP, bytemuck::bytes_of(stamp)),
             Self::Hole => other(HOLE, b""),
+            Self::Aside(frame) => other(ASIDE, frame),
             Self::Notice(json) => other(NOTICE, json),
             Self::Message(Fields { label, reply, headers, payload }) => {
                 let (label_space, rest) = body.split_at_mut(label.len());
@@ -154,6 +158,7 @@ impl Header {
             (0, STAMP) => Record::Stamp(bytemuck::pod_read_unaligned(body)),
             (0, NUMBERING) => Record::Numbering(body),
             (0, NOTICE) => Record::Notice(body),
+            (0, ASIDE) => Record::Aside(body),
             (0, _) => Record::Hole,
         }
     }

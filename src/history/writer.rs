@@ -111,6 +111,12 @@ impl Writer {
         Origin { numbering: &self.numbering, sequence, received_ns }
     }
 
+    /// The time of reading that the next message will have, if any.
+    #[inline]
+    pub(crate) fn next_read_at(&self) -> Option<Time> {
+        self.stamp.map(|stamp| Time(stamp.read_at))
+    }
+
     /// Appends a message or a notice, and returns its offset. `None` if it is longer than a chunk,
     /// if the backlog has half of the chunks, or if others have pinned them all.
     #[inline(always)]

@@ -28,4 +28,4 @@ pub use pattern::Pattern;
 pub(crate) use pattern::PatternLimits;
 pub(crate) use relation::{includes, may_overlap};
 pub(crate) use split::remainders;
-pub(crate) use step::{ShortBytes, Step, spell, subject_steps};
+pub(crate) use step::{ShortBytes, Step, spell, steps_match, subject_steps};

@@ -109,7 +109,7 @@ impl Pattern {
     /// # Ok::<(), labelcast::PatternError>(())
     /// ```
     pub fn matches(&self, label: &str) -> bool {
-        self.alternatives().iter().any(|steps| steps_match(steps, label))
+        self.alternatives().iter().any(|steps| steps_match(steps, label.as_bytes()))
             && !label.split('.').any(str::is_empty)
     }
 

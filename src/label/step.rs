@@ -85,8 +85,8 @@ pub(crate) fn spell(steps: &[Step]) -> Vec<u8> {
 /// Whether `steps` take the whole of `label`.
 ///
 /// This is [`glob_matches`] one level up, with segments for bytes and `Skip` for `*`.
-pub(super) fn steps_match(mut steps: &[Step], label: &str) -> bool {
-    let mut segments = label.split('.').map(str::as_bytes);
+pub(crate) fn steps_match(mut steps: &[Step], label: &[u8]) -> bool {
+    let mut segments = label.split(|&byte| byte == b'.');
     let mut after_skip = None;
     loop {
         if let [Step::Skip, rest @ ..] = steps {

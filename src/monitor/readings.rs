@@ -56,6 +56,11 @@ impl Stats {
         self.traffic(|worker| &worker.delivered) + self.delivered_locally.load(Relaxed)
     }
 
+    /// With those that intervals have skipped.
+    pub(super) fn deliveries_conflated(&self) -> u64 {
+        self.traffic(|worker| &worker.conflated) + self.throttled_locally.skipped.load(Relaxed)
+    }
+
     pub(super) fn deliveries_lost(&self) -> u64 {
         self.routed(|router| &router.dropped)
             + self.traffic(|worker| &worker.dropped)

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use crossbeam::utils::CachePadded;
 
 use super::latency::Latency;
+use crate::client::local::ThrottledCounters;
 use crate::client::{ClientStats, RefusedCounters, ServerInfo, Traffic};
 use crate::counter::Counter;
 use crate::feed::FeedList;
@@ -15,7 +16,7 @@ use crate::history::History;
 use crate::link::stats::LinksStats;
 use crate::mount::stats::MountList;
 use crate::ring::Fabric;
-use crate::router::{RouterCounters, RoutingTable};
+use crate::router::{LastValuesCounters, RouterCounters, RoutingTable};
 use crate::stream::stats::StoreStats;
 use crate::supervisor::Supervisor;
 
@@ -56,6 +57,7 @@ pub(crate) struct Stats {
     pub(crate) links: Arc<LinksStats>,
     pub(crate) store: Arc<StoreStats>,
     pub(crate) mounts: Arc<MountList>,
+    pub(crate) last_values: Arc<LastValuesCounters>,
     pub(crate) latency: Mutex<Latency>,
     /// By lane.
     pub(crate) routers: Vec<Arc<RouterCounters>>,
@@ -67,6 +69,7 @@ pub(crate) struct Stats {
     pub(crate) refused: Arc<RefusedCounters>,
     /// Messages taken by in-process subscribers, on any thread.
     pub(crate) delivered_locally: Arc<CachePadded<AtomicU64>>,
+    pub(crate) throttled_locally: Arc<ThrottledCounters>,
     pub(super) fabric: Arc<Fabric>,
     pub(super) history: Arc<History>,
     pub(super) supervisor: Supervisor,
@@ -86,6 +89,11 @@ impl Stats {
             links: Arc::default(),
             store: Arc::default(),
             mounts: Arc::default(),
+            last_values: routing
+                .last_values
+                .as_ref()
+                .map(|it| it.counters.clone())
+                .unwrap_or_default(),
             latency: Mutex::default(),
             routers: (0..lanes).map(|_| Arc::default()).collect(),
             local_slow_path: Arc::default(),
@@ -93,6 +101,7 @@ impl Stats {
             control: CachePadded::default(),
             refused: Default::default(),
             delivered_locally: Arc::default(),
+            throttled_locally: Arc::default(),
             fabric: Arc::clone(&routing.fabric),
             history: Arc::clone(&routing.history),
             supervisor,

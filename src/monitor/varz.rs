@@ -111,7 +111,7 @@ pub(super) fn describe(stats: &Stats) -> Varz<'_> {
         lame_duck: server.is_lame_duck.load(Relaxed),
         feeds: feeds.len(),
         lost_msgs: stats.deliveries_lost(),
-        conflated_msgs: stats.traffic(|worker| &worker.conflated),
+        conflated_msgs: stats.deliveries_conflated(),
         buffered_bytes: stats.fabric.bytes_in_use(),
         max_buffered: server.total_buffer,
         latency: Percentiles::of(&stats.read_latency().recent),

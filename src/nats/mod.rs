@@ -38,6 +38,13 @@ pub(crate) fn permissions_violation(
     format!("-ERR 'Permissions Violation for {action} {}{queue}'\r\n", quoted(subject)).into_bytes()
 }
 
+/// The only refusal of a `SUB` that can give a reason, and that libraries do not give up on.
+pub(crate) fn refused_subscription(subject: &[u8], reason: impl std::fmt::Display) -> Vec<u8> {
+    let subject = String::from_utf8_lossy(subject);
+    format!("-ERR 'Permissions Violation for Subscription to {subject:?}: {reason}'\r\n")
+        .into_bytes()
+}
+
 /// A breach of the protocol, which ends the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Violation {

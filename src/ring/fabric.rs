@@ -197,6 +197,17 @@ impl Fabric {
         self.client(slot).ring_blocks.load(Relaxed) as usize * BLOCK_BYTES
     }
 
+    /// What waits for a client's reader, on both paths.
+    pub(crate) fn unread_bytes(&self, slot: Slot) -> usize {
+        self.ring_bytes(slot)
+            + self.client(slot).deferred_blocks.load(Relaxed) as usize * BLOCK_BYTES
+    }
+
+    /// What a client's intervals may take. They cannot be dropped, so they leave room for backlogs.
+    pub(crate) fn throttle_bytes_max(&self) -> usize {
+        if self.is_pool_half_full() { 0 } else { self.client_bytes() / 2 }
+    }
+
     /// Says what waits for a client on the slow path.
     pub(crate) fn set_deferred(&self, slot: Slot, bytes: usize) {
         let blocks = u32::try_from(bytes.div_ceil(BLOCK_BYTES)).unwrap_or(u32::MAX);

@@ -290,6 +290,15 @@ impl Reader {
         self.fabric.ring_bytes(self.slot)
     }
 
+    /// The same, with what waits on the slow path.
+    pub(crate) fn unread_bytes(&self) -> usize {
+        self.fabric.unread_bytes(self.slot)
+    }
+
+    pub(crate) fn throttle_bytes_max(&self) -> usize {
+        self.fabric.throttle_bytes_max()
+    }
+
     /// Drops the backlog, and returns what that lost. Frames that are partly consumed are not
     /// lost: the rest of them is appended to `unfinished`.
     pub(crate) fn drop_backlog(&mut self, unfinished: &mut Vec<u8>) -> DroppedBacklog {

@@ -97,10 +97,12 @@ pub enum LossCause {
     Expired,
     /// A stream's recorder missed messages. Only a stream's deliveries tell of this.
     Unrecorded,
+    /// Some of the last values that it asked for were not kept.
+    Unkept,
 }
 
 impl LossCause {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Slow,
         Self::Gap,
         Self::Reset,
@@ -110,6 +112,7 @@ impl LossCause {
         Self::Unverified,
         Self::Expired,
         Self::Unrecorded,
+        Self::Unkept,
     ];
 }
 

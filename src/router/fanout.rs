@@ -11,6 +11,7 @@ mod selector;
 mod standby;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
@@ -137,6 +138,8 @@ pub(crate) struct Router {
     group_misses: u64,
     progress: Progress,
     withholding: Withholding,
+    /// The batch has a last value for which the history had no room.
+    has_missed_value: bool,
 }
 
 impl Router {
@@ -181,6 +184,7 @@ impl Router {
             group_misses: 0,
             progress: Progress::default(),
             withholding: Withholding::default(),
+            has_missed_value: false,
         }
     }
 
@@ -235,6 +239,11 @@ impl Router {
         if minds_detached || is_imported {
             self.published_track.set_time(Time::now());
         }
+        let values = if matches!(source, Source::Published) {
+            self.find_values(messages, ingress)
+        } else {
+            0
+        };
         self.walk.run(&snapshot.trie, messages, |message| message.label);
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
         let (mut routed, mut frames) =
@@ -242,7 +251,8 @@ impl Router {
         let is_own = matches!(source, Source::Backlog(_) | Source::Unappended);
         let (mut overflowed, is_for_all) = (0u64, ingress.audience == Audience::All);
         for (index, message) in messages.iter().enumerate() {
-            if self.walk.matched(index) || minds_detached || is_imported {
+            let is_value = values >> index & 1 == 1;
+            if self.walk.matched(index) || minds_detached || is_imported || is_value {
                 if index > 0 && (self.must_drain() || routed.matches >= CALL_MATCHES_MAX) {
                     routed.count = index;
                     break;
@@ -253,8 +263,13 @@ impl Router {
                         false
                     }
                     Source::Published => {
-                        (minds_detached || message.origin.is_some())
-                            && !self.append_published(message, ingress, &snapshot)
+                        let must_append = minds_detached || message.origin.is_some();
+                        match is_value {
+                            true => !self.append_value(message, ingress, &snapshot, must_append),
+                            false => {
+                                must_append && !self.append_published(message, ingress, &snapshot)
+                            }
+                        }
                     }
                     Source::Unappended => minds_detached,
                     Source::Repeated => false,
@@ -366,6 +381,8 @@ impl Router {
                 routing.wake_producers();
             }
         }
+        self.tell_keeper(has_new_chunk);
+        let FrameWriter { routing, control_has_work, .. } = &mut self.frames;
         routing.leave(snapshot);
         if std::mem::take(control_has_work) | routing.pool_needs_control() {
             routing.control.ring();

@@ -1,7 +1,7 @@
 //! What the text of a subscription asks for.
 
 use super::registry::SubscribeError;
-use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
+use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, split_pattern};
 use crate::label::{Pattern, PatternLimits, Step, has_wildcard, subject_steps};
 
 pub(super) enum Interest {
@@ -16,7 +16,8 @@ impl Interest {
         subject: &[u8],
         limits: PatternLimits,
     ) -> Result<Self, SubscribeError> {
-        if let Some(pattern) = subject.strip_prefix(MATCH_PREFIX) {
+        if let Some(split) = split_pattern(subject) {
+            let (_, pattern) = split.map_err(SubscribeError::Interval)?;
             let text = str::from_utf8(pattern).map_err(|_| SubscribeError::Subject)?;
             return Ok(Self::of_pattern(&Pattern::parse_within(text, limits)?));
         }
@@ -59,7 +60,7 @@ impl Interest {
 
 /// Whether the subject of a `SUB` takes the subject of a reply, going by its own text alone.
 pub(super) fn covers(subscribed: &[u8], reply: &[u8]) -> bool {
-    if let Some(pattern) = subscribed.strip_prefix(MATCH_PREFIX) {
+    if let Some(Ok((_, pattern))) = split_pattern(subscribed) {
         let pattern = str::from_utf8(pattern).ok().and_then(|text| Pattern::parse(text).ok());
         return pattern.is_some_and(|pattern| pattern.matches(&String::from_utf8_lossy(reply)));
     }

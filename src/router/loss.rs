@@ -45,6 +45,7 @@ impl LossNotice<'_> {
             | LossCause::Gap
             | LossCause::Conflated
             | LossCause::Expired
+            | LossCause::Unkept
             | LossCause::Unrecorded => (Some(amount), None),
             LossCause::Overrun | LossCause::Unverified => (None, Some(amount)),
             LossCause::Reset | LossCause::Outage => (None, None),

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use super::last_values::AGE_HEADER;
 use crate::history::Fields;
 use crate::position::{Origin, Position};
 
@@ -141,6 +142,13 @@ impl<'a> Message<'a> {
     pub fn received_at(&self) -> Option<SystemTime> {
         let since_1970 = Duration::from_nanos(self.origin.received_ns);
         self.origin.is_some().then(|| SystemTime::UNIX_EPOCH + since_1970)
+    }
+
+    /// How old it was when it was sent, in whole milliseconds, if it is a
+    /// [last value](crate::QueueOptions::last). A live message has no age.
+    pub fn age(&self) -> Option<Duration> {
+        let digits = str::from_utf8(self.fields(AGE_HEADER).next()?).ok()?;
+        digits.parse().ok().map(Duration::from_millis)
     }
 }
 

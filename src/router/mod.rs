@@ -17,6 +17,7 @@ mod groups;
 mod hooks;
 mod interest;
 mod journal;
+mod last_values;
 mod link_frame;
 mod link_positions;
 mod loss;
@@ -51,6 +52,7 @@ pub(crate) use fanout::{
 };
 pub(crate) use hooks::Hooks;
 pub(crate) use journal::InterestChange;
+pub(crate) use last_values::{Keeper, LastValues, LastValuesCounters, Slice, Walker};
 pub(crate) use link_frame::{FarEnd, LinkForm};
 pub(crate) use link_positions::{FEED_FRAME_MARK, FeedFrameHeader, LinkEnd};
 pub use loss::Loss;
@@ -61,7 +63,7 @@ pub use message::Message;
 pub(crate) use message::{header_fields, header_values};
 pub use queue_options::QueueOptions;
 pub(crate) use queue_options::quoted;
-pub(crate) use registry::{LinkInterest, Registry, RegistryLimits, SubscribeError};
+pub(crate) use registry::{Ask, LinkInterest, Order, Registry, RegistryLimits, SubscribeError};
 pub(crate) use requester::Requester;
 pub(crate) use resume::{
     Fetch, HandOver, Output, Page, PageEnd, PageRequest, ResumeEvent, Resumes,
@@ -70,7 +72,8 @@ pub(crate) use rules::{Permissions, Rules};
 pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use standby::Standby;
 pub(crate) use subjects::{
-    CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, is_control, is_inbox,
+    CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, asks_for_screen, is_control,
+    is_inbox,
 };
 pub(crate) use subscription::{Edit, Subscribe};
 pub(crate) use table::RoutingTable;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::message::header_fields;
+use super::message::{header_fields, header_values};
 use super::reserved_headers::is_reserved;
 use crate::position::Position;
 
@@ -54,7 +54,8 @@ impl QueueOptions {
         Self { after: positions.into_iter().collect(), ..self.positions() }
     }
 
-    /// Begins with the last value of each label that the patterns match.
+    /// Begins with the last value of each label that the new patterns match. A pattern is new
+    /// unless its tag has it already.
     #[must_use]
     pub fn last(self) -> Self {
         Self { last: true, ..self }
@@ -107,6 +108,11 @@ impl QueueOptions {
             return Err(format!("{AFTER} turns positions on; leave {POSITIONS} out"));
         }
         options.check().map(|()| options)
+    }
+
+    /// Whether a request's header block has `LC-Last` or `LC-Every`, of any value.
+    pub(crate) fn may_ask_for_screen(block: &[u8]) -> bool {
+        [LAST, EVERY].into_iter().any(|name| header_values(block, name).next().is_some())
     }
 
     /// Whether they can be carried out.

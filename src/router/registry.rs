@@ -5,6 +5,7 @@ mod detach;
 mod links;
 mod release;
 mod resume;
+mod screens;
 mod tags;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -16,6 +17,7 @@ use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
 use self::resume::{FOLLOWERS_MAX, Following};
+pub(crate) use self::screens::{Ask, Order};
 use super::annotations::is_reserved_group;
 use super::by_slot::BySlot;
 use super::groups::Groups;
@@ -28,7 +30,7 @@ use super::removal_queue::RemovalQueue;
 use super::rules::{Checker, Permissions, Rules};
 use super::slow_path::Move;
 use super::standby::Standby;
-use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, MATCH_PREFIX};
+use super::subjects::{CONFLATE_SUBJECT, LOSS_SUBJECT, split_pattern};
 use super::subscription::{BySid, Subscribe, Subscription};
 use super::table::{Retired, RoutingTable, Snapshot};
 use super::target::{Egress, TargetId, TargetKind, TargetPool};
@@ -73,6 +75,14 @@ pub(crate) enum SubscribeError {
     Followers,
     #[error("this user may receive nothing that matches; ask for other labels")]
     NotPermitted,
+    #[error("this server keeps no last values; set last_values")]
+    NoLastValues,
+    #[error("{0}")]
+    Interval(String),
+    #[error("this queue has an UNSUB count already; give it its interval first")]
+    IntervalAfterLimit,
+    #[error("a queue group has no last values and no interval; leave the group out")]
+    GroupedScreen,
     #[error(transparent)]
     Trie(#[from] MatcherFull),
 }
@@ -81,6 +91,8 @@ impl SubscribeError {
     pub(crate) fn is_over_limit(&self) -> bool {
         match self {
             Self::Subject | Self::ReservedGroup | Self::NotPermitted => false,
+            Self::NoLastValues | Self::Interval(_) => false,
+            Self::IntervalAfterLimit | Self::GroupedScreen => false,
             Self::Pattern(error) => error.is_over_limit(),
             _ => true,
         }
@@ -103,6 +115,8 @@ struct Client {
     is_detached: bool,
     has_been_detached: bool,
     copies: Copies,
+    /// Its subscriptions that have an interval.
+    throttled: usize,
 }
 
 impl Client {
@@ -135,6 +149,7 @@ pub(crate) struct Registry {
     memberships: Memberships,
     watches: Watches,
     journal: Journal,
+    orders: Vec<Order>,
     listeners: Arc<[Slot]>,
     listening_links: Arc<[LinkEnd]>,
     has_links: bool,
@@ -171,6 +186,7 @@ impl Registry {
             memberships: Memberships::default(),
             watches: Watches::default(),
             journal: Journal::default(),
+            orders: Vec::new(),
             listeners: Arc::new([]),
             listening_links: Arc::new([]),
             has_links: false,
@@ -213,6 +229,7 @@ impl Registry {
     pub(crate) fn present_interest(&self) -> Vec<InterestChange> {
         let mut journal = Journal::default();
         journal.open();
+        self.record_kept_patterns(&mut journal);
         for subscription in self.clients.values().flat_map(|client| client.subscriptions.values()) {
             let kind = self.routing.targets.get(subscription.target).egress().kind();
             let own = Interest::of_subject(&subscription.subject, self.limits.pattern);
@@ -283,7 +300,7 @@ impl Registry {
         // As in NATS, a plain subject must itself be permitted, wildcards and all.
         let is_permitted = self.rules.get(slot).is_none_or(|rules| match &interest {
             Interest::Losses => self.checker.permits(rules, LOSS_SUBJECT.as_bytes()),
-            Interest::Labels(steps) if subject.starts_with(MATCH_PREFIX) => {
+            Interest::Labels(steps) if split_pattern(subject).is_some() => {
                 rules.may_permit_some(steps)
             }
             Interest::Labels(_) => self.checker.permits(rules, subject),
@@ -293,6 +310,7 @@ impl Registry {
         if !is_permitted && !is_link {
             return Err(SubscribeError::NotPermitted);
         }
+        self.check_prefix(request)?;
         // A link speaks for many clients, and its own table bounds what it may have.
         if !is_link {
             self.check_room(slot, 1, 0)?;
@@ -342,12 +360,16 @@ impl Registry {
             self.detached.enqueue(slot, sid);
         }
         self.watches.touch(subject);
+        self.follow_prefix(slot, request, &interest);
         self.journal.record(true, || interest, queue_group.as_deref(), kind);
         Ok(())
     }
 
     /// Ends a subscription once it has had `after` messages in all. An unknown sid is no error.
     pub(crate) fn unsubscribe(&mut self, slot: Slot, sid: &[u8], after: u64) {
+        if self.follow_unsubscribe(slot, sid, after) {
+            return;
+        }
         let Some(subscription) = self.live(slot, sid) else { return };
         if after == 0 {
             return self.end(slot, sid);
@@ -434,7 +456,7 @@ impl Registry {
         on_move: impl FnMut(Slot, Move),
     ) -> u64 {
         self.begin_release();
-        if std::mem::take(&mut self.changed) {
+        if std::mem::take(&mut self.changed) | self.owes_generation() {
             let generation = self.retired.published(&self.routing) + 1;
             let changed = std::mem::take(&mut self.listeners_changed);
             if !changed.is_empty() {
@@ -552,6 +574,7 @@ impl Registry {
         let Some(subscription) = client.subscriptions.remove(sid) else { return };
         let patterns = 1 + subscription.extras.as_ref().map_or(0, |extras| extras.tagged_patterns);
         client.patterns -= patterns;
+        client.throttled -= usize::from(subscription.is_throttled());
         client.copies.remove(&subscription.subject);
         if client.has_been_detached && client.subscriptions.len() == COPIES_MAX as usize {
             for (sid, other) in &mut client.subscriptions {

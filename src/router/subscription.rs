@@ -54,6 +54,10 @@ pub(super) struct Extras {
     pub(super) limit: i64,
     /// It was detached when it got that limit, and stays so.
     pub(super) is_limited_on_slow_path: bool,
+    /// It has an interval.
+    pub(super) is_throttled: bool,
+    /// The reader of its rings knows of it, and so must hear of its `UNSUB`.
+    pub(super) has_had_orders: bool,
     pub(super) tags: HashMap<Box<[u8]>, Texts>,
     /// In all the tags.
     pub(super) tagged_patterns: usize,
@@ -81,6 +85,10 @@ impl Subscription {
     pub(super) fn name_bytes(&self) -> usize {
         let tags = self.extras.iter().flat_map(|extras| extras.tags.keys().map(|tag| &**tag));
         self.queue_group().into_iter().chain(tags).map(name_bytes).sum()
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_throttled)
     }
 
     pub(super) fn has_tags(&self) -> bool {

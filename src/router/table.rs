@@ -13,6 +13,7 @@ use super::by_slot::BySlot;
 use super::claims::Claims;
 use super::generation::Generation;
 use super::hooks::Hooks;
+use super::last_values::LastValues;
 use super::link_positions::LinkEnd;
 use super::members::MemberSets;
 use super::progress::{Board, Follower};
@@ -111,6 +112,7 @@ impl Deref for SnapshotGuard {
 pub(crate) struct RoutingTable {
     pub(crate) fabric: Arc<Fabric>,
     pub(crate) history: Arc<History>,
+    pub(crate) last_values: Option<Arc<LastValues>>,
     /// Wakes the control thread.
     pub(crate) control: Doorbell,
     /// Set when a producer has announced a loss, for the control thread to log.
@@ -161,6 +163,7 @@ impl RoutingTable {
             standby_version: AtomicU64::new(0),
             newest_follower: AtomicU64::new(0),
             history: Arc::new(history),
+            last_values: None,
             control,
             wants_review: AtomicBool::new(false),
             has_history: AtomicBool::new(false),
@@ -236,6 +239,11 @@ impl RoutingTable {
             | (self.fabric.bytes_in_use() >= Self::LARGE_BACKLOG_BYTES
                 && !self.has_large_backlogs.load(Relaxed)
                 && !self.has_large_backlogs.swap(true, Relaxed))
+    }
+
+    /// The number of the newest generation.
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.get()
     }
 
     /// A generation that no producer is behind. All that they routed before it is committed.

@@ -40,8 +40,8 @@ impl Outbox {
         self.reader.wake();
     }
 
-    pub(super) fn is_held(&self) -> bool {
-        self.catch_up.holds > 0
+    pub(crate) fn is_held(&self) -> bool {
+        self.catch_up.holds > 0 || self.is_held_for_values()
     }
 
     /// How many more bytes it takes before the socket has to.
@@ -79,8 +79,8 @@ impl Outbox {
     }
 
     /// Takes whole frames, of which so many are messages. The caller flushes.
-    pub(crate) fn add_catch_up(&mut self, frames: Vec<u8>, messages: u64) {
+    pub(crate) fn add_catch_up(&mut self, mut frames: Vec<u8>, messages: u64) {
+        self.counts.delivered += messages.saturating_sub(self.throttle(&mut frames));
         super::join(&mut self.catch_up.frames, frames);
-        self.counts.delivered += messages;
     }
 }

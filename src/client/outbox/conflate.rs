@@ -22,8 +22,13 @@ impl Outbox {
         self.counts.delivered += self.reader.take_delivered();
         let new = || Box::new(ConflationTable::new(self.reader.bytes_max()));
         let mut table = self.conflation.take().unwrap_or_else(new);
+        table.keeps_all = !self.listeners.conflates;
         let (mut frames, mut taken, mut began_round) = (Vec::new(), 0, false);
-        while self.after_round.is_some() || !began_round {
+        while self.after_round.is_some() || !(began_round || self.is_held()) {
+            // From here on the rings fill up, and the client's own policy applies.
+            if table.keeps_all && table.bytes >= self.reader.bytes_max() / 4 {
+                break;
+            }
             if taken >= FLUSH_BYTES_MAX {
                 self.reader.wake();
                 break;
@@ -44,13 +49,15 @@ impl Outbox {
                 };
                 piece.report(|report| add_report(&mut table, report));
                 frames = piece.frames;
+                taken += if self.has_intervals() { CHUNK_BYTES } else { frames.len() };
             } else {
                 self.reader.copy_frames(&mut frames, CHUNK_BYTES);
+                taken += frames.len();
+                self.throttle(&mut frames);
             }
             let cost = table.add_frames(&frames);
             self.counts.conflated += cost.replaced;
             self.counts.dropped += cost.dropped;
-            taken += frames.len();
             frames.clear();
             if has_replayed {
                 continue;
@@ -118,6 +125,9 @@ impl Outbox {
 
     fn take_chunk(&mut self) -> Result<(), Closed> {
         let Some(mut table) = self.conflation.take() else { return Ok(()) };
+        let cost = table.add_frames(&self.take_due().0);
+        self.counts.conflated += cost.replaced;
+        self.counts.dropped += cost.dropped;
         let (sids, mut has_unreported_loss) = (&self.listeners.sids, false);
         // What was replaced came before its replacement, so its notice does too.
         let mut replaced = Losses::default();
@@ -145,9 +155,8 @@ impl Outbox {
 
     /// Puts the table back, and charges the client for it.
     fn put_back(&mut self, table: Option<Box<ConflationTable>>) {
-        let (bytes, messages) = table.as_ref().map_or((0, 0), |it| (it.bytes, it.messages));
-        self.reader.set_conflated(bytes, messages);
         self.conflation = table;
+        self.charge();
     }
 }
 

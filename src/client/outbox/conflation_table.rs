@@ -37,6 +37,8 @@ pub(super) struct ConflationTable {
     entries: LinkedHashMap<Box<[u8]>, Entry, ahash::RandomState>,
     bytes_max: usize,
     unkeyed: u64,
+    /// Its client only has intervals, so it replaces nothing.
+    pub(super) keeps_all: bool,
     pub(super) bytes: usize,
     pub(super) reply_bytes: usize,
     pub(super) messages: u64,
@@ -62,7 +64,7 @@ impl ConflationTable {
         while !frames.is_empty() {
             let frame = NatsFrame::split_off(&mut frames);
             // Each request is owed its own answer, so none replaces another.
-            let key = (!frame.has_reply).then_some(frame.label_and_sid);
+            let key = (!frame.has_reply && !self.keeps_all).then_some(frame.label_and_sid);
             if !self.add_frame(key, frame.bytes) {
                 dropped += 1;
                 self.add_loss(LossCause::Slow, 1);

@@ -70,19 +70,14 @@ impl Outbox {
         }
         self.counts.dropped += replayed.newly_lost;
         self.counts.conflated += replayed.newly_conflated;
+        let messages = replayed.messages - self.throttle(&mut frames);
         let mut losses = Losses::default();
-        losses.add(LossCause::Conflated, replayed.conflated);
+        losses.add(LossCause::Conflated, replayed.conflated - replayed.throttled);
         let inexact = (replayed.is_inexact && self.accepts_loss()).then_some(replayed.lost);
         if inexact.is_none() {
             // Any count at all closes a client that cannot be told.
             losses.add(LossCause::Slow, replayed.lost + u64::from(replayed.is_inexact));
         }
-        Some(Piece {
-            frames,
-            messages: replayed.messages,
-            has_more: !replayed.is_done,
-            losses,
-            inexact,
-        })
+        Some(Piece { frames, messages, has_more: !replayed.is_done, losses, inexact })
     }
 }

@@ -6,6 +6,7 @@ mod conflation_table;
 mod detached;
 #[cfg(test)]
 mod failover_tests;
+mod screen;
 #[cfg(test)]
 mod tests;
 
@@ -16,12 +17,14 @@ use arrayvec::ArrayVec;
 
 use self::catch_up::CatchUp;
 use self::conflation_table::ConflationTable;
+pub(crate) use self::screen::Gave;
+use self::screen::Screen;
 use super::Closed;
 use super::marks::Marks;
 use super::replies::{Replies, join};
 use crate::ring::{LossCause, Losses, Reader, Report};
 use crate::router::{ClientId, LOSS_SUBJECT, Listeners, LossNotice, Message, SlowPath, frame};
-use crate::sys::clock::Stamp;
+use crate::sys::clock::{Stamp, Time};
 
 /// A connection is not read while this much of its replies is unsent.
 const REPLY_BYTES_MAX: usize = 1 << 20;
@@ -53,6 +56,7 @@ pub(crate) struct Counts {
     /// Messages dropped with a backlog, or for want of room in the conflation table.
     pub(crate) dropped: u64,
     pub(crate) conflated: u64,
+    pub(crate) unthrottled: u64,
 }
 
 pub(crate) struct Outbox {
@@ -68,6 +72,8 @@ pub(crate) struct Outbox {
     after_round: Option<Vec<u8>>,
     rounds_begun: u64,
     catch_up: CatchUp,
+    screen: Option<Box<Screen>>,
+    unapplied_batches: u32,
     listeners: Listeners,
     /// What a client that conflates has fallen behind by. It comes between `front` and the rings.
     conflation: Option<Box<ConflationTable>>,
@@ -87,6 +93,8 @@ impl Outbox {
             after_round: None,
             rounds_begun: 0,
             catch_up: CatchUp::default(),
+            screen: None,
+            unapplied_batches: 0,
             listeners: Listeners::default(),
             conflation: None,
             counts: Counts::default(),
@@ -115,6 +123,9 @@ impl Outbox {
     /// What has happened since the last call.
     pub(crate) fn take_counts(&mut self) -> Counts {
         self.counts.delivered += self.reader.take_delivered();
+        if self.has_screen() {
+            self.charge();
+        }
         std::mem::take(&mut self.counts)
     }
 
@@ -135,6 +146,7 @@ impl Outbox {
     pub(crate) fn has_room_for_replies(&self) -> bool {
         let waiting = self.replies.len() + self.after_round.as_ref().map_or(0, Vec::len);
         let waiting = waiting + self.conflation.as_ref().map_or(0, |table| table.reply_bytes);
+        let waiting = waiting + self.screen.as_ref().map_or(0, |screen| screen.asks.bytes);
         waiting + self.front.len() - self.front_sent < REPLY_BYTES_MAX
     }
 
@@ -171,9 +183,10 @@ impl Outbox {
         }
         // The slow path conflates for a whole crowd at once, so it is left to while the rings allow.
         let has_room = || self.reader.ring_bytes() < self.reader.bytes_max() / 8;
-        if self.listeners.conflates
+        // What an interval would skip must not fill the rings either.
+        if (self.listeners.conflates || self.has_intervals())
             && flushed == Flushed::Blocked
-            && !self.is_held()
+            && (!self.is_held() || self.after_round.is_some())
             && !(self.reader.is_detached() && has_room())
         {
             self.conflate(slow_path);
@@ -201,14 +214,22 @@ impl Outbox {
                 let prompt = self.begin_round(slow_path);
                 join(&mut self.front, prompt);
                 began_round = true;
+                if self.has_intervals() {
+                    let (due, count) = self.take_due();
+                    join(&mut self.front, due);
+                    self.counts.delivered += count;
+                }
             }
             match self.write_some(socket, runs) {
                 Ok(Some(bytes)) => written += bytes,
                 Ok(None) if self.after_round.is_some() => {
-                    if let Some(flushed) = self.gather(slow_path)?.filter(|_| self.front.is_empty())
-                    {
+                    let gathered = self.gather(slow_path, &mut written)?;
+                    if let Some(flushed) = gathered.filter(|_| self.front.is_empty()) {
                         return Ok(flushed);
                     }
+                }
+                Ok(None) if self.has_intervals() && self.interval_due() <= Time::now() => {
+                    return Ok(Flushed::Partly);
                 }
                 Ok(None) => return Ok(Flushed::All),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -224,6 +245,7 @@ impl Outbox {
     }
 
     fn discard(&mut self) {
+        self.cancel_values();
         self.drop_conflated();
         self.counts.dropped += self.reader.drop_backlog(&mut self.front).messages;
         (self.front, self.front_sent) = (Vec::new(), 0);
@@ -245,7 +267,9 @@ impl Outbox {
         }
         self.reader.begin_round();
         self.rounds_begun += 1;
-        self.after_round = Some(std::mem::take(self.replies.barrier()));
+        // They follow the values too.
+        let replies = (!self.owes_values()).then(|| std::mem::take(self.replies.barrier()));
+        self.after_round = Some(replies.unwrap_or_default());
         prompt
     }
 
@@ -258,7 +282,7 @@ impl Outbox {
         let front = &self.front[self.front_sent..];
         let mut slices = ArrayVec::<IoSlice<'_>, SLICES_MAX>::new();
         slices.extend((!front.is_empty()).then(|| IoSlice::new(front)));
-        let is_ring_next = self.marks.owed.is_empty();
+        let is_ring_next = self.marks.owed.is_empty() && !self.has_intervals();
         if is_ring_next {
             self.reader.peek(|bytes| match slices.try_push(IoSlice::new(bytes)) {
                 Ok(()) => ControlFlow::Continue(()),
@@ -288,9 +312,14 @@ impl Outbox {
 
     /// Gathers what comes next, up to frames that can be written straight from the rings, and ends
     /// the round if that is its last. Returns how the flush ends if the slow path cut it short.
-    fn gather(&mut self, slow_path: &mut SlowPath) -> Result<Option<Flushed>, Closed> {
-        let (mut has_marks, mut is_told) = (false, true);
-        while self.front.len() < GATHER_BYTES_MAX && is_told {
+    /// What intervals have looked at is added to `work`.
+    fn gather(
+        &mut self,
+        slow_path: &mut SlowPath,
+        work: &mut usize,
+    ) -> Result<Option<Flushed>, Closed> {
+        let (mut has_marks, mut is_told, mut sifted) = (false, true, 0);
+        while self.front.len() < GATHER_BYTES_MAX && sifted < 4 * GATHER_BYTES_MAX && is_told {
             if !self.marks.owed.is_empty() {
                 has_marks = true;
                 let Some(piece) = self.replay(slow_path, GATHER_BYTES_MAX - self.front.len())
@@ -312,6 +341,10 @@ impl Outbox {
             });
             match step {
                 ControlFlow::Continue(()) => {}
+                ControlFlow::Break(false) if self.has_intervals() => {
+                    let taken = self.copy_throttled(GATHER_BYTES_MAX);
+                    (*work, sifted) = (*work + taken, sifted + taken);
+                }
                 // Frames with marks between them would each take a write of their own.
                 ControlFlow::Break(false) if has_marks => {
                     self.reader.copy_frames(&mut self.front, GATHER_BYTES_MAX);

@@ -23,6 +23,11 @@ pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Erro
         match setting.key {
             "feeds" => apply_feeds(entry, settings)?,
             "mounts" => apply_mounts(entry, settings)?,
+            "last_values" => {
+                let texts = entry.items().map(Entry::string).collect::<Result<Vec<_>, _>>()?;
+                settings.set_list(setting.key, texts)?;
+                settings.origins.push(entry.origin(setting.key, setting.key));
+            }
             "users" => users::apply(entry, settings)?,
             key => match settings.server_list(key) {
                 Some((list, default_port)) => {

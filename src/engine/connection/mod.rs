@@ -56,6 +56,9 @@ pub(super) struct Connection {
     pub(super) waits_for_scan: bool,
     /// Its requests whose resumes have yet to catch up. Its input waits for them.
     pub(super) resuming: u32,
+    pub(super) waits_for_values: bool,
+    /// When it is next flushed for the sake of an interval or of its values.
+    pub(super) screen_timer: Time,
     pub(super) next_ping: Time,
     pub(super) has_sent_large_message: bool,
 }
@@ -118,6 +121,8 @@ impl Connection {
             is_deferred: false,
             waits_for_scan: false,
             resuming: 0,
+            waits_for_values: false,
+            screen_timer: Time::NEVER,
             next_ping: Time::NEVER,
             has_sent_large_message: false,
         }
@@ -271,6 +276,7 @@ impl Connection {
     pub(super) fn dismiss(&mut self) {
         let now =
             (self.stats.traffic.bytes_out.get(), tcp::unacknowledged_bytes(&self.transport.stream));
+        self.outbox.end_intervals();
         let dismissal = self.dismissal.get_or_insert_default();
         dismissal.reminders += 1;
         if dismissal.progress.replace(now) == Some(now)
@@ -282,6 +288,9 @@ impl Connection {
 
     pub(super) fn begin_closing(&mut self, reason: Closed, closing_line: &[u8]) {
         if !matches!(self.state, State::Closing(_)) {
+            if reason != Closed::ByPeer {
+                self.outbox.cancel_values();
+            }
             self.outbox.replies.barrier().extend_from_slice(closing_line);
             self.state = State::Closing(reason);
         }
@@ -305,7 +314,8 @@ impl Connection {
         if !self.is_blocked() || self.outbox.accepts_loss() || was_keeping_up || has_news {
             self.check_progress();
         }
-        let has_more = matches!(flushed, Flushed::Partly | Flushed::Waiting);
+        let has_more = matches!(flushed, Flushed::Partly | Flushed::Waiting)
+            || flushed == Flushed::All && self.outbox.owes_values();
         match self.state {
             State::Closing(reason) if !self.session.is_changing() && !has_more => Err(reason),
             _ => Ok(flushed),
@@ -384,6 +394,7 @@ impl Connection {
             traffic.bytes_out.add(counts.bytes);
             traffic.dropped.add(counts.dropped);
             traffic.conflated.add(counts.conflated);
+            traffic.unthrottled.add(counts.unthrottled);
         }
         counts.bytes
     }
@@ -417,7 +428,7 @@ impl Connection {
         {
             return Err(Closed::Slow);
         }
-        if self.dismissal.is_some() && flushed == Flushed::All {
+        if self.dismissal.is_some() && flushed == Flushed::All && !self.outbox.is_held() {
             self.transport.end_output();
             self.outbox.abandon();
         }

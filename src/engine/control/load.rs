@@ -26,6 +26,7 @@ fn read(fabric: &Fabric, registry: &Registry, slot: Slot) -> Reading {
         lag_bytes: fabric.bytes_held(slot),
         patterns: registry.patterns_of(slot),
         subscriptions: registry.subscriptions_of(slot),
+        is_throttled: registry.is_throttled(slot),
     }
 }
 
@@ -92,6 +93,7 @@ impl Control {
         };
         let why = match reason {
             Reason::Stalled => "is not reading",
+            Reason::Throttled => "has an interval, as many others do",
             Reason::Repeats => "matches each message many times; have it subscribe once",
             Reason::Overload => {
                 "was delaying a feed; narrow its subscriptions, or give the server more cores"

@@ -7,11 +7,18 @@ use crate::client::inbox::{Inbox, SharedInbox};
 use crate::client::local::LocalCommand;
 use crate::error::Error;
 use crate::ring::{Pace, Slot};
-use crate::router::{Edit, Subscribe, TargetKind};
+use crate::router::{Edit, Subscribe, SubscribeError, TargetKind};
 use crate::sys::memory::BLOCK_BYTES;
 
 /// A local client has one subscription, with this sid.
 const LOCAL_SID: &[u8] = b"";
+
+fn error_of(refusal: SubscribeError) -> Error {
+    match refusal {
+        SubscribeError::NoLastValues => Error::Config(refusal.to_string()),
+        _ => Error::Limit(refusal.to_string()),
+    }
+}
 
 impl Control {
     pub(super) fn handle_local_command(&mut self, command: LocalCommand) {
@@ -20,9 +27,11 @@ impl Control {
                 let opened = self.open_subscriber(kind);
                 self.answer(done, opened);
             }
-            LocalCommand::Edit { slot, tag, edit, done } => {
-                let edited = self.registry.edit(slot, LOCAL_SID, tag.as_bytes(), edit);
-                self.answer(done, edited.map_err(|refusal| Error::Limit(refusal.to_string())));
+            LocalCommand::Edit { slot, tag, edit, options, done } => {
+                let edited =
+                    self.registry.edit_with(slot, LOCAL_SID, tag.as_bytes(), edit, &options);
+                let orders = self.registry.take_orders();
+                self.answer(done, edited.map(|()| orders).map_err(error_of));
             }
             LocalCommand::Record { slot, patterns, done } => {
                 let generation = self.shared.stats.control.generations.get() + 1;

@@ -120,6 +120,7 @@ impl Control {
         let link_settings = shared.config.link_settings();
         let links = link_agent.map(|agent| {
             registry.keep_journal();
+            registry.announce_kept_patterns();
             let (config, stats) = (&shared.config, Arc::clone(&shared.stats.links));
             registry.expect_links();
             let name = shared.stats.server.name.clone();

@@ -34,6 +34,8 @@ pub(super) enum Reason {
     Stalled,
     /// Its own subscriptions match each message hundreds of times.
     Repeats,
+    /// It is one of a crowd with intervals, which skip most of the frames that are made for them.
+    Throttled,
     Overload,
 }
 
@@ -56,6 +58,7 @@ pub(super) struct Reading {
     pub(super) lag_bytes: usize,
     pub(super) patterns: usize,
     pub(super) subscriptions: usize,
+    pub(super) is_throttled: bool,
 }
 
 struct Account {
@@ -231,10 +234,14 @@ impl Triage {
             None if self.is_movable(it) => it.frames.into(),
             None => 0.0,
         };
-        let stalled = self.all().filter(|(_, account)| account.is_stalled);
-        let stalled_frames = stalled.map(|(_, account)| frames_of(account)).sum();
-        let has_crowd = self.is_notable(stalled_frames, FAN_OUT_ALLOWED);
+        let is_crowd = |is_member: fn(&Account) -> bool| {
+            let members = self.all().filter(|(_, account)| is_member(account));
+            self.is_notable(members.map(|(_, account)| frames_of(account)).sum(), FAN_OUT_ALLOWED)
+        };
+        let (has_crowd, has_screens) =
+            (is_crowd(|it| it.is_stalled), is_crowd(|it| it.last.is_throttled));
         let picked = self.candidates().filter_map(|(slot, account)| match account.is_stalled {
+            _ if has_screens && account.last.is_throttled => Some((slot, Reason::Throttled)),
             true if has_crowd => Some((slot, Reason::Stalled)),
             _ => self
                 .is_notable(account.frames.into(), FAN_OUT_OF_REPEATS)
@@ -307,6 +314,7 @@ impl Triage {
 fn is_fit_to_return(reading: &Reading, reason: Reason) -> bool {
     match reading.pace {
         Pace::Stalled => false,
+        _ if reason == Reason::Throttled && reading.is_throttled => false,
         Pace::Pacing if reason == Reason::Stalled => true,
         Pace::Pacing | Pace::KeepsUp => reading.lag_bytes <= CAUGHT_UP_BYTES,
     }
@@ -333,7 +341,14 @@ mod tests {
         fn new(capacity: f64, crowds: &[(usize, f64, Pace)]) -> Self {
             let each = |&(count, fan_out, pace)| {
                 let (patterns, subscriptions) = (fan_out as usize + 1, f64::ceil(fan_out) as usize);
-                let reading = Reading { frames: 0, pace, lag_bytes: 0, patterns, subscriptions };
+                let reading = Reading {
+                    frames: 0,
+                    pace,
+                    lag_bytes: 0,
+                    patterns,
+                    subscriptions,
+                    is_throttled: false,
+                };
                 vec![(fan_out, reading); count]
             };
             let (clients, mut triage) =
@@ -395,6 +410,20 @@ mod tests {
         crowd.clients.iter_mut().for_each(|client| client.1.pace = Pace::KeepsUp);
         crowd.run(50);
         assert_eq!((crowd.triage.detached, crowd.attached().len()), (0, 51));
+    }
+
+    #[test]
+    fn a_crowd_with_intervals_goes_though_it_reads_and_stays_away_while_it_has_them() {
+        let mut server = Server::new(50e6, &[(51, 1.0, Pace::Pacing)]);
+        server.clients[..3].iter_mut().for_each(|client| client.1.is_throttled = true);
+        server.run(50);
+        assert_eq!(server.triage.detached, 0);
+        server.clients[..50].iter_mut().for_each(|client| client.1.is_throttled = true);
+        server.run(200);
+        assert_eq!(server.attached(), [50]);
+        server.clients.iter_mut().for_each(|client| client.1.is_throttled = false);
+        server.run(50);
+        assert_eq!(server.triage.detached, 0);
     }
 
     #[test]

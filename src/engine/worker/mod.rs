@@ -2,6 +2,7 @@
 
 mod large_messages;
 mod resume;
+mod screens;
 mod spare_time;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -12,6 +13,7 @@ use crossbeam::channel::Receiver;
 use mio::{Interest, Registry, Token};
 
 use self::large_messages::{LARGE_BYTES, LargeMessages};
+use self::screens::Screens;
 use super::commands::{Command, WorkerCommand};
 use super::connection::{Connection, Protocol};
 use super::shared::Shared;
@@ -20,7 +22,7 @@ use crate::link::Imports;
 use crate::monitor::LatencyRecorder;
 use crate::nats::Violation;
 use crate::ring::{Lane, ReadySet, Slot};
-use crate::router::{ClientId, Move, Resumes, Router, SlowPath};
+use crate::router::{ClientId, Move, Resumes, Router, SlowPath, Walker};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::tcp;
 
@@ -56,6 +58,7 @@ pub(super) struct Worker {
     resumes: Resumes,
     imports: Imports,
     catching_up: spare_time::Queue,
+    screens: Screens,
     /// Publishers that go unread, each with the time at which it is read regardless.
     paused: Vec<(Slot, Time)>,
     pings: BTreeSet<(Time, Slot)>,
@@ -88,6 +91,7 @@ impl Worker {
             resumes: Resumes::new(Arc::clone(&routing), Arc::clone(&counters)),
             slow_path: SlowPath::new(routing, counters, moves, limits),
             catching_up: spare_time::Queue::default(),
+            screens: Screens::new(Walker::new(&shared.routing)),
             shared,
             lane,
             commands,
@@ -122,6 +126,7 @@ impl Worker {
             || self.is_writing()
             || self.has_spare_work()
             || self.is_reading && self.resumes.due().min(self.imports.due()) <= self.now
+            || self.screens.has_work()
     }
 
     /// Whether a round of writes was cut short.
@@ -138,6 +143,7 @@ impl Worker {
         let due = self.checks.front().map_or(due, |check| check.0.min(due));
         let due = due.min(self.large_messages.next_check()).min(self.spare_work_due());
         let due = due.min(self.resumes.due()).min(self.imports.due());
+        let due = due.min(self.screens.due());
         (due != Time::NEVER).then(|| self.now.until(due))
     }
 
@@ -161,6 +167,7 @@ impl Worker {
         self.check_imports(router, now);
         self.keep_alive();
         self.close_stalled_publishers();
+        self.wake_screens();
         self.flush_ready(times.writing);
         if self.latency.due() <= self.now {
             self.latency.hand_over(&self.shared.stats.latency, self.now);
@@ -176,6 +183,12 @@ impl Worker {
         }
         let mut until = None;
         while let Some(slot) = self.to_flush.pop_front() {
+            if let Some(connection) = find(&mut self.connections, slot)
+                && connection.outbox.owes_values()
+            {
+                self.screens.enqueue(slot, connection);
+                continue;
+            }
             if self.shared.fabric().is_detached(slot) {
                 self.defer(slot);
                 continue;
@@ -192,6 +205,7 @@ impl Worker {
         self.is_reading = false;
         self.to_read.clear();
         self.pings.clear();
+        self.connections.iter_mut().flatten().for_each(|it| it.outbox.end_intervals());
     }
 
     /// For when no thread routes any more.
@@ -239,7 +253,7 @@ impl Worker {
             }
             WorkerCommand::Applied { slot, replies } => self.update(slot, |connection| {
                 connection.session.applied();
-                connection.outbox.replies.append(replies);
+                connection.outbox.take_applied(replies);
             }),
             WorkerCommand::Resume(event) => self.handle_resume(event),
             WorkerCommand::Watch { feeds, heads } => {
@@ -335,7 +349,7 @@ impl Worker {
             connection.count_pause(totals);
             self.paused.push((slot, router.time() + PAUSE_MAX));
         }
-        if let Some(command) = connection.session.take_command(slot) {
+        if let Some(command) = screens::take_command(slot, connection) {
             self.shared.control.send(command);
         }
         if large_message.is_some() && connection.incomplete_message(LARGE_BYTES) != large_message {
@@ -443,6 +457,7 @@ impl Worker {
         let flushed = connection.flush(&mut self.written, &mut self.slow_path, totals);
         self.checks.extend(connection.plan_check(self.now).map(|due| (due, slot)));
         let is_detached = connection.outbox.reader().is_detached();
+        let has_screen = connection.outbox.has_screen();
         if !self.written.is_empty() || flushed != Ok(Flushed::All) {
             self.now = Time::now();
             self.written
@@ -467,6 +482,9 @@ impl Worker {
         }
         if self.resumes.has(slot) {
             self.wake_resumes(slot);
+        }
+        if has_screen {
+            self.plan_screen(slot);
         }
         // It may have gone unread because its replies had no room.
         self.schedule_read(slot);
@@ -496,6 +514,7 @@ impl Worker {
         let undelivered = self.forget_detached(connection.id());
         connection.count_undelivered(undelivered, &self.shared.stats.workers[self.lane]);
         self.pings.remove(&(connection.next_ping, slot));
+        self.screens.cancel_timer(slot, &mut connection);
         self.end_large_message(slot);
         _ = self.registry.deregister(&mut connection.transport.stream);
         self.shared.control.send(Command::Disconnected { slot, connection, reason });

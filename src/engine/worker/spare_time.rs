@@ -44,7 +44,7 @@ impl Queue {
 impl Worker {
     #[inline]
     pub(in crate::engine) fn has_detached_clients(&self) -> bool {
-        !self.slow_path.is_idle() || !self.catching_up.is_empty()
+        !self.slow_path.is_idle() || !self.catching_up.is_empty() || self.screens.has_work()
     }
 
     pub(super) fn has_spare_work(&self) -> bool {
@@ -137,6 +137,7 @@ impl Worker {
             worker.flush(slot);
             true
         });
+        self.repeat_for(share, Self::give_values);
         self.catching_up.last_time = scanned_at.until(self.now);
     }
 

@@ -12,6 +12,7 @@ pub(super) fn write(stats: &Stats, out: &mut Exposition) {
     write_server(stats, out);
     write_messages(stats, out);
     write_history(stats, out);
+    write_last_values(stats, out);
     write_latency(stats, out);
     write_connections(stats, out);
     write_trie(stats, out);
@@ -43,13 +44,20 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
     let mut count = |name, help, value: u64| out.counter(name, help).sample(&[], value);
     let messages = stats.routed(|router| &router.messages);
     count("messages_total", "Messages routed, from feeds and publishers.", messages);
-    let matches = stats.routed(|router| &router.matched);
+    let matches = stats.routed(|router| &router.matched) + stats.last_values.sent.load(Relaxed);
     count("matches_total", "Deliveries owed: made, lost, conflated, cancelled or queued.", matches);
     count("deliveries_total", "Deliveries made.", stats.deliveries());
     let lost = stats.deliveries_lost();
     count("deliveries_lost_total", "Deliveries lost by clients that were slow or left.", lost);
-    let conflated = stats.traffic(|worker| &worker.conflated);
+    let conflated = stats.deliveries_conflated();
     count("deliveries_conflated_total", "Deliveries replaced by newer ones.", conflated);
+    let unthrottled = stats.traffic(|worker| &worker.unthrottled)
+        + stats.throttled_locally.unthrottled.load(Relaxed);
+    count(
+        "deliveries_unthrottled_total",
+        "Deliveries that an interval had no room to hold.",
+        unthrottled,
+    );
     let cancelled = stats.routed(|router| &router.cancelled);
     count("deliveries_cancelled_total", "Matches that were past an UNSUB limit.", cancelled);
     let read = stats.traffic(|worker| &worker.bytes_in);
@@ -81,6 +89,23 @@ fn write_history(stats: &Stats, out: &mut Exposition) {
         .sample(&[], stats.routed(|router| &router.proven));
     out.gauge("feeds_standing_by", "Feeds whose queue groups and nats-servers are left to a twin.")
         .sample(&[], stats.control.standing_by.get());
+}
+
+fn write_last_values(stats: &Stats, out: &mut Exposition) {
+    let counters = &stats.last_values;
+    out.gauge("last_values", "Labels that have a last value.").sample(&[], counters.values.get());
+    out.gauge("last_values_bytes", "Memory of the last values.").sample(&[], counters.bytes.get());
+    out.gauge("last_values_buffer_bytes", "The limit on that.")
+        .sample(&[], counters.bytes_max.get());
+    out.counter("last_values_sent_total", "Last values given to those who asked.")
+        .sample(&[], counters.sent.load(Relaxed));
+    out.counter("last_values_unkept_total", "Messages that did not fit among the last values.")
+        .sample(&[], counters.unkept.get());
+    out.counter(
+        "last_values_overruns_total",
+        "Times that the last values fell out of the history.",
+    )
+    .sample(&[], counters.overruns.get());
 }
 
 fn write_latency(stats: &Stats, out: &mut Exposition) {

@@ -65,6 +65,8 @@ impl Router {
             (Mark { track: track.track(), offset: track.end() }, Location::LOCAL),
             None,
         );
+        let values = self.frames.routing.last_values.as_ref();
+        self.has_missed_value |= values.is_some_and(|values| values.may_keep(&message));
         track.skip_message();
         self.feed_track = Some(track);
     }
@@ -113,7 +115,7 @@ impl Router {
     }
 
     #[inline]
-    fn append_to_published_track(
+    pub(super) fn append_to_published_track(
         &mut self,
         message: &Message<'_>,
         via: Location,
@@ -191,7 +193,7 @@ impl Router {
                     offsets[messages.len()] = entry.offset;
                     messages.push(message);
                 }
-                Item::Hole => {}
+                Item::Hole | Item::Aside(_) => {}
                 Item::Notice(_) if !messages.is_empty() => {
                     notice_at = Some(entry.offset);
                     break;

@@ -235,6 +235,8 @@ impl Registry {
             TargetKind::Subscriber => Form::Local,
             TargetKind::Recorder | TargetKind::Link => return 0,
         };
+        let is_throttled = subscription.is_throttled();
+        let conflates = conflates || is_throttled;
         let steps = all_steps(subscription, limits);
         if steps.is_empty() || self.detached.builder.is_full() {
             return 0;
@@ -250,8 +252,14 @@ impl Registry {
         for wanted in wanted_by(subscription, limits) {
             let limit = limited.get(&subscription.target).cloned().map(Limit::new);
             let sid = Sid { bytes: sid.clone(), form, limit };
-            let selection =
-                Selection { wanted, rules: rules.clone(), conflates, takes_positions, is_muted };
+            let selection = Selection {
+                wanted,
+                rules: rules.clone(),
+                conflates,
+                is_throttled,
+                takes_positions,
+                is_muted,
+            };
             selections.entry(selection).or_default().push(sid);
         }
         (subscription.detachment, *count, self.changed) = (*detachment, *count + 1, true);

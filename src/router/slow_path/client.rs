@@ -155,6 +155,8 @@ impl Member {
 pub(crate) struct Replayed {
     pub(crate) messages: u64,
     pub(crate) conflated: u64,
+    /// Those of them that an interval would have skipped too.
+    pub(crate) throttled: u64,
     pub(crate) lost: u64,
     /// Those of each that no [`Review`] has counted.
     pub(crate) newly_conflated: u64,
@@ -522,7 +524,9 @@ impl Member {
             if lost + replaced > 0 {
                 for missing in self.within_limits(lost + replaced) {
                     replayed.lost += missing.min(lost);
-                    replayed.conflated += missing.saturating_sub(lost);
+                    let conflated = missing.saturating_sub(lost);
+                    replayed.conflated += conflated;
+                    replayed.throttled += if group.selection.is_throttled { conflated } else { 0 };
                 }
             }
             self.cursors.set(index, reached);

@@ -29,6 +29,8 @@ pub(in crate::router) struct Selection {
     pub(in crate::router) wanted: Wanted,
     pub(in crate::router) rules: Option<Arc<Rules>>,
     pub(in crate::router) conflates: bool,
+    /// Its subscriptions have intervals, so what it conflates gets no notice.
+    pub(in crate::router) is_throttled: bool,
     /// Without them, the logs are much smaller.
     pub(in crate::router) takes_positions: bool,
     /// It is resuming, and so has the messages with positions by another way.
@@ -42,6 +44,7 @@ impl Selection {
             &self.wanted,
             self.rules.as_ref().map(Arc::as_ptr),
             self.conflates,
+            self.is_throttled,
             self.takes_positions,
             self.is_muted,
         )

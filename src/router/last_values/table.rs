@@ -1,0 +1,211 @@
+//! The values, by the hash of their labels for the keeper, and in order for those who ask.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use hashbrown::HashTable;
+
+use crate::history::Track;
+use crate::label::ShortBytes;
+use crate::position::Origin;
+use crate::router::message::Message;
+
+/// What a label takes besides its value's bytes: an entry, its places in both indexes, and the
+/// allocator's share.
+const LABEL_OVERHEAD_BYTES: usize = 144;
+/// The index keeps a label up to this length inline.
+const INLINE_LABEL_BYTES: usize = 16;
+
+/// When and how a value came.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    /// That of the trie by which it was routed.
+    pub(super) generation: u64,
+    /// As a `Time`. Another server's value may be older than this process.
+    pub(super) born: i64,
+    /// `None` for another server's value.
+    pub(super) track: Option<Track>,
+}
+
+pub(super) struct Entry {
+    /// Its label, numbering, headers and payload, and perhaps room to spare.
+    bytes: Box<[u8]>,
+    label_bytes: u16,
+    numbering_bytes: u16,
+    headers_bytes: u16,
+    track: u16,
+    payload_bytes: u32,
+    /// It has a value only if this is the table's epoch.
+    epoch: u32,
+    pub(super) generation: u64,
+    pub(super) born: i64,
+    sequence: u64,
+    received_ns: u64,
+}
+
+impl Entry {
+    const NO_TRACK: u16 = u16::MAX;
+    const NO_EPOCH: u32 = 0;
+
+    #[inline]
+    fn label(&self) -> &[u8] {
+        &self.bytes[..self.label_bytes.into()]
+    }
+
+    #[inline]
+    fn message(&self) -> Message<'_> {
+        let (label, rest) = self.bytes.split_at(self.label_bytes.into());
+        let (numbering, rest) = rest.split_at(self.numbering_bytes.into());
+        let (headers, rest) = rest.split_at(self.headers_bytes.into());
+        let origin = Origin { numbering, sequence: self.sequence, received_ns: self.received_ns };
+        Message {
+            label,
+            reply: b"",
+            headers,
+            payload: &rest[..self.payload_bytes as usize],
+            origin,
+        }
+    }
+}
+
+pub(super) struct Table {
+    entries: Vec<Entry>,
+    by_hash: HashTable<u32>,
+    in_order: BTreeMap<ShortBytes, u32>,
+    hasher: ahash::RandomState,
+    epoch: u32,
+    bytes_max: usize,
+    pub(super) bytes: usize,
+    pub(super) values: u64,
+    /// Some labels have had messages, and have no entry.
+    pub(super) lacks_labels: bool,
+}
+
+impl Table {
+    pub(super) fn new(bytes_max: usize) -> Self {
+        Self {
+            entries: Vec::new(),
+            by_hash: HashTable::new(),
+            in_order: BTreeMap::new(),
+            hasher: ahash::RandomState::new(),
+            epoch: Entry::NO_EPOCH + 1,
+            bytes_max,
+            bytes: 0,
+            values: 0,
+            lacks_labels: false,
+        }
+    }
+
+    /// Takes a label's next message, unless its value is newer. One that is not `is_whole` only
+    /// ends the value before it. Returns `false` if this leaves the label without a value.
+    #[inline]
+    pub(super) fn put(&mut self, message: &Message<'_>, is_whole: bool, arrival: Arrival) -> bool {
+        let &Message { label, headers, payload, origin, .. } = message;
+        let parts = [label, origin.numbering, headers, payload];
+        let needed = parts.iter().map(|part| part.len()).sum::<usize>();
+        let Some(index) = self.find_or_add(label, needed) else { return false };
+        let entry = &mut self.entries[index];
+        let track = arrival.track.map_or(Entry::NO_TRACK, |track| track as u16);
+        // Only one track is in order, and the keeper reads the tracks one after another.
+        let is_next = track == entry.track && arrival.track.is_some();
+        if !is_next && arrival.born < entry.born {
+            return true;
+        }
+        let had = entry.bytes.len();
+        let fits = is_whole
+            && (origin.numbering.len() | headers.len()) <= u16::MAX.into()
+            && payload.len() <= u32::MAX as usize
+            && self.bytes + needed.saturating_sub(had) <= self.bytes_max;
+        let wanted = if fits { needed } else { label.len() };
+        if wanted > had || wanted < had / 2 {
+            let mut bytes = vec![0; wanted];
+            bytes[..label.len()].copy_from_slice(label);
+            (entry.bytes, self.bytes) = (bytes.into(), self.bytes - had + wanted);
+        }
+        self.values = self.values - u64::from(entry.epoch == self.epoch) + u64::from(fits);
+        (entry.track, entry.generation, entry.born) = (track, arrival.generation, arrival.born);
+        if !fits {
+            entry.epoch = Entry::NO_EPOCH;
+            return false;
+        }
+        let mut at = label.len();
+        for part in parts[1..].iter().filter(|part| !part.is_empty()) {
+            entry.bytes[at..at + part.len()].copy_from_slice(part);
+            at += part.len();
+        }
+        entry.numbering_bytes = origin.numbering.len() as u16;
+        (entry.headers_bytes, entry.payload_bytes) = (headers.len() as u16, payload.len() as u32);
+        (entry.sequence, entry.received_ns) = (origin.sequence, origin.received_ns);
+        entry.epoch = self.epoch;
+        true
+    }
+
+    /// Says that messages were missed. Any value may be stale now, and any label may be missing.
+    pub(super) fn distrust(&mut self) {
+        self.epoch = self.epoch.checked_add(1).unwrap_or(Entry::NO_EPOCH + 1);
+        (self.values, self.lacks_labels) = (0, true);
+    }
+
+    pub(super) fn get(&self, label: &[u8]) -> Option<&Entry> {
+        self.find(self.hasher.hash_one(label), label).map(|index| &self.entries[index])
+    }
+
+    /// The labels from this one on, in order.
+    pub(super) fn starting_at(&self, label: &[u8]) -> impl Iterator<Item = (&[u8], &Entry)> {
+        let rest = self.in_order.range::<[u8], _>((Bound::Included(label), Bound::Unbounded));
+        rest.map(|(label, &index)| (&label[..], &self.entries[index as usize]))
+    }
+
+    /// `None` if the label's last message is not known.
+    #[inline]
+    pub(super) fn value<'a>(&self, entry: &'a Entry) -> Option<Message<'a>> {
+        (entry.epoch == self.epoch).then(|| entry.message())
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, label: &[u8]) -> Option<usize> {
+        let found = self.by_hash.find(hash, |&index| self.entries[index as usize].label() == label);
+        found.map(|&index| index as usize)
+    }
+
+    /// A new label needs room for a value of so many bytes.
+    #[inline]
+    fn find_or_add(&mut self, label: &[u8], bytes: usize) -> Option<usize> {
+        let hash = self.hasher.hash_one(label);
+        self.find(hash, label).or_else(|| self.add(hash, label, bytes))
+    }
+
+    #[inline(never)]
+    fn add(&mut self, hash: u64, label: &[u8], bytes: usize) -> Option<usize> {
+        let key_bytes = if label.len() > INLINE_LABEL_BYTES { label.len() + 16 } else { 0 };
+        let total = self.bytes + LABEL_OVERHEAD_BYTES + key_bytes + bytes;
+        let (Ok(index), Ok(label_bytes), true) = (
+            u32::try_from(self.entries.len()),
+            u16::try_from(label.len()),
+            total <= self.bytes_max,
+        ) else {
+            self.lacks_labels = true;
+            return None;
+        };
+        self.bytes = total;
+        let mut bytes = vec![0; bytes];
+        bytes[..label.len()].copy_from_slice(label);
+        self.entries.push(Entry {
+            bytes: bytes.into(),
+            label_bytes,
+            numbering_bytes: 0,
+            headers_bytes: 0,
+            track: Entry::NO_TRACK,
+            payload_bytes: 0,
+            epoch: Entry::NO_EPOCH,
+            generation: 0,
+            born: i64::MIN,
+            sequence: 0,
+            received_ns: 0,
+        });
+        let rehash = |&index: &u32| self.hasher.hash_one(self.entries[index as usize].label());
+        self.by_hash.insert_unique(hash, index, rehash);
+        self.in_order.insert(label.into(), index);
+        Some(index as usize)
+    }
+}
