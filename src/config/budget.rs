@@ -283,7 +283,7 @@ mod tests {
         let mut storeless = with_everything();
         storeless.store = None;
         assert_eq!(storeless.fitted_to(Some(20 * GIB)).budget.lowered, []);
-        let lowered = with_everything().fitted_to(Some(26 * GIB)).budget.lowered;
+        let lowered = with_everything().fitted_to(Some(27 * GIB)).budget.lowered;
         assert!(matches!(lowered[..], [("max_subject_memory", GIB..)]), "{lowered:?}");
     }
 

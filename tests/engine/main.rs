@@ -22,6 +22,8 @@ mod crowd;
 mod feeds;
 mod guessing;
 mod in_force;
+mod intervals;
+mod last_values;
 mod library;
 mod limits;
 mod monitor;

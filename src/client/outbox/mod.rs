@@ -8,6 +8,8 @@ mod detached;
 mod failover_tests;
 mod screen;
 #[cfg(test)]
+mod screen_tests;
+#[cfg(test)]
 mod tests;
 
 use std::io::{self, IoSlice, Write};

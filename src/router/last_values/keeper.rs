@@ -74,7 +74,7 @@ impl Keeper {
     }
 
     /// Reads all that is committed now.
-    pub(super) fn run_once(&mut self) {
+    pub(crate) fn run_once(&mut self) {
         // In this order, the heads cover every generation before the one in force, and whatever
         // came before a message that was missed.
         let in_force = self.routing.in_force();

@@ -1,6 +1,7 @@
 //! The library's public interface.
 
 mod crowd;
+mod last_values;
 mod lifecycle;
 mod matcher;
 mod publisher;
