@@ -1,4 +1,6 @@
-"""A price screen for IEX TOPS, on the unmodified nats-py client. docs/tutorial.md explains it.
+"""A price screen for IEX TOPS, on the unmodified nats-py client.
+
+docs/guides/price-screen.md explains it.
 
 pip install -r requirements.txt
 python screen.py AAPL AMZN FB QCOM
@@ -18,7 +20,7 @@ from nats.aio.msg import Msg
 QUOTE = struct.Struct("<18x4xqq")  # The bid and the ask, after the bid's size.
 TRADE = struct.Struct("<18x4xq")  # The price, after the size.
 PRICE_UNITS_PER_DOLLAR = 10_000
-REDRAW_SECONDS = 0.1
+REDRAW_MILLISECONDS = 100
 TIMEOUT_SECONDS = 10
 CLEAR_TERMINAL = "\x1b[H\x1b[J"
 
@@ -79,29 +81,21 @@ class Screen:
 async def main(url: str, screen: Screen) -> None:
     """Subscribe, and redraw until the screen is done or interrupted."""
     client = Client()
-    queue = client.new_inbox()
-
-    async def set_patterns() -> None:
-        patterns = "\n".join(f"iex.[QT].{symbol}" for symbol in screen.rows)
-        answer = await client.request(
-            "$LC.set.screen", patterns.encode(), TIMEOUT_SECONDS, headers={"Response-Queue": queue}
-        )
-        if reason := (answer.headers or {}).get("Nats-Service-Error"):
-            raise RuntimeError(reason)
-
-    # The patterns end with the connection, so they are set on every one.
-    await client.connect(url, reconnected_cb=set_patterns)
+    await client.connect(url, max_reconnect_attempts=-1)
     try:
-        # If the screen falls behind, the server keeps only the newest message of each label.
-        await client.subscribe("$LC.loss.conflate", cb=screen.on_loss)
-        await client.subscribe(queue, cb=screen.on_price)
-        await set_patterns()
+        await client.subscribe("$LC.loss", cb=screen.on_loss)
+        # Each begins with the last quote and trade, and then has at most one of each for a redraw.
+        # The library restores them after a reconnect, which brings the last values again.
+        for symbol in screen.rows:
+            subject = f"$LC.every.{REDRAW_MILLISECONDS}ms.iex.[QT].{symbol}"
+            await client.subscribe(subject, cb=screen.on_price)
+        await client.flush(TIMEOUT_SECONDS)
         print("subscribed", file=sys.stderr)
 
         while not screen.is_done():
             if sys.stdout.isatty():
                 screen.draw()
-            await asyncio.sleep(REDRAW_SECONDS)
+            await asyncio.sleep(REDRAW_MILLISECONDS / 1000)
     finally:
         screen.draw()
         await client.close()

@@ -61,6 +61,7 @@ pub fn expand(named: &[Choice]) -> Vec<Choice> {
             has(choice) || has(Choice::AllScale)
         }
         Choice::Scenario(Scenario::Crowd | Scenario::Careless | Scenario::Leaf) => has(choice),
+        Choice::Scenario(Scenario::Last | Scenario::LastCrowd) => has(choice),
         Choice::Scenario(_) => has(choice) || has(Choice::AllStreams),
         Choice::AllLive | Choice::AllScale | Choice::AllStreams => false,
     };

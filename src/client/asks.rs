@@ -33,8 +33,9 @@ pub(super) struct Pending {
     pub(super) place: usize,
     /// The round that must come first, or 0.
     round: u64,
-    sent: u64,
-    limit: u64,
+    pub(super) sent: u64,
+    /// 0 once its subscription has ended.
+    pub(super) limit: u64,
 }
 
 /// How far a client's rings have been read.
@@ -69,11 +70,15 @@ impl Asks {
         self.queue.push_back(Pending { ask, place, round, sent: 0, limit: u64::MAX });
     }
 
-    /// Gives a subscription no more than so many values in all.
-    pub(super) fn limit(&mut self, sid: &[u8], values: u64) {
+    /// Gives a subscription no more than so many values in all. If it is still owed any, returns
+    /// how many it has had.
+    pub(super) fn limit(&mut self, sid: &[u8], values: u64) -> Option<u64> {
+        let mut sent = None;
         for pending in self.queue.iter_mut().filter(|it| *it.ask.sid == *sid && it.limit > 0) {
             pending.limit = values;
+            *sent.get_or_insert(0) += pending.sent;
         }
+        sent
     }
 
     /// Whether the next round must wait.

@@ -21,6 +21,15 @@ pub(crate) enum Change {
         verbose: bool,
     },
     Request(Box<Request>),
+    /// Last values count towards an `UNSUB` limit too.
+    GaveValues {
+        sid: ShortBytes,
+        values: u64,
+    },
+    /// The outbox has counted a subscription's messages up to its limit.
+    Spent {
+        sid: ShortBytes,
+    },
     /// Nobody took a message with this reply subject.
     NoResponders {
         reply: Box<[u8]>,
@@ -79,6 +88,14 @@ impl Change {
             Self::Unsubscribe { sid, after, verbose } => {
                 registry.unsubscribe(slot, &sid, after);
                 verbose
+            }
+            Self::GaveValues { sid, values } => {
+                registry.count_values(slot, &sid, values);
+                false
+            }
+            Self::Spent { sid } => {
+                registry.end_spent_screen(slot, sid);
+                false
             }
             Self::Request(request) => return request.serve(registry, slot, replies),
             Self::NoResponders { reply } => {

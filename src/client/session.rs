@@ -8,7 +8,7 @@ use super::change::Change;
 use super::denial::{self, Denial, denial, hides_reply};
 use super::replies::Replies;
 use super::request::Request;
-use crate::label::{ShortBytes, has_empty_segment, has_wildcard};
+use crate::label::{has_empty_segment, has_wildcard};
 use crate::nats::{self, ConnectOptions, Operation, SizeLimits, Violation};
 use crate::ring::Slot;
 use crate::router::{
@@ -173,9 +173,9 @@ impl Session {
         self.batches_in_flight -= 1;
     }
 
-    /// For one whose messages its outbox has counted up to its limit.
-    pub(crate) fn end_subscription(&mut self, sid: ShortBytes) {
-        self.changes.push(Change::Unsubscribe { sid, after: 0, verbose: false });
+    /// Takes those of its outbox.
+    pub(crate) fn add_changes(&mut self, changes: Vec<Change>) {
+        self.changes.extend(changes);
     }
 
     pub(crate) fn is_changing(&self) -> bool {

@@ -66,9 +66,7 @@ impl Throttles {
 
     /// Zero ends the interval, and makes all that waits due.
     pub(super) fn set(&mut self, sid: &[u8], interval: Duration) {
-        let (labels, timer, sent, limit) = (LinkedHashMap::default(), Time::NEVER, 0, u64::MAX);
-        let new = Throttle { interval, labels, timer, sent, limit };
-        self.by_sid.entry(sid.into()).or_insert(new).interval = interval;
+        self.by_sid.entry(sid.into()).or_insert_with(Throttle::new).interval = interval;
         self.reschedule(sid);
     }
 
@@ -77,8 +75,12 @@ impl Throttles {
         sids.iter().for_each(|sid| self.set(sid, Duration::ZERO));
     }
 
-    /// Gives a subscription no more than so many messages in all.
-    pub(super) fn limit(&mut self, sid: &[u8], messages: u64) {
+    /// Gives a subscription no more than so many messages in all. One without an interval is
+    /// counted here only if it is known what it `has_had`.
+    pub(super) fn limit(&mut self, sid: &[u8], messages: u64, has_had: Option<u64>) {
+        if let Some(sent) = has_had {
+            self.by_sid.entry(sid.into()).or_insert(Throttle { sent, ..Throttle::new() });
+        }
         if let Some(throttle) = self.by_sid.get_mut(sid).filter(|it| it.sent < it.limit) {
             throttle.limit = messages;
             self.spent.extend((throttle.sent >= messages).then(|| sid.into()));
@@ -223,6 +225,11 @@ impl Throttles {
 }
 
 impl Throttle {
+    fn new() -> Self {
+        let (interval, labels, sent) = Default::default();
+        Self { interval, labels, timer: Time::NEVER, sent, limit: u64::MAX }
+    }
+
     fn due(&self) -> Time {
         self.labels.front().map_or(Time::NEVER, |(_, label)| label.sent_at + self.interval)
     }

@@ -188,7 +188,7 @@ fn a_crowd_that_asks_and_does_not_read_holds_up_nobody(threads: Threads) {
     // Neither an UNSUB nor its count waits for the rest.
     crowd[0].send("UNSUB 1\r\n");
     crowd[1].send("UNSUB 1 5\r\n");
-    server.wait_for_metric("subscriptions", 31);
+    server.wait_for_metric("subscriptions", 29);
     assert!(crowd[..2].iter_mut().all(|client| client.drain().len() < LABELS));
     drop(crowd);
     server.wait_for_metric("buffered_bytes", 0);
@@ -208,6 +208,22 @@ fn thousands_of_subs_at_once_each_get_their_value() {
     }
     writer.join().unwrap();
     client.expect_nothing();
+}
+
+#[test]
+fn values_count_towards_the_limit_of_an_unsub() {
+    let server = Server::start(&["--last-values=n.*"]);
+    let (mut publisher, mut client) = (server.connect(), server.connect());
+    publish_round(&mut publisher, 3, 1);
+    client.send("SUB $LC.last.n.* 1\r\nUNSUB 1 2\r\nSUB $LC.last.n.* 2\r\nUNSUB 2 4\r\nSUB $LC.last.n.* 3\r\n");
+    let sids =
+        |client: &mut Connection| client.drain().into_iter().map(|it| it.sid).collect::<String>();
+    assert_eq!(sids(&mut client), "11222333");
+    client.send("UNSUB 3 5\r\n");
+    client.expect_nothing();
+    publish_round(&mut publisher, 3, 2);
+    assert!(["233", "323"].contains(&&*sids(&mut client)));
+    server.wait_for_metric("subscriptions", 0);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod capture;
 mod crowd;
 mod handshake;
 mod iex;
+mod last;
 mod leaf;
 mod load;
 mod loaded;
@@ -50,6 +51,10 @@ pub enum Scenario {
     Restart,
     /// A feed that crosses one leaf link to its subscriber
     Leaf,
+    /// The time until a new client has 100,000 last values
+    Last,
+    /// A healthy client, beside 1,000 that each ask for a million last values
+    LastCrowd,
 }
 
 impl Scenario {
@@ -59,8 +64,8 @@ impl Scenario {
         }
         let can_run = |side: &Side| match side {
             Side::Labelcast => true,
-            // Both ask whether a feed loses anything, and nats-server has none.
-            Side::Nats => !matches!(self, Self::Record | Self::Storm),
+            // These ask about feeds and last values, and nats-server has neither.
+            Side::Nats => !matches!(self, Self::Record | Self::Storm | Self::LastCrowd),
             Side::LabelcastPub => matches!(self, Self::Iex | Self::Leaf),
             Side::Dedicated | Side::Floor => false,
         };
@@ -77,6 +82,8 @@ impl Scenario {
             Self::Record => record::search(testbed, &mut tally),
             Self::Restart => restart::compare(testbed, &mut tally),
             Self::Leaf => leaf::compare(testbed, &mut tally),
+            Self::Last => last::compare(testbed, &mut tally),
+            Self::LastCrowd => last::beside_crowd(testbed, &mut tally),
         }
         Ok(tally.summarise(&[]))
     }

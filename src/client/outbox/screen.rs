@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Outbox, write_notice};
+use crate::client::Change;
 use crate::client::asks::{Asks, Pending, Rounds, Step};
 use crate::client::replies::Replies;
 use crate::client::throttle::{Offered, Throttles};
@@ -27,6 +28,8 @@ pub(super) struct Screen {
     pub(super) throttles: Throttles,
     /// Spent subscriptions that have ended, each with the round that has the last of its frames.
     ended: VecDeque<(u64, ShortBytes)>,
+    /// For the control thread.
+    changes: Vec<Change>,
     is_closing: bool,
 }
 
@@ -129,9 +132,9 @@ impl Outbox {
         }
     }
 
-    /// Returns the sids of the subscriptions that have had their last message, and must be ended.
-    /// It follows a flush, and lets go of what is no longer needed.
-    pub(crate) fn tidy_screen(&mut self) -> Vec<ShortBytes> {
+    /// Follows a flush, and lets go of what is no longer needed. Returns what the control thread
+    /// must know to apply the counts of `UNSUB`s.
+    pub(crate) fn tidy_screen(&mut self) -> Vec<Change> {
         let finished = self.rounds_begun - u64::from(self.after_round.is_some());
         let Some(screen) = &mut self.screen else { return Vec::new() };
         while let Some((_, sid)) = screen.ended.pop_front_if(|ended| ended.0 <= finished) {
@@ -139,12 +142,13 @@ impl Outbox {
                 screen.throttles.remove(&sid);
             }
         }
-        let spent = std::mem::take(&mut screen.throttles.spent);
+        let mut changes = std::mem::take(&mut screen.changes);
+        changes.extend(screen.throttles.spent.drain(..).map(|sid| Change::Spent { sid }));
         self.charge();
         self.screen.take_if(|screen| {
             screen.awaited_batches == 0 && screen.asks.is_empty() && screen.throttles.is_empty()
         });
-        spent
+        changes
     }
 
     #[inline]
@@ -219,14 +223,10 @@ impl Outbox {
                     screen.throttles.remove(&sid);
                 }
                 screen.throttles.set(&sid, interval);
-                // From now on the rings are read in whole frames.
-                while !self.reader.is_between_frames() {
-                    self.reader.copy_next(&mut self.front);
-                }
             }
             Order::Limit { sid, messages } => {
-                screen.asks.limit(&sid, messages);
-                screen.throttles.limit(&sid, messages);
+                let has_had = screen.asks.limit(&sid, messages);
+                screen.throttles.limit(&sid, messages, has_had);
             }
             Order::End { sid } => {
                 screen.asks.limit(&sid, 0);
@@ -236,16 +236,24 @@ impl Outbox {
                 }
             }
         }
+        // From now on the rings are read in whole frames.
+        while self.has_intervals() && !self.reader.is_between_frames() {
+            self.reader.copy_next(&mut self.front);
+        }
     }
 
     /// Tells of what was not kept, and puts the answer where it would have been among the replies.
-    fn answer(&mut self, Pending { ask, place, .. }: Pending) {
+    fn answer(&mut self, Pending { ask, place, sent, limit, .. }: Pending) {
         let mut json = Vec::new();
         if let Some(notice) = ask.walk.notice() {
             notice.write_json(&mut json);
             write_notice(&mut self.catch_up.frames, &self.listeners.sids, &json);
         }
-        let (Some((subject, sid)), Some(screen)) = (ask.answer, &mut self.screen) else { return };
+        let Some(screen) = &mut self.screen else { return };
+        if sent > 0 && limit > 0 {
+            screen.changes.push(Change::GaveValues { sid: ask.sid, values: sent });
+        }
+        let Some((subject, sid)) = ask.answer else { return };
         let (mut answer, at) = (Vec::new(), place.wrapping_add(screen.answer_bytes));
         frame::write_nats(&mut answer, &Message::plain(&subject, &json), &sid, true);
         screen.answer_bytes += answer.len();

@@ -226,7 +226,7 @@ impl World {
         client.socket.room = room;
         let flushed = outbox.flush(&mut client.socket, &mut Vec::new(), &mut self.slow_path);
         outbox.apply_slow_policy(flushed.unwrap(), &mut self.slow_path).unwrap();
-        assert!(outbox.tidy_screen().is_empty());
+        outbox.tidy_screen();
         client.read(slot);
     }
 

@@ -78,9 +78,9 @@ impl Worker {
     /// Follows a flush.
     pub(super) fn plan_screen(&mut self, slot: Slot) {
         let Some(connection) = find(&mut self.connections, slot) else { return };
-        let spent = connection.outbox.tidy_screen();
+        let changes = connection.outbox.tidy_screen();
         if let Protocol::Client(session) = &mut connection.session {
-            spent.into_iter().for_each(|sid| session.end_subscription(sid));
+            session.add_changes(changes);
             take_command(slot, connection).into_iter().for_each(|it| self.shared.control.send(it));
         }
         let (outbox, walker) = (&connection.outbox, self.screens.walker.as_ref());

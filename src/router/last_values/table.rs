@@ -79,6 +79,8 @@ pub(super) struct Table {
     pub(super) values: u64,
     /// Some labels have had messages, and have no entry.
     pub(super) lacks_labels: bool,
+    /// When the newest message came for whose label there was no room.
+    refused_at: i64,
 }
 
 impl Table {
@@ -93,6 +95,7 @@ impl Table {
             bytes: 0,
             values: 0,
             lacks_labels: false,
+            refused_at: i64::MIN,
         }
     }
 
@@ -103,7 +106,9 @@ impl Table {
         let &Message { label, headers, payload, origin, .. } = message;
         let parts = [label, origin.numbering, headers, payload];
         let needed = parts.iter().map(|part| part.len()).sum::<usize>();
-        let Some(index) = self.find_or_add(label, needed) else { return false };
+        let hash = self.hasher.hash_one(label);
+        let found = self.find(hash, label).or_else(|| self.add(hash, label, needed, arrival.born));
+        let Some(index) = found else { return false };
         let entry = &mut self.entries[index];
         let track = arrival.track.map_or(Entry::NO_TRACK, |track| track as u16);
         // Only one track is in order, and the keeper reads the tracks one after another.
@@ -169,22 +174,17 @@ impl Table {
     }
 
     /// A new label needs room for a value of so many bytes.
-    #[inline]
-    fn find_or_add(&mut self, label: &[u8], bytes: usize) -> Option<usize> {
-        let hash = self.hasher.hash_one(label);
-        self.find(hash, label).or_else(|| self.add(hash, label, bytes))
-    }
-
     #[inline(never)]
-    fn add(&mut self, hash: u64, label: &[u8], bytes: usize) -> Option<usize> {
+    fn add(&mut self, hash: u64, label: &[u8], bytes: usize, born: i64) -> Option<usize> {
         let key_bytes = if label.len() > INLINE_LABEL_BYTES { label.len() + 16 } else { 0 };
         let total = self.bytes + LABEL_OVERHEAD_BYTES + key_bytes + bytes;
         let (Ok(index), Ok(label_bytes), true) = (
             u32::try_from(self.entries.len()),
             u16::try_from(label.len()),
-            total <= self.bytes_max,
+            // Another track may have had a newer message of this label, which was too long.
+            total <= self.bytes_max && born >= self.refused_at,
         ) else {
-            self.lacks_labels = true;
+            (self.lacks_labels, self.refused_at) = (true, self.refused_at.max(born));
             return None;
         };
         self.bytes = total;

@@ -95,6 +95,20 @@ impl Registry {
         Ok(())
     }
 
+    /// Counts last values among a subscription's deliveries.
+    pub(crate) fn count_values(&mut self, slot: Slot, sid: &[u8], values: u64) {
+        if let Some(&mut Subscription { target, .. }) = self.live(slot, sid) {
+            self.routing.targets.get(target).add_deliveries(values);
+            self.live(slot, sid);
+        }
+    }
+
+    /// Ends a subscription whose reader has counted it out, unless the producers have already.
+    pub(crate) fn end_spent_screen(&mut self, slot: Slot, sid: ShortBytes) {
+        self.end(slot, &sid);
+        self.orders.push(Order::End { sid });
+    }
+
     /// Refuses a `SUB` whose prefix asks for what it cannot have.
     pub(super) fn check_prefix(&self, request: &Subscribe) -> Result<(), SubscribeError> {
         match prefix_of(request) {
