@@ -80,7 +80,7 @@ impl Request {
         if let [.., Order::Values(ask)] = &mut replies.orders[earlier..] {
             // The outbox answers, once it has given the values.
             let sid = (!self.reply.is_empty()).then(|| registry.claim_answer(slot, &self.reply));
-            ask.answer = sid.flatten().map(|sid| (self.reply.clone(), sid));
+            ask.answer = sid.flatten().map(|sid| [self.reply.clone(), sid]);
             return true;
         }
         let (headers, body) = match outcome {

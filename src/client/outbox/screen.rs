@@ -253,7 +253,7 @@ impl Outbox {
         if sent > 0 && limit > 0 {
             screen.changes.push(Change::GaveValues { sid: ask.sid, values: sent });
         }
-        let Some((subject, sid)) = ask.answer else { return };
+        let Some([subject, sid]) = ask.answer else { return };
         let (mut answer, at) = (Vec::new(), place.wrapping_add(screen.answer_bytes));
         frame::write_nats(&mut answer, &Message::plain(&subject, &json), &sid, true);
         screen.answer_bytes += answer.len();

@@ -42,7 +42,7 @@ pub(crate) struct Ask {
     pub(crate) takes_headers: bool,
     pub(crate) takes_positions: bool,
     /// The subject and the sid of the answer that follows the values.
-    pub(crate) answer: Option<(Box<[u8]>, Box<[u8]>)>,
+    pub(crate) answer: Option<[Box<[u8]>; 2]>,
 }
 
 impl fmt::Debug for Ask {
