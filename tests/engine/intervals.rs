@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use socket2::SockRef;
 
-use crate::common::{Connection, Delivery, Server, Threads, wait_until};
+use crate::common::{Connection, Delivery, Server, Threads, mold, wait_until, with_network};
 use crate::last_values::{connect_with_queue, number_of, publish_round, request};
 
 on_both_layouts!(
@@ -100,6 +100,23 @@ fn a_queue_keeps_its_interval_until_it_is_turned_off() {
     let (newest, _) = request(&mut client, "add", "LC-Every: off", "");
     assert_eq!(newest.iter().map(number_of).collect::<Vec<_>>(), [3, 3]);
     assert_eq!(send(&mut client, 4..6).len(), 7);
+}
+
+#[test]
+fn an_interval_holds_for_what_a_resume_replays() {
+    with_network(|network| {
+        let group = network.group();
+        let server = Server::start(&["--feed", &group.url("mold", "name=f"), "--last-values=>"]);
+        group.send(mold::packet("S", 1, &["n.a 1", "n.a 2", "n.a 3", "n.a 4"]));
+        server.wait_for_metric("messages_total", 4);
+        let mut client = connect_with_queue(&server);
+        let (before, _) = request(&mut client, "add", "LC-After: f S 1\r\nLC-Every: 1h", "n.*");
+        let numbers = |messages: Vec<Delivery>| -> Vec<u64> {
+            messages.iter().filter(|it| it.subject == "n.a").map(number_of).collect()
+        };
+        assert_eq!((numbers(before), numbers(client.drain())), (vec![], vec![2]));
+        assert_eq!(numbers(request(&mut client, "add", "LC-Every: off", "").0), [4]);
+    });
 }
 
 #[test]

@@ -31,13 +31,13 @@ const DURATION: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_micros(500);
 
 const ARRIVAL: Metric = Metric::time("last_values_ns", "from asking until 100,000 have arrived");
-const ALONE: [(Metric, f64); 2] = [
-    (Metric::time("alone_p50_ns", "a healthy client alone, p50"), 0.5),
-    (Metric::time("alone_p99_ns", "a healthy client alone, p99"), 0.99),
+const IDLE: [(Metric, f64); 2] = [
+    (Metric::time("idle_p50_ns", "beside an idle crowd, p50"), 0.5),
+    (Metric::time("idle_p99_ns", "beside an idle crowd, p99"), 0.99),
 ];
-const BESIDE: [(Metric, f64); 2] = [
-    (Metric::time("p50_ns", "beside the crowd, p50"), 0.5),
-    (Metric::time("p99_ns", "beside the crowd, p99"), 0.99),
+const ASKING: [(Metric, f64); 2] = [
+    (Metric::time("p50_ns", "beside a crowd that asks, p50"), 0.5),
+    (Metric::time("p99_ns", "beside a crowd that asks, p99"), 0.99),
 ];
 const CROWD_READ: Metric = Metric::rate("crowd_values_per_second", "values that the crowd got");
 
@@ -60,19 +60,24 @@ pub fn beside_crowd(testbed: &Testbed, tally: &mut Tally) {
         let (server, address) = serve(testbed, side, placement)?;
         let samples = testbed.generate(placement, || {
             fill(address, CROWD_LABELS)?;
-            let (mut healthy, is_over) = (load::connect(address)?, AtomicBool::new(false));
+            let mut healthy = load::connect(address)?;
             healthy.subscribe(b"healthy", 1)?;
-            let crowd = (0..CROWD).map(|_| load::connect(address)).collect::<Result<_>>()?;
-            let mut samples = probe(&mut healthy, duration, &ALONE)?;
-            thread::scope(|scope| {
-                let crowd = scope.spawn(|| read_as_crowd(crowd, &is_over));
-                let beside = probe(&mut healthy, duration, &BESIDE);
-                is_over.store(true, Relaxed);
-                let values = crowd.join().expect("the crowd does not panic")?;
-                samples.extend(beside?);
-                samples.push((CROWD_READ, values as f64 / duration.as_secs_f64()));
-                Ok(samples)
-            })
+            let crowd = (0..CROWD).map(|_| load::connect(address));
+            let (mut crowd, mut samples) = (crowd.collect::<Result<Vec<_>>>()?, Samples::new());
+            // The crowd is polled in both, so that they differ only in what the server does.
+            for (asks, quantiles) in [(false, IDLE), (true, ASKING)] {
+                let is_over = AtomicBool::new(false);
+                let (probed, values) = thread::scope(|scope| {
+                    let reader = scope.spawn(|| read_as_crowd(&mut crowd, asks, &is_over));
+                    let probed = probe(&mut healthy, duration, &quantiles);
+                    is_over.store(true, Relaxed);
+                    (probed, reader.join().expect("the crowd does not panic"))
+                });
+                samples.extend(probed?);
+                samples
+                    .extend(asks.then_some((CROWD_READ, values? as f64 / duration.as_secs_f64())));
+            }
+            Ok(samples)
         });
         server.end_and_settle()?;
         samples
@@ -179,13 +184,15 @@ fn probe(client: &mut Client, duration: Duration, quantiles: &[(Metric, f64)]) -
     Ok(quantiles.iter().map(|&(metric, it)| (metric, times.value_at_quantile(it) as f64)).collect())
 }
 
-/// Has each client ask, and reads them in turn. Returns how many values they got.
-fn read_as_crowd(mut crowd: Vec<Client>, is_over: &AtomicBool) -> Result<usize> {
+/// Reads the clients in turn, after each `asks` for all values. Returns how many values they got.
+fn read_as_crowd(crowd: &mut [Client], asks: bool, is_over: &AtomicBool) -> Result<usize> {
     // It shares its core with the healthy client, which must not wait for it there.
     labelcast_perf::placement::idle_this_thread()?;
-    for client in &mut crowd {
-        client.subscribe(b"$LC.last.md.>", 1)?;
-        client.send()?;
+    for client in crowd.iter_mut() {
+        if asks {
+            client.subscribe(b"$LC.last.md.>", 1)?;
+            client.send()?;
+        }
         client.set_wait(Wait::Never)?;
     }
     let mut values = 0;

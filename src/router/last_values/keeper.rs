@@ -162,8 +162,10 @@ impl Keeper {
         }
         self.walk.run(&self.trie, batch, |update| update.0.label);
         let (mut table, counters) = (self.table(), &self.values.counters);
-        for (index, (message, is_whole, arrival)) in batch.iter().enumerate() {
-            if self.walk.matched(index) && !table.put(message, *is_whole, *arrival) {
+        let kept = || (0..batch.len()).filter(|&it| self.walk.matched(it)).map(|it| &batch[it]);
+        table.warm(kept().map(|update| update.0.label));
+        for (message, is_whole, arrival) in kept() {
+            if !table.put(message, *is_whole, *arrival) {
                 counters.unkept.add(1);
             }
         }

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use arrayvec::ArrayVec;
 use hashbrown::HashTable;
 
 use crate::history::Track;
 use crate::label::ShortBytes;
 use crate::position::Origin;
 use crate::router::message::Message;
+use crate::router::trie::LABELS_MAX;
+use crate::sys::memory::prefetch;
 
 /// What a label takes besides its value's bytes: an entry, its places in both indexes, and the
 /// allocator's share.
@@ -96,6 +99,25 @@ impl Table {
             values: 0,
             lacks_labels: false,
             refused_at: i64::MIN,
+        }
+    }
+
+    /// Starts loading what a batch of labels will need. One at a time, each would wait for three
+    /// cache misses in a row.
+    #[inline]
+    pub(super) fn warm<'a>(&self, labels: impl Iterator<Item = &'a [u8]>) {
+        let hashes: ArrayVec<_, LABELS_MAX> = labels.map(|it| self.hasher.hash_one(it)).collect();
+        let likely = hashes.iter().filter_map(|&hash| self.by_hash.find(hash, |_| true));
+        let places: ArrayVec<_, LABELS_MAX> = likely.collect();
+        let indexes: ArrayVec<_, LABELS_MAX> = places.iter().map(|&&it| it as usize).collect();
+        for &index in &indexes {
+            // An entry may end in the line in which the next begins.
+            [index, index + 1].into_iter().for_each(|index| prefetch(&self.entries, index));
+        }
+        for bytes in indexes.iter().map(|&index| &self.entries[index].bytes) {
+            [0, bytes.len() / 2, bytes.len().saturating_sub(1)]
+                .into_iter()
+                .for_each(|at| prefetch(bytes, at));
         }
     }
 
