@@ -32,8 +32,6 @@ pub(crate) enum Item<'a> {
     Notice(&'a [u8]),
     /// Some messages were routed here for which the history had no room.
     Hole,
-    /// For the keeper of last values alone.
-    Aside(&'a [u8]),
 }
 
 impl Cursor {
@@ -103,7 +101,7 @@ impl<'a> Context<'a> {
                 Item::Message(fields, Origin { numbering: self.numbering, sequence, received_ns })
             }
             Record::Notice(body) => Item::Notice(body),
-            Record::Aside(frame) => Item::Aside(frame),
+            Record::Aside(_) => return None,
             Record::Hole => Item::Hole,
             Record::Stamp(stamp) => {
                 self.cursor.stamp = stamp;

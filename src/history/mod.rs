@@ -19,6 +19,6 @@ mod writer;
 pub(crate) use chunks::{History, Offset, Retention, Track};
 pub(crate) use cursor::{Cursor, Entry, Item};
 pub(crate) use index::{Index, Lookup, Place, Starts};
-pub(crate) use reader::{Entries, Overrun};
+pub(crate) use reader::{Candidate, Entries, Overrun};
 pub(crate) use record::{Fields, Record, Stamp};
 pub(crate) use writer::Writer;

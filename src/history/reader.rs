@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::chunks::{History, Offset, Owner, Track};
-use super::cursor::{Context, Cursor, Entry};
-use super::record::Record;
+use super::cursor::{Context, Cursor, Entry, Item};
+use super::record::{Fields, Record};
+use crate::position::Origin;
 use crate::sys::clock::Time;
 use crate::sys::memory::prefetch;
 
@@ -27,6 +28,13 @@ pub(crate) struct Entries<'a> {
     context: Context<'a>,
     rest: &'a [u8],
     end: Offset,
+}
+
+/// What the keeper of last values reads.
+pub(crate) enum Candidate<'a> {
+    Message(Fields<'a>, Origin<'a>),
+    /// No other reader sees it.
+    Aside(&'a [u8]),
 }
 
 impl History {
@@ -69,7 +77,24 @@ impl Pinned<'_> {
     }
 }
 
-impl Entries<'_> {
+impl<'a> Entries<'a> {
+    /// The next message of either kind, with its generation.
+    #[inline(always)]
+    pub(crate) fn next_candidate(&mut self) -> Option<(Candidate<'a>, u32)> {
+        loop {
+            prefetch(self.rest, 1024);
+            let (record, generation) = Record::split_off(&mut self.rest)?;
+            let entry = self.context.follow(record, generation, self.end - self.rest.len() as u64);
+            match (record, entry.map(|entry| entry.item)) {
+                (Record::Aside(frame), _) => return Some((Candidate::Aside(frame), generation)),
+                (_, Some(Item::Message(fields, origin))) => {
+                    return Some((Candidate::Message(fields, origin), generation));
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// After the last entry that it gave, or at its end once it has given all.
     #[inline]
     pub(crate) fn cursor(&self) -> Cursor {

@@ -227,6 +227,22 @@ fn values_count_towards_the_limit_of_an_unsub() {
 }
 
 #[test]
+fn a_detached_publisher_without_echo_still_sets_values() {
+    let server = Server::start(&["--last-values=n.*"]);
+    let mut publisher = Connection::connect_with(server.address, r#""echo":false"#);
+    // So many copies begin on the slow path.
+    let copies = (0..400).map(|sid| format!("SUB n.0 {sid}\r\n")).collect::<String>();
+    let mut other = server.connect();
+    for client in [&mut publisher, &mut other] {
+        client.send(&copies);
+        client.expect_nothing();
+    }
+    (1..=2).for_each(|number| publish_round(&mut publisher, 1, number));
+    assert_eq!(other.drain().len(), 800);
+    assert_eq!(ask(&server, "n.*").concat().trim_end(), "n.0 2");
+}
+
+#[test]
 fn a_bad_request_is_refused_with_its_cure_and_changes_nothing() {
     let server = Server::start(&[]);
     let mut client = connect_with_queue(&server);

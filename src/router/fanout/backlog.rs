@@ -193,7 +193,7 @@ impl Router {
                     offsets[messages.len()] = entry.offset;
                     messages.push(message);
                 }
-                Item::Hole | Item::Aside(_) => {}
+                Item::Hole => {}
                 Item::Notice(_) if !messages.is_empty() => {
                     notice_at = Some(entry.offset);
                     break;

@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use super::LastValues;
 use super::scope::trie_of;
 use super::table::{Arrival, Table};
-use crate::history::{Cursor, Item, Offset, Overrun, Track};
+use crate::history::{Candidate, Cursor, Offset, Overrun, Track};
 use crate::label::Pattern;
 use crate::ring::Slot;
 use crate::router::frame;
@@ -122,19 +122,17 @@ impl Keeper {
             }
         };
         let (mut batch, mut entries) = (ArrayVec::<_, LABELS_MAX>::new(), pinned.entries());
-        while !batch.is_full()
-            && let Some(entry) = entries.next()
-        {
-            let (message, is_whole) = match entry.item {
-                Item::Message(fields, origin) => (Message::of_history(fields, origin), true),
-                Item::Aside(frame) => {
+        for _ in 0..LABELS_MAX {
+            let Some((candidate, generation)) = entries.next_candidate() else { break };
+            let (message, is_whole) = match candidate {
+                Candidate::Message(fields, origin) => (Message::of_history(fields, origin), true),
+                Candidate::Aside(frame) => {
                     let message = frame::read_local(frame).0;
                     (Message { reply: b"", ..message }, message.reply.is_empty())
                 }
-                _ => continue,
             };
             if self.values.may_keep(&message) {
-                let ahead = entry.generation.wrapping_sub(in_force as u32).cast_signed();
+                let ahead = generation.wrapping_sub(in_force as u32).cast_signed();
                 let generation = in_force.saturating_add_signed(ahead.into());
                 let born = entries.read_at().0.cast_signed();
                 batch.push((message, is_whole, Arrival { generation, born, track: Some(track) }));

@@ -147,6 +147,14 @@ fn a_message_that_is_too_long_ends_the_value_before_it() {
 }
 
 #[test]
+fn a_label_that_found_no_room_does_not_get_an_older_value_from_another_thread() {
+    let mut rig = Rig::new(patterns(&["*"]), 1024, 16);
+    rig.publish(1, "a", "old");
+    rig.publish(0, "a", &"x".repeat(2000));
+    assert_eq!(rig.describe("a"), r#"{"cause":"unkept","messages":0,"exact":false}"#);
+}
+
+#[test]
 fn after_an_overrun_no_older_value_is_given() {
     let mut rig = Rig::new(patterns(&["*"]), 8 << 20, 8);
     ["a", "b"].into_iter().for_each(|label| rig.publish(0, label, "old"));
