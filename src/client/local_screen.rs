@@ -76,9 +76,16 @@ impl LocalScreen {
             }
         }
         let (context, totals) = (&client.context, &mut self.throttles.totals);
-        context.delivered.fetch_add(delivered, Relaxed);
-        context.throttled.skipped.fetch_add(std::mem::take(&mut totals.skipped), Relaxed);
-        context.throttled.unthrottled.fetch_add(std::mem::take(&mut totals.unthrottled), Relaxed);
+        for (counter, count) in [
+            (&**context.delivered, delivered),
+            (&context.throttled.skipped, std::mem::take(&mut totals.skipped)),
+            (&context.throttled.unthrottled, std::mem::take(&mut totals.unthrottled)),
+        ] {
+            // All subscribers share these, so one that polls must not keep writing to them.
+            if count > 0 {
+                counter.fetch_add(count, Relaxed);
+            }
+        }
         lock(&client.inbox).set_throttled(totals.bytes, totals.waiting);
     }
 
