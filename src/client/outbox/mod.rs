@@ -37,6 +37,8 @@ const SLICES_MAX: usize = 256;
 /// What cannot be written straight from the rings is gathered for one write, up to about this
 /// much. It is also all that a detached client gets in one turn.
 const GATHER_BYTES_MAX: usize = 16 << 10;
+/// What a detached client with an interval is replayed in one turn.
+const THROTTLED_PIECE_BYTES: usize = 4 << 10;
 
 /// How a flush ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -324,8 +326,11 @@ impl Outbox {
         while self.front.len() < GATHER_BYTES_MAX && sifted < 4 * GATHER_BYTES_MAX && is_told {
             if !self.marks.owed.is_empty() {
                 has_marks = true;
-                let Some(piece) = self.replay(slow_path, GATHER_BYTES_MAX - self.front.len())
-                else {
+                let room = GATHER_BYTES_MAX - self.front.len();
+                // A turn is measured in what it writes, and an interval lets little through.
+                let room =
+                    if self.has_intervals() { room.min(THROTTLED_PIECE_BYTES) } else { room };
+                let Some(piece) = self.replay(slow_path, room) else {
                     return Ok(Some(Flushed::Waiting));
                 };
                 piece.report(|it| {
@@ -334,6 +339,7 @@ impl Outbox {
                 self.counts.delivered += piece.messages;
                 join(&mut self.front, piece.frames);
                 if piece.has_more && is_told {
+                    *work += if self.has_intervals() { GATHER_BYTES_MAX } else { 0 };
                     return Ok(Some(Flushed::Partly));
                 }
                 continue;
