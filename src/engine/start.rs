@@ -275,6 +275,10 @@ fn share(
     .map_err(|error| explain(error, NO_MEMORY, "lower max_subscriptions or total_buffer"))?;
     routing.last_values =
         LastValues::new(config.kept_patterns()?, config.last_values_buffer).map(Arc::new);
+    if let Some(values) = &routing.last_values {
+        let links = config.link_settings();
+        values.seeds.expect(!links.leaf.dial.is_empty(), !links.cluster_name().is_empty());
+    }
     let routing = Arc::new(routing);
     let rung = Arc::clone(&routing);
     let (control, commands) = Mailbox::new(move || rung.control.ring());

@@ -15,6 +15,7 @@ use crate::router::{Edit, Loss, Message, QueueOptions, TargetKind, Walker, frame
 use crate::supervisor::Phase;
 use crate::sys::clock::Time;
 
+const SEED_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// How long a subscriber leaves the other threads to bring a move into force, before it looks again.
 const MOVE_WAIT: Duration = Duration::from_micros(50);
 
@@ -98,8 +99,9 @@ impl Subscriber {
     /// An [`add`](Self::add) with options, which hold for all of the subscriber's tags.
     ///
     /// Asking for last values where none are [kept](crate::Config::last_values) is an
-    /// [`Error::Config`], as is an interval out of range. Values that were not kept give a
-    /// [`Loss`] after the others.
+    /// [`Error::Config`], as are an interval out of range and [`after`](QueueOptions::after). Values
+    /// that were not kept give a [`Loss`] after the others. The call waits while a hub or a member
+    /// is sending its own values.
     ///
     /// ```
     /// use std::time::Duration;
@@ -205,6 +207,14 @@ impl Subscriber {
 
     fn edit_with(&mut self, tag: &str, edit: Edit, options: &QueueOptions) -> Result<(), Error> {
         options.check().map_err(Error::Config)?;
+        if !options.after.is_empty() {
+            let cure = "a subscriber in the process cannot resume; use remote::Client for that";
+            return Err(Error::Config(cure.to_owned()));
+        }
+        let values = self.shared.routing.last_values.as_ref().filter(|_| options.last);
+        while values.is_some_and(|values| values.seeds.are_awaited()) {
+            std::thread::sleep(SEED_POLL_INTERVAL);
+        }
         let orders = self.client.edit_with(tag, edit, options.clone())?;
         if !orders.is_empty() {
             let new = || Box::new(LocalScreen::new(Walker::new(&self.shared.routing)));

@@ -60,6 +60,8 @@ fn check_link(peer: &Peer, input: &[u8]) -> usize {
     let (mut announcements, mut messages) = (Vec::new(), Vec::new());
     for operation in &operations {
         match *operation {
+            Operation::Page(ref page) => _ = page.read(&"f S 1".parse().expect("it is one")),
+            Operation::Values(ref page) => _ = page.read(|value, _| assert_ne!(value.label, b"")),
             Operation::Interest(announcement) => announcements.push(announcement),
             Operation::Message(delivery) => messages.push(delivery.message),
             Operation::Info(json) | Operation::Connect(json) => check_handshake(json),

@@ -77,7 +77,7 @@ impl Fetches {
         is_read: bool,
     ) {
         if is_read {
-            let alternatives = registry.read_subjects(line.subjects.split(|&byte| byte == b' '));
+            let alternatives = registry.read_subjects(&line.subjects);
             return registry
                 .fetch(slot, Fetch::new(line.id, line.position, line.bytes, &alternatives));
         }

@@ -18,6 +18,7 @@ mod settings;
 mod simulation;
 pub(crate) mod stats;
 mod twins;
+mod values;
 pub(crate) mod widen;
 pub(crate) mod wire;
 

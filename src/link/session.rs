@@ -11,15 +11,19 @@ use super::inlet::Inlet;
 use super::interest::Peer;
 use super::lines::{Backlog, Lines};
 use super::twins::Sums;
+use super::values::{Giver, LinkState, Taker};
 use super::wire::{
     self, Delivery, Dialect, Discard, Fault, FetchLine, Operation, OwnedAnnouncement, OwnedPage,
+    ValuesEnd, ValuesPage,
 };
-use crate::client::{Counts, Replies, Stop};
+use crate::client::{Counts, Gave, Replies, Stop};
+use crate::label::PatternLimits;
 use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
 use crate::position::{Position, is_numbering};
 use crate::ring::Slot;
-use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router};
+use crate::router::topology::Side;
+use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router, Seed, Walker};
 use crate::sys::clock::Time;
 
 /// What a peer last heard had been on its way for a while.
@@ -99,6 +103,8 @@ pub(crate) struct Session {
     is_introduced: Option<bool>,
     /// The last one that was found to be well formed.
     numbering: Vec<u8>,
+    taker: Option<Taker>,
+    giver: Option<Box<Giver>>,
 }
 
 impl Session {
@@ -119,6 +125,8 @@ impl Session {
             opened_at: now,
             drained_at: now,
             numbering: Vec::new(),
+            taker: None,
+            giver: None,
         }
     }
 
@@ -228,10 +236,48 @@ impl Session {
             self.is_introduced = None;
             replies.push(&imports.resume_line(&self.link, self.opened_at).line());
         }
+        if let Some(taker) = self.taker.as_mut().filter(|_| self.is_introduced.is_none()) {
+            taker.ask(replies);
+        }
     }
 
-    pub(crate) fn open(&self, imports: &mut Imports, now: Time) {
+    pub(crate) fn open(&mut self, imports: &mut Imports, now: Time) {
         imports.twins.open(&self.link, now);
+        let Some(values) = imports.last_values() else { return };
+        // A leaf would mostly give back what it had from here.
+        match (self.link.inlet.location.side(), self.link.peer.takes_positions) {
+            (side @ (Side::Up | Side::Route), true) => {
+                self.taker = Some(Taker::new(values, side == Side::Up))
+            }
+            (Side::Up, false) => Seed::begin(values, true).finish(true),
+            _ => {}
+        }
+    }
+
+    /// Whether last values wait for something here, so that it must be flushed again soon.
+    #[inline]
+    pub(crate) fn has_values_waiting(&self) -> bool {
+        self.giver.as_ref().is_some_and(|giver| !giver.waits_for_peer())
+            || self.taker.as_ref().is_some_and(Taker::waits_for_room)
+    }
+
+    /// Whether [`give_values`](Self::give_values) would get anywhere.
+    pub(crate) fn can_give_values(
+        &mut self,
+        is_resuming: bool,
+        walker: &Walker,
+        limits: PatternLimits,
+    ) -> bool {
+        let (slot, is_busy) = (self.link.inlet.slot, is_resuming || self.is_changing());
+        let link = LinkState { slot, is_busy, drained_at: self.drained_at };
+        self.giver.as_mut().is_some_and(|giver| giver.prepare(&link, walker, limits))
+    }
+
+    pub(crate) fn give_values(&mut self, walker: &mut Walker, replies: &mut Replies) -> Gave {
+        let link = (self.link.inlet.slot, self.opened_at);
+        let gave = self.giver.as_mut().and_then(|giver| giver.give(link, walker, replies));
+        self.giver.take_if(|_| gave.is_none());
+        gave.unwrap_or(Gave::Enough)
     }
 
     pub(crate) fn close(&self, is_behind: bool, imports: &mut Imports) {
@@ -371,6 +417,17 @@ impl Session {
             Operation::Resumed => imports.resumed(link),
             Operation::Fetch(line) => self.events.push(PeerEvent::Fetch(line)),
             Operation::Page(page) => self.events.push(PeerEvent::Page(page)),
+            Operation::Last(_) if imports.last_values().is_none() => {
+                replies.push(&ValuesPage { end: ValuesEnd::Whole, body: b"" }.frame())
+            }
+            Operation::Last(subjects) => self.giver = Some(Box::new(Giver::new(subjects))),
+            Operation::More => self.giver.iter_mut().for_each(|giver| giver.allow_more()),
+            Operation::Values(page) => {
+                match self.taker.take().map_or(Ok(None), |it| it.take(&page, self.opened_at)) {
+                    Ok(taker) => self.taker = taker,
+                    Err(fault) => self.fail(fault),
+                }
+            }
             Operation::Sums(b"END") => imports.twins.note_clean_end(link),
             Operation::Sums(arguments) => match Sums::parse(arguments) {
                 Some(sums) => imports.twins.take_sums(link, sums, now),

@@ -11,6 +11,15 @@ pub(super) enum Interest {
 }
 
 impl Interest {
+    /// For subjects with spaces between them. If one cannot be read, they stand for every label.
+    pub(super) fn alternatives_of_all(subjects: &[u8], limits: PatternLimits) -> Vec<Vec<Step>> {
+        let read = |subject| Self::of_subject(subject, limits).map(Self::into_alternatives);
+        let all: Result<Vec<_>, _> = subjects.split(|&byte| byte == b' ').map(read).collect();
+        let mut all = all.map_or_else(|_| vec![vec![Step::Rest]], |all| all.concat());
+        all.dedup();
+        all
+    }
+
     /// Reads the subject of a `SUB`, or the empty one of the library's subscriber.
     pub(super) fn of_subject(
         subject: &[u8],

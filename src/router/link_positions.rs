@@ -10,6 +10,9 @@
 //! | `MISSED FEED` | what was asked of that feed cannot all be had. Without a feed, other messages cannot |
 //! | `FETCH ID HOPS BYTES POSITION,SUBJECT...` | the sender wants about that many bytes of what follows the position |
 //! | `PAGE ID END BYTES NOTICE` | the answer, whose frames and lines follow |
+//! | `LAST SUBJECT...` | the sender wants the last values of these, 16 pages at first |
+//! | `VALUES END BYTES` | a page of them |
+//! | `MORE` | the sender has room for another page |
 //! | `SUMS FIRST CHECKS NUMBERING` | a senior twin has served these messages. `SUMS END` says that it is stopping, and has told of all |
 //! | `RESUMED` | any `MISSED` that could be told at once has been sent |
 
@@ -79,6 +82,20 @@ impl Envelope<'_> {
         };
         let header = bytemuck::bytes_of(&header);
         use_parts(&[header, origin.numbering, cluster, self.queues, label, payload, END])
+    }
+}
+
+impl Message<'_> {
+    /// Adds its frame as a labelcast's leaf link has it, unless its names are too long for that.
+    pub(crate) fn write_for_leaf(&self, out: &mut Vec<u8>) -> bool {
+        let envelope = Envelope::blank(LinkForm::Leaf);
+        let write = |parts: &[&[u8]]| parts.iter().for_each(|part| out.extend_from_slice(part));
+        match (envelope.has_room_for(self), self.origin.is_some()) {
+            (false, _) => return false,
+            (true, true) => envelope.with_feed_parts(self, false, write),
+            (true, false) => envelope.with_parts(self, write),
+        }
+        true
     }
 }
 

@@ -52,7 +52,9 @@ pub(crate) use fanout::{
 };
 pub(crate) use hooks::Hooks;
 pub(crate) use journal::InterestChange;
-pub(crate) use last_values::{Keeper, LastValues, LastValuesCounters, Slice, Walker};
+pub(crate) use last_values::{
+    Keeper, LastValues, LastValuesCounters, Scope, Seed, Slice, ValueWalk, Walker,
+};
 pub(crate) use link_frame::{FarEnd, LinkForm};
 pub(crate) use link_positions::{FEED_FRAME_MARK, FeedFrameHeader, LinkEnd};
 pub use loss::Loss;

@@ -14,6 +14,7 @@ mod authority;
 mod faults;
 mod feed_kit;
 mod jetstream_cluster;
+mod last_values;
 mod limits;
 mod messages;
 mod operations;

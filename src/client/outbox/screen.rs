@@ -82,6 +82,7 @@ impl Outbox {
     pub(crate) fn can_give_values(&self, values: &LastValues) -> bool {
         self.screen.as_ref().is_some_and(|screen| screen.asks.can_step(self.rounds(), values))
             && self.catch_up_room() > 0
+            && !values.seeds.are_awaited()
     }
 
     /// Adds a few of the values that it owes.
@@ -93,7 +94,7 @@ impl Outbox {
         if self.reader.unread_bytes() > self.reader.bytes_max() / 4 {
             screen.asks.relieve(rounds);
         }
-        if room == 0 {
+        if room == 0 || walker.values().seeds.are_awaited() {
             return Gave::Enough;
         }
         let (mut frames, mut count) = (Vec::new(), 0);

@@ -157,7 +157,9 @@ impl Connection {
 
     /// Whether it has something to write that no ring will announce.
     pub(super) fn wants_flushing(&self) -> bool {
-        self.outbox.has_replies() || matches!(self.state, State::Closing(_))
+        self.outbox.has_replies()
+            || matches!(self.state, State::Closing(_))
+            || matches!(&self.session, Protocol::Link(link) if link.has_values_waiting())
     }
 
     /// Whether it takes nothing more that is not queued already.

@@ -293,7 +293,7 @@ impl Worker {
         let registered = self.registry.register(&mut connection.transport.stream, token, interest);
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
         connection.count_greeting(&self.shared.stats.workers[self.lane]);
-        if let Protocol::Link(session) = &connection.session {
+        if let Protocol::Link(session) = &mut connection.session {
             session.open(&mut self.imports, self.now);
         }
         self.connections[slot as usize] = Some(connection);
@@ -457,7 +457,7 @@ impl Worker {
         let flushed = connection.flush(&mut self.written, &mut self.slow_path, totals);
         self.checks.extend(connection.plan_check(self.now).map(|due| (due, slot)));
         let is_detached = connection.outbox.reader().is_detached();
-        let has_screen = connection.outbox.has_screen();
+        let mut has_screen = connection.outbox.has_screen();
         if !self.written.is_empty() || flushed != Ok(Flushed::All) {
             self.now = Time::now();
             self.written
@@ -469,6 +469,7 @@ impl Worker {
                 (flushed == Ok(Flushed::All), &mut connection.outbox.replies);
             let had_none = replies.len() == 0;
             session.note_flushed(is_drained, self.now, &mut self.imports, replies);
+            has_screen = session.has_values_waiting();
             if had_none && replies.len() > 0 {
                 self.ready().insert(slot);
             }

@@ -1,4 +1,4 @@
-//! What a worker does for clients that are owed last values, or have intervals.
+//! What a worker does for clients and links that are owed last values, or have intervals.
 //!
 //! Such a client's values, and all else that it is sent meanwhile, are written in spare time.
 
@@ -78,6 +78,18 @@ impl Worker {
     /// Follows a flush.
     pub(super) fn plan_screen(&mut self, slot: Slot) {
         let Some(connection) = find(&mut self.connections, slot) else { return };
+        if let Protocol::Link(session) = &mut connection.session {
+            let (walker, limits) = (&self.screens.walker, self.shared.config.registry_limits());
+            let is_resuming = self.resumes.has(slot);
+            let can_give = walker
+                .as_ref()
+                .is_some_and(|it| session.can_give_values(is_resuming, it, limits.pattern));
+            self.screens.set_timer(slot, connection, self.now + HELD_CHECK_INTERVAL);
+            if can_give && connection.outbox.replies.len() == 0 && !connection.is_blocked() {
+                self.screens.enqueue(slot, connection);
+            }
+            return;
+        }
         let changes = connection.outbox.tidy_screen();
         if let Protocol::Client(session) = &mut connection.session {
             session.add_changes(changes);
@@ -115,7 +127,11 @@ impl Worker {
             return true;
         };
         connection.waits_for_values = false;
-        let (gave, tries) = (connection.outbox.give_values(walker), &mut self.screens.locked_tries);
+        let gave = match &mut connection.session {
+            Protocol::Link(session) => session.give_values(walker, &mut connection.outbox.replies),
+            _ => connection.outbox.give_values(walker),
+        };
+        let tries = &mut self.screens.locked_tries;
         *tries = if gave == Gave::Nothing { tries.saturating_add(1) } else { 0 };
         match gave {
             Gave::Nothing if *tries > LOCKED_TRIES_MAX => {

@@ -26,7 +26,7 @@ use crate::feed::FeedList;
 use crate::history::Index;
 use crate::position::{self, Origin};
 use crate::ring::LossCause;
-use crate::router::{LossNotice, Message, Router, RoutingTable};
+use crate::router::{LastValues, LossNotice, Message, Router, RoutingTable};
 use crate::sys::clock::Time;
 
 /// How often a queue that waits for the history looks again.
@@ -86,6 +86,10 @@ impl Imports {
             next_check: Time::NEVER,
             next_sweep: Time::NEVER,
         }
+    }
+
+    pub(super) fn last_values(&self) -> Option<&Arc<LastValues>> {
+        self.routing.last_values.as_ref()
     }
 
     /// When a [step](Self::step) next has something to do.

@@ -8,6 +8,7 @@ mod parse;
 mod positions;
 #[cfg(test)]
 mod tests;
+mod values;
 
 pub(crate) use announcement::{Announcement, LOOP_PREFIX, OwnedAnnouncement};
 pub(crate) use discard::Discard;
@@ -15,6 +16,7 @@ pub(crate) use handshake::{Connect, Info};
 pub(crate) use pages::{FetchLine, OwnedPage};
 pub(crate) use parse::{Delivery, Operation, parse};
 pub(crate) use positions::ResumeLine;
+pub(crate) use values::{ValuesEnd, ValuesPage};
 
 /// The one account that labelcast has. Every line on a route names it.
 pub(crate) const ACCOUNT: &[u8] = b"$G";

@@ -9,7 +9,7 @@ use crate::router::{LOSS_SUBJECT, Message, Page, PageEnd, frame};
 
 /// What may be asked for. A page may pass it by a batch of messages.
 const PAGE_BYTES_MAX: usize = 1 << 20;
-const LIMITS: SizeLimits = SizeLimits { line_bytes: 64 << 10, payload_bytes: 8 << 20 };
+pub(super) const LIMITS: SizeLimits = SizeLimits { line_bytes: 64 << 10, payload_bytes: 8 << 20 };
 
 /// `FETCH ID HOPS BYTES POSITION,SUBJECT...`
 #[derive(Debug, PartialEq, Eq)]

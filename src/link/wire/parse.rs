@@ -1,6 +1,8 @@
 //! The grammar of routes and leaf links.
 
-use super::{ACCOUNT, Announcement, Dialect, Fault, FetchLine, OwnedPage, ResumeLine, positions};
+use super::{
+    ACCOUNT, Announcement, Dialect, Fault, FetchLine, OwnedPage, ResumeLine, ValuesPage, positions,
+};
 use crate::label::has_empty_segment;
 use crate::nats::tokeniser::{
     self, Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, operation_name,
@@ -36,6 +38,10 @@ pub(crate) enum Operation<'a> {
     Fetch(Box<FetchLine>),
     Page(Box<OwnedPage>),
     Sums(&'a [u8]),
+    /// With subjects.
+    Last(&'a [u8]),
+    Values(ValuesPage<'a>),
+    More,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +134,12 @@ pub(super) fn parse_any(
             Some(page) => Operation::Page(Box::new(page)),
             None => return Ok(None),
         },
+        b"LAST" => Operation::Last(fields.rest()),
+        b"VALUES" => match ValuesPage::parse(fields, &mut tokens)? {
+            Some(page) => Operation::Values(page),
+            None => return Ok(None),
+        },
+        b"MORE" => Operation::More,
         b"+OK" => Operation::Ignored,
         b"-ERR" => Operation::Error(fields.unquoted()),
         _ => return Err(Fault::UnknownOperation),

@@ -1,6 +1,6 @@
 //! The agent that follows the history, and keeps the table of last values up to date.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, PoisonError, RwLockWriteGuard};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::LastValues;
 use super::scope::trie_of;
+use super::seeds::Offer;
 use super::table::{Arrival, Table};
 use crate::history::{Candidate, Cursor, Offset, Overrun, Track};
 use crate::label::Pattern;
@@ -144,12 +145,20 @@ impl Keeper {
     }
 
     fn take_offers(&mut self) {
-        for _ in 0..self.values.offers.len() {
-            let Some((frame, born)) = self.values.offers.pop() else { return };
-            self.values.offered_bytes.fetch_sub(frame.len(), Relaxed);
-            let message = frame::read_local(&frame).0;
-            if self.values.may_keep(&message) {
-                self.put(&[(message, true, Arrival { generation: 0, born, track: None })]);
+        let values = Arc::clone(&self.values);
+        for offer in values.seeds.take() {
+            match offer {
+                Offer::Value(frame, born) => {
+                    let message = frame::read_local(&frame).0;
+                    if values.may_keep(&message) {
+                        self.put(&[(message, true, Arrival { generation: 0, born, track: None })]);
+                    }
+                }
+                Offer::End(outcome) => {
+                    // Those who wait for it must find both changes, or neither.
+                    let mut table = self.table();
+                    table.lacks_labels |= values.seeds.end(outcome);
+                }
             }
         }
     }

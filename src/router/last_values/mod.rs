@@ -6,34 +6,33 @@
 
 mod keeper;
 mod scope;
+mod seeds;
 mod table;
 #[cfg(test)]
 mod tests;
 mod walk;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, RwLock};
-use std::time::Duration;
 
 use crossbeam::queue::SegQueue;
 
 pub(crate) use self::keeper::Keeper;
 use self::scope::Prefixes;
 pub(crate) use self::scope::Scope;
+pub(crate) use self::seeds::Seed;
+use self::seeds::Seeds;
 use self::table::Table;
 pub(crate) use self::walk::{Slice, ValueWalk, Walker};
 use super::message::Message;
 use super::subjects::is_inbox;
 use super::table::RoutingTable;
 use crate::counter::Counter;
-use crate::label::Pattern;
+use crate::label::{Pattern, Step};
 use crate::ring::{Doorbell, Slot};
-use crate::sys::clock::Time;
 
 pub(super) const AGE_HEADER: &str = "LC-Age";
-/// The offers that may wait for the keeper.
-const OFFERED_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct LastValuesCounters {
@@ -62,9 +61,7 @@ pub(crate) struct LastValues {
     wanted: AtomicU64,
     /// Batches with a message that the history did not take.
     missed: AtomicU64,
-    /// Local frames, each with the time at which it was new.
-    offers: SegQueue<(Vec<u8>, i64)>,
-    offered_bytes: AtomicUsize,
+    pub(crate) seeds: Seeds,
     pub(crate) doorbell: Doorbell,
     pub(crate) counters: Arc<LastValuesCounters>,
 }
@@ -82,8 +79,7 @@ impl LastValues {
             waiters: SegQueue::new(),
             wanted: AtomicU64::new(0),
             missed: AtomicU64::new(0),
-            offers: SegQueue::new(),
-            offered_bytes: AtomicUsize::new(0),
+            seeds: Seeds::default(),
             doorbell: Doorbell::new(None),
             counters,
         })
@@ -109,20 +105,9 @@ impl LastValues {
         generation
     }
 
-    /// Gives the keeper another server's value, which it takes unless it has a newer one. It is not
-    /// routed. Returns `false` if too many are waiting, and then it should be offered again soon.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub(crate) fn offer(&self, message: &Message<'_>, age: Duration) -> bool {
-        if self.offered_bytes.load(Relaxed) >= OFFERED_BYTES_MAX {
-            return false;
-        }
-        let mut frame = Vec::new();
-        super::frame::write_local(&mut frame, message);
-        self.offered_bytes.fetch_add(frame.len(), Relaxed);
-        let age_nanos = i64::try_from(age.as_nanos()).unwrap_or(i64::MAX);
-        self.offers.push((frame, Time::now().0.cast_signed().saturating_sub(age_nanos)));
-        self.doorbell.ring();
-        true
+    /// Those of all its patterns.
+    pub(crate) fn alternatives(&self) -> Vec<Vec<Step>> {
+        self.patterns.iter().flat_map(Pattern::alternatives).cloned().collect()
     }
 
     pub(super) fn wanted_generation(&self) -> u64 {

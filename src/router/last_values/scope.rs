@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::label::{Pattern, Step, steps_match};
+use crate::label::{Pattern, PatternLimits, Step, steps_match};
+use crate::router::interest::Interest;
 use crate::router::trie::{Builder, Trie, Walk};
 
 /// More patterns than this are worth a trie.
@@ -59,6 +60,11 @@ impl Scope {
             Test::Trie(trie_of(all))
         };
         Self { text, spans, test }
+    }
+
+    /// Takes a linked server's subjects, with spaces between them.
+    pub(crate) fn of_subjects(subjects: &[u8], limits: PatternLimits) -> Self {
+        Self::new(&Interest::alternatives_of_all(subjects, limits))
     }
 
     /// About the memory that it takes.

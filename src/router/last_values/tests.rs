@@ -172,6 +172,8 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     let mut rig = Rig::new(patterns(&["px.*"]), 8 << 20, 16);
     rig.publish(0, "px.a", "live");
     let day = Duration::from_secs(86_400);
+    let values = rig.walker.routing().last_values.clone().unwrap();
+    let mut seed = super::Seed::begin(&values, true);
     for (label, payload, age) in [
         ("px.a", "old", day),
         ("px.b", "older", 2 * day),
@@ -179,8 +181,9 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
         ("px.b", "oldest", 3 * day),
         ("other", "old", day),
     ] {
-        assert!(rig.walker.values().offer(&Message::new(label, payload.as_bytes()), age));
+        seed.offer(&Message::new(label, payload.as_bytes()), age, Time::now());
     }
+    seed.finish(true);
     assert_eq!(rig.describe(">"), "px.a=live px.b=old ");
     let scope = Scope::new(patterns(&["px.b"])[0].alternatives());
     rig.walker
@@ -189,8 +192,10 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     assert_eq!(rig.describe("px.b"), "px.b=live ");
 
     let large = vec![0; 1 << 20];
-    let offer = |rig: &Rig| rig.walker.values().offer(&Message::new("px.c", &large), day);
-    assert!((0..100).take_while(|_| offer(&rig)).count() < 10);
+    let mut seed = super::Seed::begin(&values, true);
+    (0..100).for_each(|_| seed.offer(&Message::new("px.c", &large), day, Time::now()));
+    assert!(!seed.has_room());
+    seed.finish(true);
     rig.keeper.run_once();
-    assert!(offer(&rig));
+    assert!(values.seeds.lack_hub_s(), "what found no room must be told of");
 }

@@ -280,17 +280,8 @@ impl Registry {
     }
 
     /// What a linked server's subjects match. One that is over a limit here matches everything.
-    pub(crate) fn read_subjects<'s>(
-        &self,
-        subjects: impl Iterator<Item = &'s [u8]>,
-    ) -> Vec<Vec<Step>> {
-        let read = |subject| {
-            Interest::of_subject(subject, self.limits.pattern).map(Interest::into_alternatives)
-        };
-        let all: Result<Vec<_>, _> = subjects.map(read).collect();
-        let mut all = all.map_or_else(|_| vec![vec![Step::Rest]], |all| all.concat());
-        all.dedup();
-        all
+    pub(crate) fn read_subjects(&self, subjects: &[u8]) -> Vec<Vec<Step>> {
+        Interest::alternatives_of_all(subjects, self.limits.pattern)
     }
 
     /// The link that last brought the feed of a position.

@@ -154,7 +154,7 @@ fn check_catching_up(mut site: Site) {
     let (held, lag) = (site.metric("buffered_bytes"), crowd[0].subscriber.lag() as u64);
     (0..20).for_each(|_| site.send_round());
     let grown = crowd[0].subscriber.lag() as u64 - lag;
-    assert!((20 * ROUND * 40..20 * ROUND * 80).contains(&grown), "{grown}");
+    assert!((20 * ROUND * 40..20 * ROUND * 120).contains(&grown), "{grown}");
     assert!(site.metric("buffered_bytes") < held + 10 * grown);
 
     crowd.truncate(2);

@@ -93,6 +93,7 @@ fn what_cannot_be_given_is_an_error_or_a_loss() {
     for (options, cure) in [
         (QueueOptions::new().last(), "set last_values"),
         (QueueOptions::new().every(Duration::from_nanos(1)), "from 1ms"),
+        (QueueOptions::new().after(["f S 1".parse().unwrap()]), "use remote::Client"),
     ] {
         let error = subscriber.add_with("", ["*"], &options).unwrap_err();
         assert!(matches!(&error, Error::Config(text) if text.contains(cure)), "{error}");

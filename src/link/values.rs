@@ -1,0 +1,170 @@
+//! How a link that comes up passes on the last values that it will not bring as live messages.
+//!
+//! Each value's age is counted up to the opening of the link, and so whatever the link brings live
+//! is newer than all of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::widen::spell_all;
+use super::wire::{Fault, ValuesEnd, ValuesPage};
+use crate::client::{Gave, Replies};
+use crate::label::PatternLimits;
+use crate::ring::Slot;
+use crate::router::{LastValues, Scope, Seed, Slice, ValueWalk, Walker};
+use crate::sys::clock::Time;
+
+const PAGE_BYTES: usize = 64 << 10;
+/// So many pages may be on their way.
+const WINDOW_PAGES: u32 = 16;
+/// A request with more asks for every label, and the keeper picks its own.
+const SUBJECT_BYTES_MAX: usize = 32 << 10;
+
+/// The end that asks.
+pub(super) struct Taker {
+    seed: Seed,
+    /// Its `LAST`, until that has been sent.
+    request: Vec<u8>,
+    /// The pages for which it has yet to ask for another.
+    unanswered: u32,
+}
+
+/// The end that has been asked.
+pub(super) struct Giver {
+    subjects: Vec<u8>,
+    stage: Stage,
+    walk: ValueWalk,
+    page: Vec<u8>,
+    window: u32,
+    has_skipped: bool,
+}
+
+/// What a giver waits for, so that no older message follows a value.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// For the link's resume to end.
+    Resume,
+    /// For the keeper to have all that was routed until then.
+    Keeper,
+    /// For the link to have been sent what it had at this time.
+    Drain(Time),
+    Giving,
+}
+
+/// What a giver needs to know of its link.
+pub(super) struct LinkState {
+    pub(super) slot: Slot,
+    /// Its interest or its resume is still being worked on.
+    pub(super) is_busy: bool,
+    pub(super) drained_at: Time,
+}
+
+impl Taker {
+    pub(super) fn new(values: &Arc<LastValues>, is_hub: bool) -> Self {
+        let subjects = Some(spell_all(&values.alternatives()).join(&b' '));
+        let subjects = subjects.filter(|it| it.len() <= SUBJECT_BYTES_MAX);
+        let request = [b"LAST ", subjects.as_deref().unwrap_or(b">"), b"\r\n"].concat();
+        Self { seed: Seed::begin(values, is_hub), request, unanswered: 0 }
+    }
+
+    /// Asks for what the keeper has room for.
+    pub(super) fn ask(&mut self, replies: &mut Replies) {
+        replies.push(&std::mem::take(&mut self.request));
+        if self.seed.has_room() {
+            replies.push(&b"MORE\r\n".repeat(std::mem::take(&mut self.unanswered) as usize));
+        }
+    }
+
+    pub(super) fn waits_for_room(&self) -> bool {
+        self.unanswered > 0
+    }
+
+    /// Returns itself if more pages are to come.
+    pub(super) fn take(
+        mut self,
+        page: &ValuesPage<'_>,
+        opened_at: Time,
+    ) -> Result<Option<Self>, Fault> {
+        page.read(|value, age| {
+            self.seed.offer(value, age.max(Duration::from_nanos(1)), opened_at)
+        })?;
+        self.seed.note_progress();
+        if page.end != ValuesEnd::More {
+            self.seed.finish(page.end == ValuesEnd::Whole);
+            return Ok(None);
+        }
+        self.unanswered = WINDOW_PAGES.min(self.unanswered + 1);
+        Ok(Some(self))
+    }
+}
+
+impl Giver {
+    pub(super) fn new(subjects: &[u8]) -> Self {
+        Self {
+            subjects: subjects.to_vec(),
+            stage: Stage::Resume,
+            walk: ValueWalk::default(),
+            page: Vec::new(),
+            window: WINDOW_PAGES,
+            has_skipped: false,
+        }
+    }
+
+    pub(super) fn allow_more(&mut self) {
+        self.window = WINDOW_PAGES.min(self.window + 1);
+    }
+
+    /// Whether only its peer can get it any further.
+    pub(super) fn waits_for_peer(&self) -> bool {
+        self.window == 0
+    }
+
+    /// Whether it can [give](Self::give) now.
+    pub(super) fn prepare(
+        &mut self,
+        link: &LinkState,
+        walker: &Walker,
+        limits: PatternLimits,
+    ) -> bool {
+        let (values, routing) = (walker.values(), walker.routing());
+        if self.stage == Stage::Resume && !link.is_busy && !values.seeds.is_hub_s_awaited() {
+            let scope = Scope::of_subjects(&std::mem::take(&mut self.subjects), limits);
+            self.walk = ValueWalk::new(scope, values.order_generation(routing));
+            values.wake_when_passed(self.walk.until(), link.slot);
+            self.stage = Stage::Keeper;
+        }
+        self.stage = match self.stage {
+            Stage::Keeper if values.has_passed(self.walk.until()) => Stage::Drain(Time::now()),
+            Stage::Drain(since) if link.drained_at > since => Stage::Giving,
+            stage => stage,
+        };
+        self.stage == Stage::Giving && self.window > 0
+    }
+
+    /// Adds a few values to a page. Returns `None` after the last page.
+    pub(super) fn give(
+        &mut self,
+        (slot, opened_at): (Slot, Time),
+        walker: &mut Walker,
+        replies: &mut Replies,
+    ) -> Option<Gave> {
+        if self.stage != Stage::Giving || self.window == 0 || replies.len() > 0 {
+            return Some(Gave::Enough);
+        }
+        let link_age = opened_at.until(Time::now());
+        let end = match walker.slice(&mut self.walk, slot, |value, age| {
+            self.has_skipped |=
+                !ValuesPage::add(&mut self.page, value, age.saturating_sub(link_age))
+        }) {
+            Slice::Locked => return Some(Gave::Nothing),
+            Slice::Partly if self.page.len() < PAGE_BYTES => return Some(Gave::Little),
+            Slice::Partly => ValuesEnd::More,
+            Slice::Done if self.has_skipped || self.walk.notice().is_some() => ValuesEnd::Partial,
+            Slice::Done => ValuesEnd::Whole,
+        };
+        replies.push(&ValuesPage { end, body: &self.page }.frame());
+        self.page.clear();
+        self.window -= 1;
+        (end == ValuesEnd::More).then_some(Gave::Enough)
+    }
+}
