@@ -1,6 +1,6 @@
 //! The last position of each feed, as a producer keeps it and as other threads may read it.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::message::Message;
@@ -20,14 +20,14 @@ pub(super) const SHIFT_INTERVAL: Duration = Duration::from_nanos(1_000_000_000 /
 const FEEDS_MAX: usize = 4096;
 
 /// A subscription that is told of feeds that move on without a message for it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Follower {
     pub(super) slot: Slot,
     pub(super) target: TargetId,
     /// The generation from which producers have served it.
     pub(super) since: u64,
-    /// It has had what matched before that generation too.
-    pub(super) has_resumed: bool,
+    /// Of these feeds, it has had what matched before that generation too.
+    pub(super) resumed: Option<Arc<[Position]>>,
     /// Where it is, if it is a whole link.
     pub(super) link: Option<Location>,
 }

@@ -125,7 +125,9 @@ impl Router {
         let message = Message::new(POSITION_SUBJECT, b"").with_headers(headers);
         writer.mark = Mark { track: feed.latest.track, offset: feed.latest.end };
         for follower in followers {
-            let was_served = follower.has_resumed || follower.since <= feed.generation;
+            let mut resumed = follower.resumed.iter().flat_map(|positions| positions.iter());
+            let was_served = follower.since <= feed.generation
+                || resumed.any(|it| it.origin().feed() == origin.feed());
             if let Some(link) = follower.link {
                 sid.clear();
                 write_progress(&origin, position.check(), sid);

@@ -88,7 +88,7 @@ impl Following {
         let followers = self.published.get_or_insert_with(|| {
             let followers = self.followers.values_mut().map(|follower| {
                 follower.since = follower.since.min(generation);
-                *follower
+                follower.clone()
             });
             followers.collect()
         });
@@ -103,9 +103,15 @@ impl Following {
         }
     }
 
-    fn follow(&mut self, slot: Slot, target: TargetId, has_resumed: bool, link: Option<Location>) {
+    fn follow(
+        &mut self,
+        slot: Slot,
+        target: TargetId,
+        resumed: Option<Arc<[Position]>>,
+        link: Option<Location>,
+    ) {
         self.followers
-            .insert((slot, target), Follower { slot, target, since: NEXT, has_resumed, link });
+            .insert((slot, target), Follower { slot, target, since: NEXT, resumed, link });
         (self.published, self.has_new_follower) = (None, true);
     }
 
@@ -166,7 +172,7 @@ impl Registry {
         target.add_flags(Egress::ONCE | Egress::HEADERS);
         target.set_takes_positions(is_on);
         match is_on {
-            true => self.following.follow(slot, id, false, None),
+            true => self.following.follow(slot, id, None, None),
             false => self.following.unfollow(slot, id),
         }
         self.changed = true;
@@ -202,6 +208,9 @@ impl Registry {
             OTHER,
         );
         let (id, trie) = (subscription.target, Arc::new(builder.trie()));
+        if let Some(follower) = self.following.followers.get_mut(&(slot, id)) {
+            follower.resumed = Some(positions.as_slice().into());
+        }
         let named = has_others.then(|| Arc::clone(&trie));
         let request =
             Request { named, answer, ..Request::new(Recipient::Queue(sid.into()), positions) };
@@ -247,10 +256,10 @@ impl Registry {
         };
         self.following.unmute(slot, target);
         match recipient {
-            Recipient::Link(end) => self.following.follow(slot, target, true, Some(end.location)),
+            Recipient::Link(end) => self.following.follow(slot, target, None, Some(end.location)),
             Recipient::Queue(sid) => {
-                if self.routing.targets.get(target).takes_positions() {
-                    self.following.follow(slot, target, true, None);
+                if let Some(follower) = self.following.followers.remove(&(slot, target)) {
+                    self.following.follow(slot, target, follower.resumed, None);
                 }
                 self.reselect(slot, &sid);
             }
