@@ -101,6 +101,7 @@ impl Shared {
     pub(super) fn for_mounts(&self, lane: Writers) -> mount::Context {
         mount::Context {
             limits: self.config.size_limits(),
+            history: self.config.history,
             server: Arc::clone(&self.stats.server),
             routing: Arc::clone(&self.routing),
             lane,

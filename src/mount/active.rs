@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use mio::{Registry, Token, Waker};
 
 use super::Mount;
-use super::connection::{Connection, Failure, Turn};
+use super::connection::{Connection, Failure};
 use super::dial::Dial;
 use super::importer::Importer;
 use super::local_interest::{LocalInterest, Steps};
 use super::remote_interest::LineLimit;
+use super::resume::Resume;
 use super::stats::{MountState, MountStats};
+use super::turn::Turn;
 use crate::net::Backoff;
 use crate::remote::Error;
 use crate::supervisor::Supervisor;
@@ -28,6 +30,7 @@ const PROBE_WAIT_AFTER_LOOP: Duration = Duration::from_secs(2);
 pub(super) struct Resources {
     pub(super) server_id: String,
     pub(super) server_name: String,
+    pub(super) history: Duration,
     pub(super) registry: Registry,
     pub(super) waker: Arc<Waker>,
     pub(super) interest: LocalInterest,
@@ -49,14 +52,17 @@ pub(super) struct ActiveMount {
     /// Since it was last up.
     failures: u32,
     line_limit: LineLimit,
+    /// Which of its URLs it uses.
+    twin: usize,
+    resume: Resume,
 }
 
 impl ActiveMount {
-    pub(super) fn new(settings: Mount, now: Instant) -> Self {
-        let stats =
-            Arc::new(MountStats::new(settings.prefix.to_string(), settings.server.to_string()));
+    pub(super) fn new(settings: Mount, history: Duration, now: Instant) -> Self {
+        let stats = Arc::new(MountStats::new(settings.prefix.to_string(), settings.urls()));
         let (connection, state) = (ConnectionState::Paused { until: now }, MountState::Connecting);
-        Self { settings, stats, connection, state, failures: 0, line_limit: LineLimit::Ample }
+        let (line_limit, resume) = (LineLimit::Ample, Resume::new(history));
+        Self { settings, stats, connection, state, failures: 0, line_limit, twin: 0, resume }
     }
 
     /// Closes the connection. Returns an attempt that is under way, which may take time to end.
@@ -69,16 +75,20 @@ impl ActiveMount {
     #[cfg(feature = "tls")]
     pub(super) fn review(
         &mut self,
+        twin: usize,
         verifier: &dyn rustls::client::danger::ServerCertVerifier,
         importer: &mut Importer,
         now: Instant,
     ) -> Option<Dial> {
+        if twin != self.twin {
+            return None;
+        }
         match std::mem::replace(&mut self.connection, ConnectionState::Paused { until: now }) {
             ConnectionState::Dialling(dial) => return Some(dial),
             connection => self.connection = connection,
         }
         if let ConnectionState::Connected(connection) = &self.connection
-            && !connection.client.is_trusted_by(verifier, &self.settings.server.host)
+            && !connection.client.is_trusted_by(verifier, &self.settings.servers[twin].host)
         {
             self.fail(&Failure::Distrusted, importer, now);
         }
@@ -99,17 +109,21 @@ impl ActiveMount {
 
     /// When it next needs a turn, if nothing happens.
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        match &self.connection {
+        let own = match &self.connection {
             ConnectionState::Paused { until } => Some(*until),
             ConnectionState::Dialling(_) => None,
             ConnectionState::Connected(connection) if connection.has_work() => Some(now),
             ConnectionState::Connected(connection) => Some(connection.deadline()),
-        }
+        };
+        own.into_iter().chain(self.resume.deadline()).min()
     }
 
     pub(super) fn run_once(&mut self, token: Token, resources: &mut Resources, now: Instant) {
         if let Err(failure) = self.advance(token, resources, now) {
             self.fail(&failure, &mut resources.importer, now);
+        }
+        if self.resume.deadline().is_some_and(|due| now >= due) {
+            self.resume.announce((&self.settings.prefix, &mut resources.importer));
         }
     }
 
@@ -119,10 +133,19 @@ impl ActiveMount {
         resources: &mut Resources,
         now: Instant,
     ) -> Result<(), Failure> {
-        let Resources { server_id, server_name, registry, waker, interest, importer, supervisor } =
-            resources;
-        let Mount { prefix, server } = &self.settings;
-        let mut turn = Turn { server_id, prefix, stats: &self.stats, interest, importer, now };
+        let Resources {
+            server_id,
+            server_name,
+            registry,
+            waker,
+            interest,
+            importer,
+            supervisor,
+            ..
+        } = resources;
+        let (prefix, server) = (&self.settings.prefix, &self.settings.servers[self.twin]);
+        let (stats, resume) = (&*self.stats, &mut self.resume);
+        let mut turn = Turn { server_id, prefix, stats, interest, importer, resume, now };
         match &mut self.connection {
             ConnectionState::Paused { until } if now >= *until => {
                 let name = format!("mount {prefix} of {server_name}");
@@ -156,7 +179,8 @@ impl ActiveMount {
     }
 
     fn fail(&mut self, failure: &Failure, importer: &mut Importer, now: Instant) {
-        let Mount { prefix, server } = &self.settings;
+        let Mount { prefix, servers } = &self.settings;
+        let server = &servers[self.twin];
         let was_live = matches!(&self.connection, ConnectionState::Connected(connection) if connection.is_live());
         if failure.is_line_too_long() && self.line_limit == LineLimit::Ample {
             self.line_limit = LineLimit::Tight;
@@ -172,8 +196,7 @@ impl ActiveMount {
         if was_live || self.state == MountState::Connecting {
             self.stats.outages.add(1);
             importer.begin();
-            importer.announce_outage(prefix, None);
-            importer.commit();
+            self.resume.interrupt((prefix, importer), now);
         }
         let why = match failure {
             Failure::Remote(Error::Io(cause)) => format!("{failure}: {cause}"),
@@ -190,7 +213,12 @@ impl ActiveMount {
         if self.stats.set_failed(self.state, &why) {
             tracing::warn!(mount = prefix.as_str(), url = %server, why, "a mount is down");
         }
-        self.connection = ConnectionState::Paused { until: now + backoff.pause(self.failures) };
+        // A sub-broker that the mount fell behind has not failed.
+        if !matches!(failure, Failure::Lagged) {
+            self.twin = (self.twin + 1) % servers.len();
+        }
+        let pause = backoff.pause(self.failures / servers.len() as u32);
+        self.connection = ConnectionState::Paused { until: now + pause };
         self.failures = self.failures.saturating_add(1);
     }
 }

@@ -25,9 +25,9 @@ pub(super) enum MountCommand {
         mounts: Vec<Mount>,
         done: Sender<()>,
     },
-    /// Whom a mount now trusts.
+    /// Whom a mount now trusts at one of its URLs.
     #[cfg(feature = "tls")]
-    Review(Box<Mount>, Arc<dyn rustls::client::danger::ServerCertVerifier>),
+    Review(Box<Mount>, usize, Arc<dyn rustls::client::danger::ServerCertVerifier>),
 }
 
 pub(super) struct MountAgent {
@@ -75,23 +75,26 @@ impl MountAgent {
                     _ = done.send(());
                 }
                 #[cfg(feature = "tls")]
-                MountCommand::Review(mount, verifier) => {
+                MountCommand::Review(mount, twin, verifier) => {
                     let active = self.mounts.values_mut().find(|active| active.settings == *mount);
                     let importer = &mut self.resources.importer;
                     self.abandoned
-                        .extend(active.and_then(|it| it.review(&*verifier, importer, now)));
+                        .extend(active.and_then(|it| it.review(twin, &*verifier, importer, now)));
                 }
             }
         }
         for (&token, active) in &mut self.mounts {
             active.run_once(token, &mut self.resources, now);
         }
+        self.resources.importer.report_progress();
         self.abandoned.retain(|dial| !dial.cancel());
     }
 
     fn wait(&mut self, events: &mut Events) {
         let now = Instant::now();
         let deadlines = self.mounts.values().filter_map(|active| active.deadline(now));
+        let deadlines =
+            deadlines.chain(self.resources.importer.progress_timeout().map(|it| now + it));
         let deadline = deadlines.chain((!self.commands.is_empty()).then_some(now)).min();
         // With a live poll and room for events, the only error is an interrupting signal.
         _ = self.poll.poll(events, deadline.map(|at| at.saturating_duration_since(now)));
@@ -128,7 +131,7 @@ impl MountAgent {
                         self.abandoned.extend(active.close());
                     }
                     self.last_token.0 += 1;
-                    (self.last_token, ActiveMount::new(mount, now))
+                    (self.last_token, ActiveMount::new(mount, self.resources.history, now))
                 }
             };
             listed.push(Arc::clone(&active.stats));

@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use super::importer::Importer;
-use super::local_interest::{LocalInterest, Steps};
+use super::local_interest::Steps;
 use super::loop_check::LoopCheck;
 use super::remote_interest::{
     FIRST_PROBE_SID, LOSS_SID, LineLimit, QUEUE_SID, RefusalKind, RemoteInterest,
 };
-use super::stats::MountStats;
+use super::turn::Turn;
 use crate::label::{Label, Step};
 use crate::link::Probe;
 use crate::remote::{Client, Error, Received, Wait};
@@ -31,6 +30,10 @@ pub(super) enum Failure {
     Remote(#[from] Error),
     #[error("the sub-broker has stopped answering; check it, and the network")]
     Silent,
+    #[error(
+        "it fell behind the sub-broker, and resumes from its history; raise client_buffer there"
+    )]
+    Lagged,
     #[error(
         "it would close a ring, since this server's own messages reach the sub-broker; \
          remove one of the ring's mounts or links"
@@ -60,16 +63,6 @@ pub(super) struct Connection {
     /// When silence calls for a ping or, after one, for giving up.
     silence_deadline: Instant,
     is_pinged: bool,
-}
-
-/// What a connection works with in a turn.
-pub(super) struct Turn<'a> {
-    pub(super) server_id: &'a str,
-    pub(super) prefix: &'a Label,
-    pub(super) stats: &'a MountStats,
-    pub(super) interest: &'a LocalInterest,
-    pub(super) importer: &'a mut Importer,
-    pub(super) now: Instant,
 }
 
 impl Connection {
@@ -150,14 +143,18 @@ impl Connection {
             self.silence_deadline = turn.now + PONG_WITHIN;
         }
         if self.loop_check.advance(!self.client.awaits_pong(), turn.now) {
-            self.go_live(turn.interest);
+            self.go_live(turn);
         }
         self.split_some(turn.prefix);
-        let answered_for = self.remote_interest.send(&mut self.client, turn.now)?;
+        let answered_for = self.remote_interest.send(&mut self.client, turn.now);
+        turn.conclude_resume(&mut self.remote_interest);
         self.remote_interest.refusals.report(turn);
         self.client.send()?;
         let Some(count) = answered_for else { return Ok(false) };
         turn.stats.subscriptions.set(count as u64);
+        if self.has_sent_first {
+            turn.resume.bookmarks.end_resume();
+        }
         let had_sent_first = self.has_sent_first;
         self.has_sent_first = self.is_live() && self.first_unsplit == 0;
         Ok(had_sent_first || self.has_sent_first && self.remote_interest.is_settled(&self.client))
@@ -169,13 +166,16 @@ impl Connection {
             self.remote_interest.count(prefix, &steps, begins);
         }
         self.first_unsplit = self.first_unsplit.saturating_sub(count);
+        if self.first_unsplit == 0 {
+            self.remote_interest.end_gathering();
+        }
         if self.backlog.is_empty() {
             self.backlog.shrink_to(SPLITS_PER_TURN);
         }
     }
 
-    fn go_live(&mut self, interest: &LocalInterest) {
-        self.remote_interest.end_loop_check();
+    fn go_live(&mut self, Turn { interest, resume, .. }: &mut Turn<'_>) {
+        self.remote_interest.end_loop_check(resume.options());
         let is_kept = |steps: &[Step]| matches!(Probe::recognise(steps), Some((Probe::Kept, _)));
         for steps in interest.probes().filter(|steps| is_kept(steps)) {
             self.remote_interest.count_probe(steps, true);
@@ -184,7 +184,7 @@ impl Connection {
         self.first_unsplit = self.backlog.len();
     }
 
-    fn read(&mut self, turn: &mut Turn<'_>) -> Result<(), Error> {
+    fn read(&mut self, turn: &mut Turn<'_>) -> Result<(), Failure> {
         // After a short read too, since the end of the stream may have come with the last bytes.
         self.is_readable = self.client.receive()? != Received::Nothing;
         if !self.is_readable {
@@ -195,15 +195,17 @@ impl Connection {
         let mut discarded = 0;
         let outcome = loop {
             match self.take_messages(turn, &mut discarded) {
-                Err(Error::NotPermitted(why)) => {
+                Err(Failure::Remote(Error::NotPermitted(why))) => {
                     self.loop_check.see_violation(&why);
                     self.remote_interest.subject_refused(&why, RefusalKind::Forbidden);
                 }
                 // These too refuse one `SUB`, and leave the connection open.
-                Err(Error::Refused(why)) if why == "maximum subscriptions exceeded" => {
+                Err(Failure::Remote(Error::Refused(why)))
+                    if why == "maximum subscriptions exceeded" =>
+                {
                     self.remote_interest.subject_refused(&why, RefusalKind::NoRoom)
                 }
-                Err(Error::Refused(why)) if why == "Invalid Subject" => {
+                Err(Failure::Remote(Error::Refused(why))) if why == "Invalid Subject" => {
                     self.remote_interest.subject_refused(&why, RefusalKind::Invalid)
                 }
                 outcome => break outcome,
@@ -217,25 +219,21 @@ impl Connection {
         outcome
     }
 
-    fn take_messages(&mut self, turn: &mut Turn<'_>, discarded: &mut u64) -> Result<(), Error> {
-        let is_live = self.is_live();
+    fn take_messages(&mut self, turn: &mut Turn<'_>, discarded: &mut u64) -> Result<(), Failure> {
+        let (is_live, is_labelcast) = (self.is_live(), self.is_exact());
         while let Some(message) = self.client.next_message()? {
             match message.sid {
-                LOSS_SID if is_live => {
-                    turn.stats.notices.add(1);
-                    turn.importer.pass_on(turn.prefix, message.payload);
-                }
+                LOSS_SID if is_live => turn.take_notice(message.payload)?,
                 QUEUE_SID if message.label == self.remote_interest.queue => {
-                    self.remote_interest.answered(&message)
+                    self.remote_interest.answered(&message);
+                    turn.conclude_resume(&mut self.remote_interest);
                 }
                 LOSS_SID | FIRST_PROBE_SID.. => {}
                 // A stream's delivery to some inbox, which shows the label of its original.
                 _ if message.reply.is_some_and(|reply| reply.starts_with(b"$JS.ACK.")) => {}
-                _ => {
-                    let bytes = message.label.len() + message.headers.len() + message.payload.len();
-                    turn.stats.messages.add(1);
-                    turn.stats.bytes.add(bytes as u64);
-                    *discarded += u64::from(!turn.importer.push(turn.prefix, &message));
+                sid => {
+                    *discarded +=
+                        u64::from(!turn.import(&message, is_labelcast && sid == QUEUE_SID))
                 }
             }
         }

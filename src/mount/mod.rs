@@ -14,13 +14,16 @@ mod loop_check;
 mod refusals;
 mod remote_interest;
 mod requests;
+mod resume;
 mod settings;
 pub(crate) mod spelling;
 pub(crate) mod stats;
 mod subscriptions;
+mod turn;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use crossbeam::channel;
 use mio::{Poll, Waker};
@@ -44,6 +47,8 @@ pub(crate) type InterestMailbox = Mailbox<Vec<InterestChange>>;
 /// What mounts are handed.
 pub(crate) struct Context {
     pub limits: SizeLimits,
+    /// How long a mount may be down and still be repaired.
+    pub history: Duration,
     pub server: Arc<ServerInfo>,
     pub routing: Arc<RoutingTable>,
     pub lane: Writers,
@@ -70,8 +75,17 @@ impl Mounts {
         if mounts.is_empty() || self.running.is_some() {
             return Ok(());
         }
-        let Context { limits, server, routing, lane, router_counters, stats, control, supervisor } =
-            &mut self.context;
+        let Context {
+            limits,
+            history,
+            server,
+            routing,
+            lane,
+            router_counters,
+            stats,
+            control,
+            supervisor,
+        } = &mut self.context;
         let poll = Poll::new()?;
         let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
         let registry = poll.registry().try_clone()?;
@@ -83,6 +97,7 @@ impl Mounts {
         let resources = Resources {
             server_id: server.id.clone(),
             server_name: server.name.clone(),
+            history: *history,
             registry,
             waker: Arc::clone(&waker),
             interest: Default::default(),
@@ -104,12 +119,15 @@ impl Mounts {
         if let Some((mailbox, _)) = &self.running {
             // The files are read here, so that no mount's messages wait for a disk.
             #[cfg(feature = "tls")]
-            for mount in mounts.iter().filter(|mount| mount.server.requires_tls) {
-                if let Some(trusted) = mount.server.authorities() {
-                    mailbox.send(MountCommand::Review(
-                        Box::new(mount.clone()),
-                        trusted.server_verifier(),
-                    ));
+            for mount in mounts {
+                for (twin, server) in mount.servers.iter().enumerate() {
+                    if let Some(trusted) =
+                        server.requires_tls.then(|| server.authorities()).flatten()
+                    {
+                        let (mount, verifier) =
+                            (Box::new(mount.clone()), trusted.server_verifier());
+                        mailbox.send(MountCommand::Review(mount, twin, verifier));
+                    }
                 }
             }
             let (done, installed) = channel::bounded(1);

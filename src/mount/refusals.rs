@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::connection::Turn;
+use super::turn::Turn;
 
 #[derive(Default)]
 pub(super) struct Refusals {

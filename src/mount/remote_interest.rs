@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::refusals::Refusals;
 use super::requests::Requests;
+use super::resume::Outcome;
 use super::spelling::{as_match_subject, as_pattern, as_subject};
 use super::subscriptions::{SubscriptionTable, Text};
 use crate::label::{Label, Step, remainders};
 use crate::link::Probe;
 use crate::remote::{Client, Error, Message};
-use crate::router::LOSS_SUBJECT;
+use crate::router::{LOSS_SUBJECT, QueueOptions};
 
 pub(super) const QUEUE_SID: u64 = 1;
 pub(super) const LOSS_SID: u64 = 2;
@@ -51,6 +52,16 @@ pub(super) enum RefusalKind {
     Invalid,
 }
 
+/// How far a connection has got with resuming.
+enum Resuming {
+    No,
+    /// Patterns are held back until all those that were here are known.
+    Gathering(QueueOptions),
+    Gathered(QueueOptions),
+    Asked,
+    Ended(Outcome),
+}
+
 pub(super) struct RemoteInterest {
     /// Names the connection's queue group and its response queue.
     token: String,
@@ -65,6 +76,7 @@ pub(super) struct RemoteInterest {
     subjects: SubscriptionTable,
     patterns: SubscriptionTable,
     requests: Requests,
+    resuming: Resuming,
     /// The subjects that were last sent, and whether the sub-broker ran out of room for them.
     batch: Vec<Text>,
     is_full: bool,
@@ -94,6 +106,7 @@ impl RemoteInterest {
             subjects: SubscriptionTable::new(SUBJECT_LINGER, FIRST_SUBJECT_SID),
             patterns: SubscriptionTable::new(Duration::ZERO, 0),
             requests: Requests::default(),
+            resuming: Resuming::No,
             batch: Vec::new(),
             is_full: false,
         };
@@ -109,9 +122,30 @@ impl RemoteInterest {
         Ok(this)
     }
 
-    pub(super) fn end_loop_check(&mut self) {
+    /// `after` says where to resume, if anywhere.
+    pub(super) fn end_loop_check(&mut self, after: Option<QueueOptions>) {
+        match (after, self.unproven == 0) {
+            (Some(options), true) => self.resuming = Resuming::Gathering(options),
+            (Some(_), false) => self.resuming = Resuming::Ended(Outcome::Refused),
+            (None, true) => self.requests.ask_for_positions(),
+            (None, false) => {}
+        }
         self.probes.count(Probe::Kept.subject(&self.probe_name), true);
         self.probes.count(Probe::Trial.subject(&self.probe_name), false);
+    }
+
+    /// Call once the patterns that were here when the loop check ended have all been counted.
+    pub(super) fn end_gathering(&mut self) {
+        if let Resuming::Gathering(options) = &mut self.resuming {
+            self.resuming = Resuming::Gathered(std::mem::take(options));
+        }
+    }
+
+    /// What has come of a resume, once.
+    pub(super) fn take_outcome(&mut self) -> Option<Outcome> {
+        let Resuming::Ended(outcome) = self.resuming else { return None };
+        self.resuming = Resuming::No;
+        Some(outcome)
     }
 
     /// Counts another mount's probe, which goes down unchanged.
@@ -143,6 +177,20 @@ impl RemoteInterest {
             let is_forbidden = answer.header("Nats-Service-Error-Code") == Some("403");
             self.pattern_refused(&pattern, error.unwrap_or_default(), is_forbidden);
         }
+        if let Resuming::Asked = self.resuming {
+            match error {
+                Some(_) => self.give_up_resuming(),
+                None if answer.payload.is_empty() => {
+                    self.resuming = Resuming::Ended(Outcome::Whole)
+                }
+                None => self.resuming = Resuming::Ended(Outcome::Partial),
+            }
+        }
+    }
+
+    fn give_up_resuming(&mut self) {
+        self.resuming = Resuming::Ended(Outcome::Refused);
+        self.requests.ask_for_positions();
     }
 
     /// A server that has no room does not say for which subject. But from then on it refuses all
@@ -164,20 +212,16 @@ impl RemoteInterest {
 
     /// Queues what comes next. Changes merge here for as long as the sub-broker owes an answer.
     /// If it owed none, so that they have been sent, returns the subscriptions that it had by then.
-    pub(super) fn send(
-        &mut self,
-        client: &mut Client,
-        now: Instant,
-    ) -> Result<Option<usize>, Error> {
+    pub(super) fn send(&mut self, client: &mut Client, now: Instant) -> Option<usize> {
         let subscribed = self.patterns.subscribed() + self.subjects.subscribed();
         let answered_for = self.is_settled(client).then_some(subscribed);
         if answered_for.is_some() {
             self.send_difference(client, now);
         }
-        while let Some((subject, body)) = self.requests.next() {
-            client.publish(subject, Some(&self.queue), &body)?;
+        while let Some((subject, headers, body)) = self.requests.next() {
+            client.queue_request(subject, &self.queue, &headers, &body);
         }
-        Ok(answered_for)
+        answered_for
     }
 
     pub(super) fn deadline(&self, client: &Client) -> Option<Instant> {
@@ -205,7 +249,17 @@ impl RemoteInterest {
         }
         self.batch = subjects.added.into_iter().map(|(subject, _)| subject).collect();
         self.is_full = false;
+        if let Resuming::Gathering(_) = self.resuming {
+            return;
+        }
         let patterns = self.patterns.take_difference(now);
+        if let Resuming::Gathered(options) = &self.resuming {
+            if self.requests.resume(&patterns, options, client.max_payload_bytes()) {
+                self.resuming = Resuming::Asked;
+                return;
+            }
+            self.give_up_resuming();
+        }
         for pattern in self.requests.queue(patterns, client.max_payload_bytes()) {
             self.pattern_refused(&pattern, "it is too long; raise max_payload there", false);
         }

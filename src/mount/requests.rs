@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::subscriptions::{Difference, Text};
+use crate::router::QueueOptions;
 
 const ADD: &[u8] = b"$LC.add";
 const REMOVE: &[u8] = b"$LC.remove";
@@ -25,6 +26,18 @@ pub(crate) struct Requests {
 struct Request {
     subject: &'static [u8],
     patterns: Vec<Text>,
+    /// A whole block, or nothing.
+    headers: String,
+}
+
+impl Request {
+    fn new(subject: &'static [u8], patterns: Vec<Text>) -> Self {
+        Self { subject, patterns, headers: String::new() }
+    }
+
+    fn with_options(patterns: Vec<Text>, options: &QueueOptions) -> Self {
+        Self { subject: ADD, patterns, headers: options.header_block() }
+    }
 }
 
 impl Requests {
@@ -33,6 +46,28 @@ impl Requests {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.in_flight.is_empty()
+    }
+
+    /// Turns positions on, ahead of all that waits.
+    pub(super) fn ask_for_positions(&mut self) {
+        self.waiting
+            .push_front(Request::with_options(Vec::new(), &QueueOptions::new().positions()));
+    }
+
+    /// Queues one request with all the additions, so that what it replays is in order. Returns
+    /// false if they do not fit in one.
+    pub(super) fn resume(
+        &mut self,
+        first: &Difference,
+        options: &QueueOptions,
+        max_payload: usize,
+    ) -> bool {
+        let patterns = first.added.iter().map(|(pattern, _)| Text::clone(pattern)).collect();
+        let request = Request::with_options(patterns, options);
+        let body_bytes: usize = request.patterns.iter().map(|pattern| pattern.len() + 1).sum();
+        let fits = request.headers.len() + body_bytes <= max_payload;
+        self.waiting.extend(fits.then_some(request));
+        fits
     }
 
     /// Additions go first, so that a label that both old and new patterns match is never missed.
@@ -47,7 +82,7 @@ impl Requests {
                     continue;
                 }
                 if pattern.len() >= room {
-                    self.waiting.push_back(Request { subject, patterns: Vec::new() });
+                    self.waiting.push_back(Request::new(subject, Vec::new()));
                     room = max_payload.min(BODY_BYTES_MAX);
                 }
                 room = room.saturating_sub(pattern.len() + 1);
@@ -57,8 +92,8 @@ impl Requests {
         too_long
     }
 
-    /// The subject and the body of the next request, unless it must wait for an answer.
-    pub(crate) fn next(&mut self) -> Option<(&'static [u8], Vec<u8>)> {
+    /// The subject, the headers and the body of the next request, unless it must wait for an answer.
+    pub(crate) fn next(&mut self) -> Option<(&'static [u8], String, Vec<u8>)> {
         // An addition that fails is sent again, and no removal may overtake it.
         let request = self.waiting.pop_front_if(|next| {
             self.patterns_in_flight < PATTERNS_IN_FLIGHT
@@ -66,7 +101,7 @@ impl Requests {
         })?;
         // The line end comes first, or a pattern could lose a leading byte-order mark.
         let lines = request.patterns.iter().flat_map(|pattern| b"\n".iter().chain(&**pattern));
-        let next = (request.subject, lines.copied().collect());
+        let next = (request.subject, request.headers.clone(), lines.copied().collect());
         self.patterns_in_flight += request.patterns.len();
         self.in_flight.push_back(request);
         Some(next)
@@ -74,15 +109,15 @@ impl Requests {
 
     /// Returns the pattern that could not be added, once that is known.
     pub(crate) fn answered(&mut self, has_succeeded: bool) -> Option<Text> {
-        let Request { subject, mut patterns } = self.in_flight.pop_front()?;
+        let Request { subject, mut patterns, .. } = self.in_flight.pop_front()?;
         self.patterns_in_flight -= patterns.len();
         match patterns.len() {
             _ if has_succeeded => {}
             // What cannot be removed was never added.
             1 => return patterns.pop().filter(|_| subject == ADD),
-            _ => patterns.into_iter().for_each(|pattern| {
-                self.waiting.push_front(Request { subject, patterns: vec![pattern] })
-            }),
+            _ => patterns
+                .into_iter()
+                .for_each(|pattern| self.waiting.push_front(Request::new(subject, vec![pattern]))),
         }
         None
     }
@@ -105,7 +140,7 @@ mod tests {
         let (mut taken, mut refused, mut round_trips) = (Vec::new(), Vec::new(), 0);
         while !requests.is_idle() {
             round_trips += 1;
-            for (subject, body) in std::iter::from_fn(|| requests.next()).collect::<Vec<_>>() {
+            for (subject, _, body) in std::iter::from_fn(|| requests.next()).collect::<Vec<_>>() {
                 assert!(body.len() <= max_payload);
                 let lines = str::from_utf8(&body).unwrap().split_whitespace();
                 let succeeds = !lines.clone().any(|line| is_refused(line.parse().unwrap()));

@@ -12,7 +12,8 @@ use crate::net::Endpoint;
 ///
 /// It parses from `PREFIX=URL`, with the URL of an [`Endpoint`]. That may be followed by the
 /// names of PEM files, any of which makes TLS a must: `?ca=FILE&cert=FILE&key=FILE`. Neither
-/// `Display` nor `Debug` shows a secret.
+/// `Display` nor `Debug` shows a secret. The URLs of [twins](Mount::twin) follow after commas, each
+/// with its scheme.
 ///
 /// ```
 /// use labelcast::{Config, Mount};
@@ -25,7 +26,8 @@ use crate::net::Endpoint;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub(super) prefix: Label,
-    pub(super) server: Endpoint,
+    /// The sub-broker, and then its twins.
+    pub(super) servers: Vec<Endpoint>,
 }
 
 /// Why there is no such [`Mount`]. It repeats nothing that may be a secret.
@@ -47,7 +49,15 @@ impl Mount {
         if text.starts_with('$') || prefix.segments().next() == Some("_INBOX") {
             return Err(refusal("labels under $ and _INBOX are reserved; choose another prefix"));
         }
-        Ok(Self { prefix, server })
+        Ok(Self { prefix, servers: vec![server] })
+    }
+
+    /// Adds a broker that reads the same feeds. The mount uses one at a time, and when that fails it
+    /// resumes on the next.
+    #[must_use]
+    pub fn twin(mut self, server: Endpoint) -> Self {
+        self.servers.push(server);
+        self
     }
 
     /// The mount point.
@@ -58,19 +68,19 @@ impl Mount {
     /// Checks that the prefixes differ, and that the PEM files can be used.
     pub(crate) fn check_all(mounts: &[Self]) -> Result<(), Error> {
         let mut prefixes = std::collections::HashSet::new();
-        mounts.iter().try_for_each(|Self { prefix, server }| {
+        mounts.iter().try_for_each(|Self { prefix, servers }| {
             let fail = |why: &dyn fmt::Display| Error::Config(format!("mount {prefix}: {why}"));
             if !prefixes.insert(prefix) {
                 return Err(fail(&"two mounts have this prefix; give each its own"));
             }
-            if server.requires_tls {
-                // A copy, so that the files are read afresh for each connection.
-                #[cfg(feature = "tls")]
-                server.clone().tls_session().map_err(|error| fail(&error))?;
-                #[cfg(not(feature = "tls"))]
-                return Err(fail(&NO_TLS));
-            }
-            Ok(())
+            let mut encrypted = servers.iter().filter(|server| server.requires_tls);
+            // A copy, so that the files are read afresh for each connection.
+            #[cfg(feature = "tls")]
+            return encrypted.try_for_each(|it| {
+                it.clone().tls_session().map(drop).map_err(|error| fail(&error))
+            });
+            #[cfg(not(feature = "tls"))]
+            encrypted.try_for_each(|_| Err(fail(&NO_TLS)))
         })
     }
 }
@@ -88,19 +98,39 @@ impl Mount {
     pub(crate) fn parse(text: &str, resolve: Resolve<'_>) -> Result<Self, MountError> {
         // A bare URL may have an `=` too, in its password or its options.
         let parts = text.split_once('=').filter(|(prefix, _)| !prefix.contains("://"));
-        let (prefix, url) = parts
+        let (prefix, urls) = parts
             .ok_or_else(|| refusal("expected PREFIX=URL, such as site.ny=nats://HOST:4222"))?;
         let prefix = prefix.parse().map_err(|error| refusal(format!("as a prefix, {error}")))?;
-        let starts_options = |&at: &usize| {
-            let after = &url[at + 1..];
-            !after.contains('@') || OPTIONS.iter().any(|name| after.starts_with(name))
-        };
-        let options_at = url.match_indices('?').map(|(at, _)| at).find(starts_options);
-        let server = url[..options_at.unwrap_or(url.len())].parse().map_err(refusal)?;
-        match options_at {
-            Some(at) => Self::new(prefix, with_files(server, &url[at + 1..], resolve)?),
-            None => Self::new(prefix, server),
+        // A password or a file's name may hold a comma.
+        let starts_url =
+            |&at: &usize| [",nats://", ",tls://"].iter().any(|it| urls[at..].starts_with(it));
+        let mut ends =
+            urls.match_indices(',').map(|(at, _)| at).filter(starts_url).chain([urls.len()]);
+        let mut end = ends.next().expect("the text ends");
+        let mut mount = Self::new(prefix, parse_url(&urls[..end], resolve)?)?;
+        for next_end in ends {
+            mount = mount.twin(parse_url(&urls[end + 1..next_end], resolve)?);
+            end = next_end;
         }
+        Ok(mount)
+    }
+
+    /// Without credentials, and with commas between them.
+    pub(super) fn urls(&self) -> String {
+        Vec::from_iter(self.servers.iter().map(Endpoint::to_string)).join(",")
+    }
+}
+
+fn parse_url(url: &str, resolve: Resolve<'_>) -> Result<Endpoint, MountError> {
+    let starts_options = |&at: &usize| {
+        let after = &url[at + 1..];
+        !after.contains('@') || OPTIONS.iter().any(|name| after.starts_with(name))
+    };
+    let options_at = url.match_indices('?').map(|(at, _)| at).find(starts_options);
+    let server = url[..options_at.unwrap_or(url.len())].parse().map_err(refusal)?;
+    match options_at {
+        Some(at) => with_files(server, &url[at + 1..], resolve),
+        None => Ok(server),
     }
 }
 
@@ -144,7 +174,7 @@ fn refusal(why: impl ToString) -> MountError {
 
 impl fmt::Display for Mount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.prefix, self.server)
+        write!(f, "{}={}", self.prefix, self.urls())
     }
 }
 
@@ -156,8 +186,10 @@ mod tests {
     fn passwords_and_file_names_may_hold_the_separators() {
         let mount: Mount = "a.b=nats://u:p=?@h:1?key=k@2&ca=c&cert=x=y".parse().unwrap();
         let server: Endpoint = "u:p=?@h:1".parse().unwrap();
-        assert_eq!(mount.server, server.tls_ca("c").tls_identity("x=y", "k@2"));
+        assert_eq!(mount.servers, [server.tls_ca("c").tls_identity("x=y", "k@2")]);
         assert_eq!(mount.to_string(), "a.b=tls://h:1");
+        let twins: Mount = "a=u:p,q@h?ca=x,y,nats://u:p@i,tls://j".parse().unwrap();
+        assert_eq!(twins.to_string(), "a=tls://h:4222,nats://i:4222,tls://j:4222");
     }
 
     #[test]

@@ -100,6 +100,26 @@ impl Endpoint {
         Ok(Self { requires_tls: scheme == "tls", credentials, ..Self::new(host.to_owned(), port) })
     }
 
+    /// Splits `URL,URL`. A comma that is followed by an `@` before any scheme is a password's, so
+    /// a later URL with credentials needs its scheme.
+    ///
+    /// ```
+    /// use labelcast::remote::Endpoint;
+    ///
+    /// let urls: Vec<_> = Endpoint::split_list("nats://u:p,q@a,b:4223,tls://u:p@c").collect();
+    /// assert_eq!(urls, ["nats://u:p,q@a", "b:4223", "tls://u:p@c"]);
+    /// ```
+    pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
+        let separates = |&at: &usize| {
+            let after = &list[at + 1..];
+            !after.split_once("://").map_or(after, |(before, _)| before).contains('@')
+        };
+        let commas = list.match_indices(',').map(|(at, _)| at).filter(separates);
+        let ends: Vec<_> = commas.chain([list.len()]).collect();
+        ends.into_iter()
+            .scan(0, |start, end| Some(list[std::mem::replace(start, end + 1)..end].trim_ascii()))
+    }
+
     /// Compares the host as it is written, and the port.
     pub(crate) fn has_same_address(&self, other: &Self) -> bool {
         (&self.host, self.port) == (&other.host, other.port)

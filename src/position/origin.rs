@@ -98,14 +98,13 @@ pub(crate) fn write_numbering(feed: &str, session: &str, channel: &str, out: &mu
     out.extend((!channel.is_empty()).then_some(b' ').into_iter().chain(channel.bytes()));
 }
 
-/// What a numbering is called above a mount. Two sites' feeds may have one name, and a client keeps
+/// Appends what a numbering is called above a mount. Two sites' feeds may have one name, and a client keeps
 /// one position for each name.
-pub(super) fn mounted(prefix: &str, numbering: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    write_escaped(prefix, &mut out);
+#[inline]
+pub(super) fn write_mounted(prefix: &str, numbering: &[u8], out: &mut Vec<u8>) {
+    write_escaped(prefix, out);
     out.push(if feed_of(numbering).contains(&MOUNT_END) { b'.' } else { MOUNT_END });
     out.extend_from_slice(numbering);
-    out
 }
 
 /// The mount's prefix, if it has one, and the feed's own name, both still encoded.

@@ -98,7 +98,8 @@ impl Position {
     /// The same position, as the server that has this mount names it.
     #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn mounted(&self, prefix: &str) -> Self {
-        let numbering = origin::mounted(prefix, self.numbering.as_bytes());
+        let mut numbering = Vec::new();
+        origin::write_mounted(prefix, self.numbering.as_bytes(), &mut numbering);
         Self::new(Origin { numbering: &numbering, ..self.origin() }, self.check)
     }
 

@@ -1,5 +1,9 @@
 //! A connection to a server.
 
+mod failover;
+mod published;
+mod tagged;
+
 use std::fmt;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -8,9 +12,13 @@ use std::time::{Duration, Instant};
 #[cfg(feature = "tls")]
 use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
 
+use self::failover::Failover;
+use self::published::Published;
 use super::Error;
 use super::blocking::{BlockingTransport, Wait};
 use super::parser::{self, Malformed, Message, Operation};
+use super::queue::is_loss;
+use super::subscriptions::{Plain, Subscriptions};
 use crate::net::{Endpoint, Transport, connect_to_any};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,12 +52,21 @@ struct ServerInfo {
     labelcast: Option<String>,
 }
 
-/// A connection to a NATS-protocol server. It does not reconnect by itself.
+/// The field of a later INFO that matters here.
+#[derive(serde::Deserialize)]
+struct ServerNews {
+    #[serde(default)]
+    ldm: bool,
+}
+
+/// A client of a NATS-protocol server. One made by [`Client::connect`] ends with its connection,
+/// and one made by [`Client::connect_to_any`] reconnects and resumes by itself.
 ///
 /// [`Client::subscribe`], [`Client::publish`] and their like only queue; [`Client::send`] writes.
 /// [`Client::receive`] reads; [`Client::next_message`] yields what was read, without a copy. The
 /// same calls serve a blocking program and an event loop, as [`Wait`] decides.
 pub struct Client {
+    server: Endpoint,
     transport: BlockingTransport,
     input: Vec<u8>,
     unparsed: Range<usize>,
@@ -57,6 +74,9 @@ pub struct Client {
     /// How much of `output` has been written.
     sent_bytes: usize,
     unanswered_pings: usize,
+    published: Published,
+    subscriptions: Subscriptions,
+    failover: Option<Box<Failover>>,
     max_payload_bytes: usize,
     is_labelcast: bool,
     pub(crate) server_id: String,
@@ -94,12 +114,16 @@ impl Client {
         transport.set_wait(Wait::UpTo(HANDSHAKE_TIMEOUT))?;
         input.resize(input.len().max(INPUT_BYTES), 0);
         let mut client = Self {
+            server: server.clone(),
             transport,
             input,
             unparsed,
             output: Vec::new(),
             sent_bytes: 0,
             unanswered_pings: 0,
+            published: Published::default(),
+            subscriptions: Subscriptions::default(),
+            failover: None,
             max_payload_bytes: info.max_payload,
             is_labelcast: info.labelcast.is_some(),
             server_id: info.server_id,
@@ -125,6 +149,11 @@ impl Client {
         crate::net::tls::is_server_trusted(verifier, chain, host, self.connected_at)
     }
 
+    /// The server that it is connected to, or was last.
+    pub fn server(&self) -> &Endpoint {
+        &self.server
+    }
+
     /// Whether the server knows `$LC`: the full pattern language, tags and loss notices.
     pub fn is_labelcast(&self) -> bool {
         self.is_labelcast
@@ -137,12 +166,13 @@ impl Client {
 
     /// Chooses between blocking and returning at once.
     pub fn set_wait(&mut self, wait: Wait) -> Result<(), Error> {
+        let wait = self.failover.as_mut().map_or(wait, |failover| failover.set_wait(wait));
         Ok(self.transport.set_wait(wait)?)
     }
 
     /// Queues a SUB. The caller chooses the `sid`, which its messages will carry.
     pub fn subscribe(&mut self, subject: &[u8], sid: u64) -> Result<(), Error> {
-        self.queue_subscription(check_field(subject)?, None, sid);
+        self.add_subscription(check_field(subject)?, None, sid);
         Ok(())
     }
 
@@ -153,8 +183,17 @@ impl Client {
         group: &[u8],
         sid: u64,
     ) -> Result<(), Error> {
-        self.queue_subscription(check_field(subject)?, Some(check_field(group)?), sid);
+        self.add_subscription(check_field(subject)?, Some(check_field(group)?), sid);
         Ok(())
+    }
+
+    fn add_subscription(&mut self, subject: &[u8], group: Option<&[u8]>, sid: u64) {
+        // A server ignores a sid that is in use.
+        if (self.failover.is_some() || is_loss(subject)) && !self.subscriptions.has(sid) {
+            let plain = Plain { subject: subject.into(), group: group.map(Into::into) };
+            self.subscriptions.plain.insert(sid, plain);
+        }
+        self.queue_subscription(subject, group, sid);
     }
 
     /// For fields that are known to hold no white space.
@@ -171,8 +210,9 @@ impl Client {
         self.queue([b"UNSUB ", &b"-".repeat(bytes - "UNSUB ".len()), b"\r\n"]);
     }
 
-    /// Queues an UNSUB.
+    /// Queues an UNSUB, which also ends a response queue and its tags.
     pub fn unsubscribe(&mut self, sid: u64) {
+        self.subscriptions.remove(sid);
         self.queue([b"UNSUB ", itoa::Buffer::new().format(sid).as_bytes(), b"\r\n"]);
     }
 
@@ -194,6 +234,7 @@ impl Client {
             self.queue([reply, b" "]);
         }
         self.queue([itoa::Buffer::new().format(bytes).as_bytes(), b"\r\n", payload, b"\r\n"]);
+        self.published.add();
         Ok(())
     }
 
@@ -201,6 +242,7 @@ impl Client {
     pub fn ping(&mut self) {
         self.queue([b"PING\r\n"]);
         self.unanswered_pings += 1;
+        self.published.see_ping();
     }
 
     /// Whether [`Client::next_message`] has yet to come across the answer to a PING.
@@ -217,6 +259,10 @@ impl Client {
 
     /// Writes what is queued. Returns false if the wait ran out with some of it left.
     pub fn send(&mut self) -> Result<bool, Error> {
+        if self.failover.is_some() { self.send_or_reconnect() } else { self.write() }
+    }
+
+    fn write(&mut self) -> Result<bool, Error> {
         while self.sent_bytes < self.output.len()
             && let Some(bytes) = self.transport.write(&self.output[self.sent_bytes..])?
         {
@@ -232,6 +278,10 @@ impl Client {
 
     /// Reads once. Take every message with [`Client::next_message`] before reading again.
     pub fn receive(&mut self) -> Result<Received, Error> {
+        if self.failover.is_some() { self.receive_or_reconnect() } else { self.read() }
+    }
+
+    fn read(&mut self) -> Result<Received, Error> {
         if self.unparsed.start > 0 {
             self.input.copy_within(self.unparsed.clone(), 0);
             self.unparsed = 0..self.unparsed.len();
@@ -249,19 +299,42 @@ impl Client {
     /// so even a client that only listens must call [`Client::send`] afterwards.
     #[inline]
     pub fn next_message(&mut self) -> Result<Option<Message<'_>>, Error> {
-        while let Some((operation, length)) =
-            parser::parse(&self.input[self.unparsed.clone()]).map_err(Error::Malformed)?
+        if let Some(failover) = self.failover.as_mut().filter(|it| it.unconfirmed > 0) {
+            return Err(Error::Unconfirmed { messages: std::mem::take(&mut failover.unconfirmed) });
+        }
+        while !self.subscriptions.has_notice()
+            && let Some((operation, length)) =
+                parser::parse(&self.input[self.unparsed.clone()]).map_err(Error::Malformed)?
         {
             self.unparsed.start += length;
             match operation {
-                Operation::Message(message) => return Ok(Some(message)),
+                Operation::Message(message) if self.subscriptions.see(&message)? => {
+                    return Ok(Some(message));
+                }
                 Operation::Ping => self.output.extend_from_slice(b"PONG\r\n"),
-                Operation::Pong => self.unanswered_pings = self.unanswered_pings.saturating_sub(1),
-                Operation::Info(_) | Operation::Ok => {}
-                Operation::Err(reason) => return Err(Error::refusal(reason)),
+                Operation::Pong => {
+                    self.subscriptions.see_pong();
+                    self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
+                    if self.unanswered_pings == 0 {
+                        self.published.confirm();
+                    }
+                }
+                Operation::Info(json) => {
+                    let news = serde_json::from_slice(json).is_ok_and(|it: ServerNews| it.ldm);
+                    self.failover.iter_mut().for_each(|failover| failover.is_lame_duck |= news);
+                }
+                Operation::Message(_) | Operation::Ok => {}
+                Operation::Err(reason) => match Error::refusal(reason) {
+                    // The close follows.
+                    error if error.is_outage() && self.failover.is_some() => {}
+                    error => {
+                        self.subscriptions.see_refusal(reason);
+                        return Err(error);
+                    }
+                },
             }
         }
-        Ok(None)
+        Ok(self.subscriptions.next_notice())
     }
 
     /// Returns once the server has acted on all that is queued, passing on the messages that come

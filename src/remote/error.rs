@@ -64,6 +64,31 @@ pub enum Error {
         /// The server's limit.
         max_bytes: usize,
     },
+    /// The server rejected a tagged request, which changed nothing. The connection stays open.
+    #[error("the server refused the patterns: {reason}")]
+    #[non_exhaustive]
+    Rejected {
+        /// 400 for a bad pattern or option, 403 for permissions, and 413 for a limit.
+        code: u16,
+        /// The cause, and its cure.
+        reason: String,
+    },
+    /// Tags and subjects under `$LC` need a labelcast.
+    #[error("the server is not labelcast, and knows only plain subjects; name a labelcast server")]
+    NotLabelcast,
+    /// The list of servers is empty.
+    #[error("there is no server to connect to; name at least one")]
+    NoServer,
+    /// A connection ended before a PING had confirmed what was published on it. The client goes on.
+    #[error(
+        "the connection ended, and the last {messages} published messages may not have arrived; \
+         publish them again if a repeat does no harm"
+    )]
+    #[non_exhaustive]
+    Unconfirmed {
+        /// How many were published since the last PING that was answered.
+        messages: u64,
+    },
     /// The socket failed.
     #[error("the connection to the server failed")]
     Io(#[source] io::Error),

@@ -17,13 +17,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! [`Client::connect_to_any`] makes one that moves between servers, and resumes where it was.
 //! [`Streams`] manages the streams of any server with the JetStream API, and a [`Durable`] reads one.
 
 mod blocking;
 mod client;
 mod error;
 pub(crate) mod parser;
+mod queue;
+mod redial;
 mod streams;
+mod subscriptions;
 
 pub use blocking::Wait;
 pub use client::{Client, Received};
@@ -40,3 +44,7 @@ pub use crate::net::{Credentials, Endpoint, EndpointError, TlsFault};
 #[cfg(all(doctest, feature = "streams"))]
 #[doc = include_str!("../../docs/guides/streams.md")]
 struct StreamManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guides/high-availability.md")]
+struct FailoverManual;

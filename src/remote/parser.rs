@@ -1,8 +1,12 @@
 //! The grammar of what a server sends to a client.
 
+use std::time::{Duration, SystemTime};
+
 use crate::nats::tokeniser::{
     Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, number, operation_name,
 };
+use crate::position::{POSITION_HEADER, Position, TIME_HEADER};
+use crate::router::{LOSS_SUBJECT, Loss};
 
 /// Generous, since INFO lists every server of a cluster.
 pub(super) const LINE_MAX_BYTES: usize = 1 << 20;
@@ -56,6 +60,29 @@ impl<'a> Message<'a> {
         let mut fields =
             str::from_utf8(self.headers).ok()?.lines().filter_map(|line| line.split_once(':'));
         fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+
+    /// Its place in its feed, if it came from one to a queue that has positions.
+    pub fn position(&self) -> Option<Position> {
+        self.header(POSITION_HEADER)?.parse().ok()
+    }
+
+    /// When the kernel of the feed's server received its datagram, if it has a position.
+    pub fn received_at(&self) -> Option<SystemTime> {
+        let since_1970 = Duration::from_nanos(self.header(TIME_HEADER)?.parse().ok()?);
+        SystemTime::UNIX_EPOCH.checked_add(since_1970)
+    }
+
+    /// How old it was when it was sent, if it is a last value and not a live message.
+    pub fn age(&self) -> Option<Duration> {
+        self.header("LC-Age")?.parse().ok().map(Duration::from_millis)
+    }
+
+    /// What was lost, if it is a notice, which has the label `$LC.loss`. A notice with a cause
+    /// that this release does not know gives `None`.
+    pub fn loss(&self) -> Option<Loss> {
+        let is_notice = self.label == LOSS_SUBJECT.as_bytes();
+        is_notice.then(|| serde_json::from_slice(self.payload).ok().map(Loss))?
     }
 }
 

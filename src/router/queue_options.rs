@@ -88,6 +88,12 @@ impl QueueOptions {
         text
     }
 
+    /// The same as a whole block, or nothing if there are none.
+    pub(crate) fn header_block(&self) -> String {
+        let fields = self.headers();
+        if fields.is_empty() { fields } else { format!("NATS/1.0\r\n{fields}\r\n") }
+    }
+
     /// Reads a request's header block. An error is one line of printable ASCII.
     pub(crate) fn parse(block: &[u8]) -> Result<Self, String> {
         let (mut options, mut seen) = (Self::new(), HashSet::new());

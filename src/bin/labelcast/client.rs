@@ -18,6 +18,11 @@ pub fn connect(server: &Endpoint, name: &str) -> Result<Client> {
     Client::connect(server, name).map_err(name_flags)
 }
 
+/// The same, for a client that moves between these servers.
+pub fn connect_to_any(servers: Vec<Endpoint>, name: &str) -> Result<Client> {
+    Client::connect_to_any(servers, name).map_err(name_flags)
+}
+
 /// The same, for the JetStream API.
 pub fn connect_to_streams(server: &Endpoint, name: &str) -> Result<Streams> {
     Streams::connect(server, name).map_err(name_flags)

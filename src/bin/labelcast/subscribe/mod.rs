@@ -1,6 +1,7 @@
 //! `labelcast sub`: prints the messages that match some patterns.
 
 mod durable;
+mod place;
 mod printer;
 mod selection;
 
@@ -9,25 +10,24 @@ use std::time::Duration;
 use std::{fmt, process, thread};
 
 use anyhow::Result;
-use labelcast::Pattern;
-use labelcast::escape;
+use labelcast::tooling::units::parse_duration;
+use labelcast::{Pattern, QueueOptions, escape};
 
 use self::printer::{Format, Printer};
 use self::selection::{Delivery, Selection};
-use crate::client::{self, Client, DEFAULT_URL, Endpoint, Received, SecurityFlags, Wait};
+use crate::client::{self, Client, DEFAULT_URL, Endpoint, SecurityFlags};
 use crate::exit::BadUsage;
 use crate::signals;
 
 const CLIENT_NAME: &str = "labelcast sub";
-/// After this much silence the server is pinged, and after as much again it is given up.
-const SILENCE_MAX: Duration = Duration::from_secs(10);
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(50);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(2);
 
 /// Print the messages that match any of the patterns, once each
 ///
 /// A message is a line, LABEL PAYLOAD, with unprintable bytes escaped. Notices of lost messages go
-/// to standard error. If the connection ends, this reconnects and subscribes again.
+/// to standard error. If the connection ends, this moves to the next server that answers, and
+/// resumes each feed where it was.
 ///
 /// With --stream and --durable, it reads recorded messages instead, from where it last left off.
 #[derive(clap::Args)]
@@ -35,9 +35,10 @@ pub struct Args {
     /// Such as 'px.*', '**.alarm', 'px.[A-M]*' or '{"path":"pumps","method":"chng"}'
     #[arg(value_name = "PATTERN", required = true)]
     patterns: Vec<String>,
-    /// The server: labelcast, or any NATS server if the patterns are plain subjects
+    /// The server: labelcast, or any NATS server if the patterns are plain subjects; repeat it, or
+    /// use commas, to name its twins
     #[arg(long, value_name = "URL", default_value = DEFAULT_URL)]
-    server: String,
+    server: Vec<String>,
     /// Exit after this many messages
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
@@ -47,71 +48,92 @@ pub struct Args {
     /// When behind, get only the newest message of each label
     #[arg(long, conflicts_with = "stream")]
     conflate: bool,
+    /// Print each feed message's position and time of receipt
+    #[arg(long, conflicts_with = "stream")]
+    positions: bool,
+    /// Begin with the last value of each label, which the server keeps if it has `last_values`
+    #[arg(long, conflicts_with = "stream")]
+    last: bool,
+    /// Get at most one message for each label in each interval, such as 250ms: the newest
+    #[arg(long, value_name = "TIME", conflicts_with = "stream", value_parser = parse_interval)]
+    every: Option<Duration>,
     #[command(flatten)]
     recorded: durable::Flags,
     #[command(flatten)]
     security: SecurityFlags,
 }
 
+impl Args {
+    fn options(&self) -> QueueOptions {
+        let options = QueueOptions::new();
+        let options = if self.positions { options.positions() } else { options };
+        let options = if self.last { options.last() } else { options };
+        self.every.into_iter().fold(options, QueueOptions::every)
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let format = if args.json { Format::Json } else { Format::Text };
     let mut printer = Printer::new(format, args.count);
-    let server = args.security.endpoint(&args.server)?;
+    let urls = args.server.iter().flat_map(|list| Endpoint::split_list(list));
+    let servers = urls.map(|url| args.security.endpoint(url)).collect::<Result<Vec<_>>>()?;
     if let Some(source) = args.recorded.source(&args.patterns)? {
-        return source.print(&server, &mut printer).map_err(client::blame_usage);
+        let [server] = &servers[..] else {
+            return Err(
+                BadUsage("a stream is on one server; give only that --server".into()).into()
+            );
+        };
+        return source.print(server, &mut printer).map_err(client::blame_usage);
     }
     let patterns = args.patterns.iter().map(|text| parse_pattern(text));
     let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
     exit_on_signal()?;
-    let mut client = client::connect(&server, CLIENT_NAME)?;
-    loop {
-        match listen(&mut client, &server, &patterns, args.conflate, &mut printer) {
-            Err(error) if error.downcast_ref().is_some_and(client::Error::is_outage) => {
-                remark(format_args!("{error:#}"));
-                remark(format_args!("reconnecting; what is published meanwhile will be missed"));
-                client = reconnect(&server)?;
-            }
-            outcome => return outcome,
-        }
-    }
-}
-
-/// Subscribes, and prints until the count is reached or something fails.
-fn listen(
-    client: &mut Client,
-    server: &Endpoint,
-    patterns: &[Pattern],
-    conflates: bool,
-    printer: &mut Printer,
-) -> Result<()> {
-    let selection = Selection::request(client, patterns, conflates)?;
-    client.set_wait(Wait::UpTo(SILENCE_MAX))?;
+    let mut client = client::connect_to_any(servers, CLIENT_NAME)?;
+    let selection = Selection::request(&mut client, &patterns, args.conflate, &args.options())?;
     client.ping();
-    let mut is_subscribed = false;
+    let mut status = Status::default();
     while !printer.is_done() {
         client.send()?;
-        match client.receive()? {
-            Received::Nothing if client.awaits_pong() => Err(client::Error::TimedOut)?,
-            Received::Nothing => client.ping(),
-            Received::Everything | Received::Part => {}
-        }
-        let outcome = print_received(client, &selection, printer);
+        status.report(&client);
+        client.receive()?;
+        let outcome = print_received(&mut client, &selection, args.positions, &mut printer);
         printer.flush()?;
         outcome?;
-        if !is_subscribed && !client.awaits_pong() {
-            is_subscribed = true;
-            remark(format_args!("subscribed on {server}"));
-        }
+        status.report(&client);
     }
     Ok(())
 }
 
-fn print_received(client: &mut Client, selection: &Selection, printer: &mut Printer) -> Result<()> {
+/// The last connections, counted from 0, whose beginning and end the user has been told of.
+#[derive(Default)]
+struct Status {
+    subscribed: Option<u64>,
+    ended: Option<u64>,
+}
+
+impl Status {
+    fn report(&mut self, client: &Client) {
+        let is_news = |told: &mut Option<u64>| told.replace(client.reconnects()) != *told;
+        if let Some(cause) = client.outage().filter(|_| is_news(&mut self.ended)) {
+            remark(format_args!("{cause}"));
+            remark(format_args!("reconnecting"));
+        } else if !client.awaits_pong() && is_news(&mut self.subscribed) {
+            remark(format_args!("subscribed on {}", client.server()));
+        }
+    }
+}
+
+fn print_received(
+    client: &mut Client,
+    selection: &Selection,
+    shows_positions: bool,
+    printer: &mut Printer,
+) -> Result<()> {
     while !printer.is_done()
         && let Some(message) = client.next_message()?
     {
-        match selection.classify(&message)? {
-            Delivery::Wanted => printer.message(&message, None),
+        match selection.classify(&message) {
+            Delivery::Wanted => printer.live_message(&message, shows_positions),
             Delivery::Notice => printer.notice(message.payload)?,
             Delivery::Ignored => {}
         }
@@ -131,17 +153,6 @@ impl Backoff {
     }
 }
 
-fn reconnect(server: &Endpoint) -> Result<Client, client::Error> {
-    let mut backoff = Backoff::default();
-    loop {
-        backoff.pause();
-        match Client::connect(server, CLIENT_NAME) {
-            Err(error) if error.is_outage() => {}
-            outcome => return outcome,
-        }
-    }
-}
-
 /// Exits from a thread of its own, so that a signal is obeyed whatever the connection is doing.
 fn exit_on_signal() -> Result<()> {
     let mut signalled = signals::catch_with_socket()?;
@@ -158,6 +169,12 @@ fn exit_on_signal() -> Result<()> {
 fn remark(text: fmt::Arguments<'_>) {
     let text = escape::printable_message(&text.to_string());
     _ = io::stderr().write_all(format!("labelcast: {text}\n").as_bytes());
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let intervals = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    let interval = parse_duration(text).ok().filter(|it| intervals.contains(it));
+    interval.ok_or("give an interval from 1ms to 24h, such as 250ms")
 }
 
 fn parse_pattern(text: &str) -> Result<Pattern, BadUsage> {

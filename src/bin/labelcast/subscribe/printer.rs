@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use labelcast::escape::{printable_json, push_json_string, push_text};
 use serde_json::{Map, Value};
 
+use super::place::{self, Place};
 use super::remark;
 use crate::client::{LOSS_LABEL, Message};
 use crate::exit::OutputFailed;
@@ -45,6 +46,22 @@ impl Printer {
         match self.format {
             Format::Text => push_text_line(self.lines(), message),
             Format::Json => push_json_line(self.lines(), message, sequence),
+        }
+    }
+
+    /// The client asks for positions in any case, so that it can resume.
+    pub fn live_message(&mut self, message: &Message<'_>, shows_position: bool) {
+        if message.headers.is_empty() {
+            return self.message(message, None);
+        }
+        let (place, others) = (Place::of(message, shows_position), place::other_headers(message));
+        let mut bare = *message;
+        bare.headers = &others;
+        let (format, start) = (self.format, self.lines().len());
+        self.message(&bare, None);
+        match format {
+            Format::Text => place.prefix_text(self.lines(), start),
+            Format::Json => place.extend_json(self.lines()),
         }
     }
 
@@ -123,8 +140,12 @@ fn describe(notice: &Map<String, Value>) -> String {
             format!("conflated {count} messages, keeping the newest of each label")
         }
         (Some("outage"), _) => {
-            let mount = text("mount").map_or("a mount".to_owned(), |name| format!("mount {name}"));
-            format!("an outage of {mount}; messages may be lost")
+            let named = |kind| Some(format!(" of {kind} {}", text(kind)?));
+            let place = named("mount").or_else(|| named("link")).unwrap_or_default();
+            format!("an outage{place}; messages may be lost")
+        }
+        (Some("expired"), Some(count)) => {
+            format!("lost {count} messages of {feed} that were older than the server's history")
         }
         (Some("gap"), Some(count)) => format!("lost {count} messages in a gap on {feed}"),
         (Some("overrun"), Some(count)) => format!("lost {count} datagrams in an overrun of {feed}"),

@@ -3,27 +3,25 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use labelcast::escape::printable_message;
-use labelcast::{Matcher, Pattern};
+use labelcast::{Matcher, Pattern, QueueOptions};
 
 use super::remark;
 use crate::client::{self, Client, LOSS_LABEL, Message};
 
-const SET: &[u8] = b"$LC.set";
 const CONFLATE: &str = "$LC.loss.conflate";
-const ERROR_HEADER: &str = "Nats-Service-Error";
 /// The response queue's, or else that of the notices. Those of patterns follow.
 const FIRST_SID: u64 = 0;
 /// That of the subscription that asks for conflation, when its notices are the only ones.
 const NOTICE_SID: u64 = u64::MAX;
 /// The same, when its notices repeat another subscription's.
 const REPEAT_SID: u64 = u64::MAX - 1;
+const OPTION_FLAGS: &str = "--positions, --last and --every";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The patterns, as they were put to one connection.
+/// The patterns, as they were put to the server.
 pub enum Selection {
     /// A tagged subscription. The server sends each message once, and notices in line.
-    Tagged { queue: String },
+    Tagged,
     /// A SUB for each pattern, whose sid is its value here. The server sends a copy for each.
     Plain(Box<Matcher<u64>>),
 }
@@ -32,14 +30,21 @@ pub enum Selection {
 pub enum Delivery {
     Wanted,
     Notice,
-    /// An answer, or a second copy.
+    /// A second copy.
     Ignored,
 }
 
 impl Selection {
     /// Queues the request. It is in force once a later PING is answered.
-    pub fn request(client: &mut Client, patterns: &[Pattern], conflates: bool) -> Result<Self> {
+    pub fn request(
+        client: &mut Client,
+        patterns: &[Pattern],
+        conflates: bool,
+        options: &QueueOptions,
+    ) -> Result<Self> {
+        let has_options = *options != QueueOptions::new();
         if !client.is_labelcast() {
+            ensure!(!has_options, "the server is not labelcast; drop {OPTION_FLAGS}");
             ensure!(
                 !conflates,
                 "the server is not labelcast, and cannot conflate; drop --conflate"
@@ -47,19 +52,14 @@ impl Selection {
             return Self::plain(client, patterns);
         }
         // These probes match no message, so none can come while it is unclear how to read it.
-        let queue = format!("_INBOX.{:032x}", fastrand::u128(..));
-        client.subscribe(queue.as_bytes(), FIRST_SID)?;
-        let may_tag = is_permitted(client)? && {
-            client.publish(SET, Some(queue.as_bytes()), b"")?;
-            is_permitted(client)?
-        };
+        client.set_patterns(FIRST_SID, "", [""; 0], &QueueOptions::new())?;
+        let may_tag = is_permitted(client)?;
         if may_tag {
-            client.publish(SET, Some(queue.as_bytes()), LOSS_LABEL.as_bytes())?;
+            client.set_patterns(FIRST_SID, "", [LOSS_LABEL], &QueueOptions::new())?;
         } else {
-            remark(format_args!(
-                "this user may not both publish to $LC.set and subscribe to _INBOX.*, \
-                 so each pattern gets a SUB of its own"
-            ));
+            let why = "this user may not both publish to $LC.set and subscribe to _INBOX.*";
+            ensure!(!has_options, "{why}; have that allowed, or drop {OPTION_FLAGS}");
+            remark(format_args!("{why}, so each pattern gets a SUB of its own, and cannot resume"));
             client.unsubscribe(FIRST_SID);
             client.subscribe(LOSS_LABEL.as_bytes(), FIRST_SID)?;
         }
@@ -77,7 +77,7 @@ impl Selection {
             ));
         }
         if may_tag {
-            Self::tagged(client, patterns, queue, has_notices)
+            Self::tagged(client, patterns, options, has_notices)
         } else {
             Self::plain(client, patterns)
         }
@@ -86,16 +86,14 @@ impl Selection {
     fn tagged(
         client: &mut Client,
         patterns: &[Pattern],
-        queue: String,
+        options: &QueueOptions,
         has_notices: bool,
     ) -> Result<Self> {
-        // Only a signal filter can span lines, and to JSON a space is as good.
-        let lines = patterns.iter().map(|pattern| pattern.as_str().replace('\n', " "));
-        let lines: Vec<_> = lines.chain(has_notices.then(|| LOSS_LABEL.to_owned())).collect();
+        let lines = patterns.iter().map(Pattern::as_str).chain(has_notices.then_some(LOSS_LABEL));
         client
-            .publish(SET, Some(queue.as_bytes()), lines.join("\n").as_bytes())
+            .set_patterns(FIRST_SID, "", lines, options)
             .context("the patterns do not fit in one request; give fewer")?;
-        Ok(Self::Tagged { queue })
+        Ok(Self::Tagged)
     }
 
     fn plain(client: &mut Client, patterns: &[Pattern]) -> Result<Self> {
@@ -115,27 +113,23 @@ impl Selection {
         Ok(Self::Plain(Box::new(sids)))
     }
 
-    /// Fails on the server's refusal of the request.
-    pub fn classify(&self, message: &Message<'_>) -> Result<Delivery> {
-        Ok(match self {
+    pub fn classify(&self, message: &Message<'_>) -> Delivery {
+        let is_notice = message.label == LOSS_LABEL.as_bytes();
+        match self {
             _ if message.sid == NOTICE_SID => Delivery::Notice,
             _ if message.sid == REPEAT_SID => Delivery::Ignored,
-            Self::Tagged { queue } if message.label == queue.as_bytes() => {
-                if let Some(reason) = message.header(ERROR_HEADER) {
-                    bail!("the server refused the patterns: {}", printable_message(reason));
-                }
-                Delivery::Ignored
-            }
-            Self::Tagged { .. } if message.label == LOSS_LABEL.as_bytes() => Delivery::Notice,
-            Self::Tagged { .. } => Delivery::Wanted,
-            Self::Plain(_) if message.sid == FIRST_SID => Delivery::Notice,
+            Self::Tagged if is_notice => Delivery::Notice,
+            Self::Tagged => Delivery::Wanted,
+            // After a reconnect, each pattern is told of the outage.
+            Self::Plain(_) if is_notice && message.sid <= FIRST_SID + 1 => Delivery::Notice,
+            Self::Plain(_) if is_notice => Delivery::Ignored,
             Self::Plain(sids) => {
                 // Of a message's copies, the one for the earliest pattern is printed.
                 let mut is_copy = false;
                 sids.for_each_match(&[message.label], |_, &sid| is_copy |= sid < message.sid);
                 if is_copy { Delivery::Ignored } else { Delivery::Wanted }
             }
-        })
+        }
     }
 }
 
@@ -143,11 +137,10 @@ impl Selection {
 fn is_permitted(client: &mut Client) -> Result<bool, client::Error> {
     let mut is_refused = false;
     loop {
-        let outcome = client.flush(PROBE_TIMEOUT, |answer| {
-            is_refused |= answer.header("Nats-Service-Error-Code") == Some("403");
-        });
-        match outcome {
-            Err(client::Error::NotPermitted(_)) => is_refused = true,
+        match client.flush(PROBE_TIMEOUT, |_| {}) {
+            Err(client::Error::NotPermitted(_) | client::Error::Rejected { code: 403, .. }) => {
+                is_refused = true
+            }
             outcome => return outcome.map(|()| !is_refused),
         }
     }

@@ -1,0 +1,98 @@
+//! How far a mount has come, and whether a break in it is an outage.
+//!
+//! A break is none if the sub-broker, or its twin, can send what was missed. Nobody is told until
+//! that has failed, or has taken as long as a history lasts.
+
+use std::time::{Duration, Instant};
+
+use super::importer::Importer;
+use crate::label::Label;
+use crate::position::{Bookmarks, Stamp};
+use crate::router::QueueOptions;
+
+pub(super) struct Resume {
+    pub(super) bookmarks: Bookmarks,
+    history: Duration,
+    /// When a break that has been kept quiet becomes an outage.
+    due: Option<Instant>,
+    /// An outage has been announced, and nothing has come since.
+    is_told: bool,
+    /// A feed has moved on since the last break.
+    has_advanced: bool,
+}
+
+impl Resume {
+    pub(super) fn new(history: Duration) -> Self {
+        let bookmarks = Bookmarks::default();
+        Self { bookmarks, history, due: None, is_told: false, has_advanced: false }
+    }
+
+    /// Takes a position that is about to be passed up.
+    #[inline]
+    pub(super) fn advance(
+        &mut self,
+        stamp: &Stamp<'_>,
+        is_message: bool,
+        to: (&Label, &mut Importer),
+    ) {
+        if self.bookmarks.advance(stamp, is_message) {
+            self.announce(to);
+        }
+        (self.is_told, self.has_advanced) = (false, true);
+    }
+
+    /// Whether to fetch again what the sub-broker has dropped. Without progress that would never end.
+    pub(super) fn can_repair_lag(&self) -> bool {
+        self.has_advanced
+    }
+
+    /// Takes the end of a connection that carried messages, or of the first attempt.
+    pub(super) fn interrupt(&mut self, to: (&Label, &mut Importer), now: Instant) {
+        (self.is_told, self.has_advanced) = (false, false);
+        if self.bookmarks.cover_everything() {
+            self.due.get_or_insert(now + self.history);
+        } else {
+            self.announce(to);
+        }
+    }
+
+    /// What a new connection asks for, if there is somewhere to resume from.
+    pub(super) fn options(&mut self) -> Option<QueueOptions> {
+        self.bookmarks.begin_resume();
+        (!self.bookmarks.is_empty()).then(|| QueueOptions::new().after(self.bookmarks.positions()))
+    }
+
+    /// Takes what came of asking.
+    pub(super) fn conclude(&mut self, outcome: Outcome, to: (&Label, &mut Importer)) {
+        self.due = None;
+        if outcome != Outcome::Whole {
+            self.announce(to);
+        }
+        if outcome == Outcome::Refused {
+            self.bookmarks.forget_positions();
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// One break gives one notice, however many ways it shows.
+    pub(super) fn announce(&mut self, (prefix, importer): (&Label, &mut Importer)) {
+        self.due = None;
+        if !std::mem::replace(&mut self.is_told, true) {
+            importer.announce_outage(prefix, None);
+            importer.commit();
+        }
+    }
+}
+
+/// Of a resume.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Whole,
+    /// The sub-broker sends what it still has.
+    Partial,
+    /// It goes on from the present.
+    Refused,
+}

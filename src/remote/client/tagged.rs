@@ -1,0 +1,117 @@
+//! Tagged subscriptions.
+
+use super::{Client, check_field};
+use crate::position::Position;
+use crate::remote::Error;
+use crate::remote::queue::{Action, Queue, Request};
+use crate::router::QueueOptions;
+
+impl Client {
+    /// Queues a request that makes these the patterns of a tag, which may be empty, on the response
+    /// queue `sid`. The first request for a `sid` makes the queue. A message comes there once,
+    /// however many patterns match it, and `$LC.loss` among them asks for notices.
+    ///
+    /// The patterns are in force once a later PING is answered. If the server rejects them, nothing
+    /// changes, and [`Client::next_message`] gives [`Error::Rejected`]. If `options` resume and that
+    /// cannot be whole, the queue gets [notices](crate::remote::Message::loss) even if it did not ask.
+    pub fn set_patterns(
+        &mut self,
+        sid: u64,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        self.edit(sid, request(Action::Set, tag, patterns, options))
+    }
+
+    /// The same, but the tag keeps the patterns that it has.
+    pub fn add_patterns(
+        &mut self,
+        sid: u64,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+        options: &QueueOptions,
+    ) -> Result<(), Error> {
+        self.edit(sid, request(Action::Add, tag, patterns, options))
+    }
+
+    /// Queues a request that takes the patterns with the same text from a tag.
+    pub fn remove_patterns(
+        &mut self,
+        sid: u64,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), Error> {
+        self.edit(sid, request(Action::Remove, tag, patterns, &QueueOptions::new()))
+    }
+
+    /// How far a response queue has been read, in each feed. It is fresher than the last message's
+    /// position, since the server also tells of feeds that have moved on without a match. Hand it
+    /// to [`QueueOptions::after`] to resume in another process.
+    pub fn positions(&self, sid: u64) -> Vec<Position> {
+        self.subscriptions.queues.get(&sid).map_or_else(Vec::new, |it| it.bookmarks.positions())
+    }
+
+    fn edit(&mut self, sid: u64, mut request: Request) -> Result<(), Error> {
+        if !self.is_labelcast {
+            return Err(Error::NotLabelcast);
+        }
+        if !request.tag.is_empty() {
+            check_field(request.tag.as_bytes())?;
+        }
+        request.options.check().map_err(|reason| Error::Rejected { code: 400, reason })?;
+        if self.failover.is_some() && request.action != Action::Remove {
+            request.options.positions = Some(true);
+        }
+        let (bytes, max_bytes) = (request.bytes(), self.max_payload_bytes);
+        if bytes > max_bytes {
+            return Err(Error::PayloadTooLarge { bytes, max_bytes });
+        }
+        let mut queue = self.subscriptions.queues.remove(&sid).unwrap_or_else(|| {
+            let queue = Queue::new();
+            self.queue_subscription(queue.inbox.as_bytes(), None, sid);
+            queue
+        });
+        for request in request.listening_first().into_iter().chain([request]) {
+            self.queue_tagged(&request, &queue);
+            queue.sent(request);
+        }
+        self.subscriptions.queues.insert(sid, queue);
+        Ok(())
+    }
+
+    pub(super) fn queue_tagged(&mut self, request: &Request, queue: &Queue) {
+        let (subject, headers, body) =
+            (request.subject(), request.options.header_block(), request.body());
+        self.queue_request(subject.as_bytes(), queue.inbox.as_bytes(), &headers, body.as_bytes());
+    }
+
+    /// For fields that are known to hold no white space. `headers` is a whole block, or empty.
+    pub(crate) fn queue_request(
+        &mut self,
+        subject: &[u8],
+        reply: &[u8],
+        headers: &str,
+        body: &[u8],
+    ) {
+        let total_bytes = headers.len() + body.len();
+        let (verb, sizes) = match headers.len() {
+            0 => ("PUB ", format!(" {total_bytes}\r\n")),
+            header_bytes => ("HPUB ", format!(" {header_bytes} {total_bytes}\r\n")),
+        };
+        self.queue([verb.as_bytes(), subject, b" ", reply, sizes.as_bytes()]);
+        self.queue([headers.as_bytes(), body, b"\r\n"]);
+    }
+}
+
+fn request(
+    action: Action,
+    tag: &str,
+    patterns: impl IntoIterator<Item: AsRef<str>>,
+    options: &QueueOptions,
+) -> Request {
+    // Only a signal filter can span lines, and to JSON a space is as good.
+    let line = |pattern: &str| pattern.trim_ascii().replace('\n', " ");
+    let patterns = patterns.into_iter().map(|pattern| line(pattern.as_ref())).collect();
+    Request { action, tag: tag.to_owned(), patterns, options: options.clone() }
+}

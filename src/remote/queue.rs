@@ -1,0 +1,214 @@
+//! One response queue: its tags' patterns, how far it has come, and the requests that restore it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::{Error, Message};
+use crate::escape::printable_message;
+use crate::position::Bookmarks;
+use crate::router::{LOSS_SUBJECT, QueueOptions};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Action {
+    Add,
+    Remove,
+    Set,
+}
+
+/// A tagged request.
+#[derive(Clone)]
+pub(super) struct Request {
+    pub(super) action: Action,
+    pub(super) tag: String,
+    pub(super) patterns: BTreeSet<String>,
+    pub(super) options: QueueOptions,
+}
+
+impl Request {
+    pub(super) fn subject(&self) -> String {
+        let action = match self.action {
+            Action::Add => "add",
+            Action::Remove => "remove",
+            Action::Set => "set",
+        };
+        format!("$LC.{action}{}{}", if self.tag.is_empty() { "" } else { "." }, self.tag)
+    }
+
+    /// The line end comes first, or a pattern could lose a leading byte-order mark.
+    pub(super) fn body(&self) -> String {
+        self.patterns.iter().flat_map(|pattern| ["\n", pattern]).collect()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.options.header_block().len()
+            + self.patterns.iter().map(|it| it.len() + 1).sum::<usize>()
+    }
+
+    /// What must go before a resume, so that the notices among the replayed messages have a listener.
+    pub(super) fn listening_first(&self) -> Option<Self> {
+        let patterns: BTreeSet<_> =
+            self.patterns.iter().filter(|it| is_loss(it.as_bytes())).cloned().collect();
+        let (tag, options) = (self.tag.clone(), QueueOptions::new());
+        (!patterns.is_empty() && !self.options.after.is_empty()).then_some(Self {
+            action: Action::Add,
+            tag,
+            patterns,
+            options,
+        })
+    }
+}
+
+/// Whether a subject or a pattern asks for notices.
+pub(super) fn is_loss(subject: &[u8]) -> bool {
+    matches!(subject.strip_prefix(LOSS_SUBJECT.as_bytes()), Some(b"" | b".conflate"))
+}
+
+pub(super) struct Queue {
+    /// Its subject, on which the answers come.
+    pub(super) inbox: String,
+    pub(super) bookmarks: Bookmarks,
+    /// What the server has agreed to.
+    tags: BTreeMap<String, BTreeSet<String>>,
+    has_positions: bool,
+    has_asked_for_last: bool,
+    every: Option<Duration>,
+    /// The answers that are owed for a restoration, which come before those of `unanswered`.
+    restoring: usize,
+    unanswered: VecDeque<Request>,
+}
+
+/// What a new connection must be sent.
+pub(super) struct Restoration {
+    pub(super) requests: Vec<Request>,
+    /// Whether the server will send, or report, all that the queue has missed.
+    pub(super) is_whole: bool,
+}
+
+impl Queue {
+    pub(super) fn new() -> Self {
+        Self {
+            inbox: format!("_INBOX.{:032x}", fastrand::u128(..)),
+            bookmarks: Bookmarks::default(),
+            tags: BTreeMap::new(),
+            has_positions: false,
+            has_asked_for_last: false,
+            every: None,
+            restoring: 0,
+            unanswered: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn listens_for_loss(&self) -> bool {
+        let has_loss = |patterns: &BTreeSet<String>| {
+            patterns
+                .range(LOSS_SUBJECT.to_owned()..)
+                .take_while(|it| it.starts_with(LOSS_SUBJECT))
+                .any(|it| is_loss(it.as_bytes()))
+        };
+        self.tags.values().any(has_loss)
+    }
+
+    pub(super) fn sent(&mut self, request: Request) {
+        self.unanswered.push_back(request);
+    }
+
+    pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<(), Error> {
+        let request = if self.restoring == 0 { self.unanswered.pop_front() } else { None };
+        self.restoring = self.restoring.saturating_sub(1);
+        if let Some(reason) = answer.header("Nats-Service-Error") {
+            let code = answer.header("Nats-Service-Error-Code").and_then(|it| it.parse().ok());
+            return Err(Error::Rejected {
+                code: code.unwrap_or(0),
+                reason: printable_message(reason),
+            });
+        }
+        request.into_iter().for_each(|request| self.apply(request));
+        Ok(())
+    }
+
+    fn apply(&mut self, Request { action, tag, patterns, options }: Request) {
+        let kept = self.tags.entry(tag).or_default();
+        match action {
+            Action::Add => kept.extend(patterns),
+            Action::Remove => patterns.iter().for_each(|pattern| _ = kept.remove(pattern)),
+            Action::Set => *kept = patterns,
+        }
+        self.tags.retain(|_, patterns| !patterns.is_empty());
+        options.after.iter().for_each(|position| self.bookmarks.begin_at(position));
+        self.has_positions |= options.positions == Some(true);
+        self.has_asked_for_last |= options.last;
+        self.every = options.every.or(self.every).filter(|interval| !interval.is_zero());
+    }
+
+    /// Call when the connection has ended. No request is longer than `bytes_max`, if that can be helped.
+    pub(super) fn restore(&mut self, bytes_max: usize) -> Restoration {
+        let Restoration { mut requests, mut is_whole } = self.restore_tags(bytes_max);
+        self.restoring = requests.len();
+        match requests.iter().any(|request| !request.options.after.is_empty()) {
+            true => self.bookmarks.begin_resume(),
+            false => self.bookmarks.forget_positions(),
+        }
+        // Such a request may have been in force, with nothing to say from where.
+        is_whole &= self.unanswered.iter().all(|Request { action, patterns, options, .. }| {
+            let has_labels = patterns.iter().any(|it| !is_loss(it.as_bytes()));
+            *action == Action::Remove || !has_labels || !options.after.is_empty()
+        });
+        requests.extend(self.unanswered.iter().cloned());
+        Restoration { requests, is_whole }
+    }
+
+    fn restore_tags(&self, bytes_max: usize) -> Restoration {
+        let set = |(tag, patterns): (&String, &BTreeSet<String>), options| Request {
+            action: Action::Set,
+            tag: tag.clone(),
+            patterns: patterns.clone(),
+            options,
+        };
+        let positions = self.has_positions.then_some(true);
+        let lasting = QueueOptions { positions, every: self.every, ..QueueOptions::new() };
+        let all: BTreeSet<_> = self.tags.values().flatten().cloned().collect();
+        let Some(first) = self.tags.first_key_value() else {
+            return Restoration {
+                requests: vec![set((&String::new(), &all), lasting)],
+                is_whole: true,
+            };
+        };
+        // An interval holds messages back past later ones, so no position covers them.
+        let is_screen = self.has_asked_for_last && self.every.is_some();
+        let begins_anew = is_screen || self.bookmarks.is_empty();
+        let beginning = match begins_anew {
+            true => QueueOptions { last: self.has_asked_for_last, ..lasting.clone() },
+            false => lasting.clone().after(self.bookmarks.positions()),
+        };
+        // One request has every pattern, so that the replay is in order across the tags.
+        let whole = set((first.0, &all), beginning);
+        if whole.bytes() > bytes_max {
+            let requests = self.tags.iter().map(|tag| set(tag, lasting.clone()));
+            let requests = requests.flat_map(|request| in_parts(request, bytes_max)).collect();
+            return Restoration { requests, is_whole: false };
+        }
+        let mut requests: Vec<_> = whole.listening_first().into_iter().chain([whole]).collect();
+        if self.tags.len() > 1 {
+            // The first tag gives up the others' patterns only once they have them.
+            requests.extend(self.tags.iter().rev().map(|tag| set(tag, QueueOptions::new())));
+        }
+        let is_whole = is_screen
+            || all.iter().all(|it| is_loss(it.as_bytes()))
+            || self.every.is_none() && self.bookmarks.cover_everything();
+        Restoration { requests, is_whole }
+    }
+}
+
+/// Additions that each fit in `bytes_max`.
+fn in_parts(mut request: Request, bytes_max: usize) -> Vec<Request> {
+    let (patterns, mut parts, mut room) = (std::mem::take(&mut request.patterns), Vec::new(), 0);
+    for pattern in patterns {
+        if pattern.len() >= room {
+            parts.push(Request { action: Action::Add, ..request.clone() });
+            room = bytes_max.saturating_sub(request.bytes());
+        }
+        room = room.saturating_sub(pattern.len() + 1);
+        parts.last_mut().expect("there is room in it").patterns.insert(pattern);
+    }
+    parts
+}
