@@ -3,4 +3,5 @@
 pub mod bench;
 pub mod demo;
 mod network;
+mod numbered;
 pub mod soak;

@@ -1,5 +1,7 @@
-//! `labelcast demo`: a feed, an engine, healthy clients and a stalled one, in one process.
+//! `labelcast demo`: a feed, an engine, healthy clients and a stalled one, and then a failover, in
+//! one process.
 
+mod failover;
 mod market;
 mod screen;
 mod subscribers;
@@ -27,7 +29,7 @@ const STALLED_PATTERN: &str = "md.>";
 const CLIENT_BUFFER_BYTES: usize = 4 << 20;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Watch a stalled client lose messages, counted, while the others carry on
+/// Watch a stalled client lose messages, counted, while the others carry on; and then a failover
 ///
 /// This runs a synthetic market feed, a server and five NATS clients, in a network of its own where
 /// the system allows one. It needs no set-up or privilege, and sends nothing beyond this host.
@@ -99,6 +101,7 @@ pub fn run(args: &Args) -> Result<()> {
         healthy.iter().chain(&stalled).all(Counts::balances),
         "delivered + lost is not what matched; unless this host is overloaded, that is a bug"
     );
+    screen::show_failover(&failover::run(&network).context("the failover failed")?)?;
     Ok(screen::conclude(&healthy)?)
 }
 

@@ -9,6 +9,7 @@ use labelcast::Feed;
 use labelcast::tooling::units::{format_bytes, format_count, format_nanoseconds, format_rate};
 
 use super::CLIENT_BUFFER_BYTES;
+use super::failover::Failover;
 use super::subscribers::Counts;
 use crate::client::Endpoint;
 use crate::exit::OutputFailed;
@@ -108,6 +109,19 @@ fn show_counts(role: &str, style: Style, counts: &Counts) -> Printed {
     say!(
         "  {style}{role:9}{pattern:22}{delivered:>11} + {lost:>13} {relation} {matched:>11}{style:#}"
     )
+}
+
+pub fn show_failover(failover: &Failover) -> Printed {
+    let Failover { servers: [first, twin], position, resumed_at, sent, catch_up_time } = failover;
+    let [before, missed, sent] =
+        [position.sequence(), resumed_at - position.sequence(), *sent].map(format_count);
+    let time = format_nanoseconds(catch_up_time.as_nanos() as f64);
+    say!("\nNow a failover. Two servers read one feed, and a client knows them both.\n")?;
+    say!("  {DIM}live{DIM:#}     it gets {before} messages from {first}")?;
+    say!("  {LAGGING}down{LAGGING:#}     that server stops, and the feed sends {missed} more")?;
+    say!("  {DIM}resume{DIM:#}   it sends LC-After: {position}")?;
+    say!("           to {twin}, and has caught up in {time}")?;
+    say!("  {GOOD}whole{GOOD:#}    it ends with all {sent} messages, once each and in order")
 }
 
 /// For when every client's counts balance.

@@ -5,6 +5,7 @@ mod behaviour;
 mod client;
 mod clients;
 mod crowd;
+mod failover;
 mod footprint;
 mod labels;
 mod model;
@@ -39,7 +40,8 @@ const SPARE_DESCRIPTORS: u64 = 100;
 /// Run servers under a long and unkind load, and check every message against a model
 ///
 /// A hub and a leaf get feeds with loss, clients that come, go, stall and change their
-/// subscriptions, a stalled crowd, careless clients, a stream, kills and reloads. The soak fails
+/// subscriptions, a stalled crowd, careless clients, a stream, kills and reloads. Twins are killed
+/// in turn under clients that resume. The soak fails
 /// unless each client gets, or is told that it lost, exactly what it matched, and the hub's memory
 /// and descriptors stay flat. It needs no set-up or privilege, and sends nothing beyond this host.
 #[derive(clap::Args)]

@@ -108,6 +108,14 @@ pub fn summarize(soak: &Soak) {
             ),
         ),
         ("servers", format!("{} leaf kills, {} reloads", topology.leaf_kills, topology.reloads)),
+        (
+            "failover",
+            format!(
+                "{} twin kills, {} received through them",
+                topology.failover.kills,
+                topology.failover.received()
+            ),
+        ),
         ("memory", memory),
         (
             "descriptors",

@@ -86,6 +86,7 @@ impl<'a> Soak<'a> {
         if timeline::reloads(round) {
             self.topology.await_reload()?;
         }
+        self.topology.failover.run_round(round)?;
         if round.is_multiple_of(READING_ROUNDS) {
             self.take_readings(is_warm)?;
         }

@@ -24,7 +24,7 @@ impl Server {
         let log = directory.join(name).with_extension("log");
         // This names the running program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("labelcast").args(["serve", "--name", name, "--listen=127.0.0.1:0"]);
+        command.arg0("labelcast").args(["serve", "--name", name]);
         command.arg("--config").arg(log.with_extension("toml"));
         command.env_remove(environment::TOKEN).env_remove("NOTIFY_SOCKET");
         // glibc would keep each thread's freed memory for that thread alone. The total would then

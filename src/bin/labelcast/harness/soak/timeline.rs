@@ -15,6 +15,9 @@ pub const CARELESS: Range<u64> = 45..49;
 pub const CROWD_MEMORY: Range<u64> = CROWD.start..80;
 const LEAF_DOWN: Range<u64> = 30..40;
 const CONSUMER_AWAY: Range<u64> = 70..85;
+/// Each of these has one twin down for its middle rounds.
+const TWIN_ROUNDS: u64 = 10;
+const TWIN_DOWN: Range<u64> = 3..6;
 /// It shares no factor with the cycle, so that reloads come to meet every other event.
 const RELOAD_ROUNDS: u64 = 23;
 
@@ -31,6 +34,10 @@ pub fn freeze(round: u64) -> Option<u64> {
 
 pub fn is_leaf_down(round: u64) -> bool {
     LEAF_DOWN.contains(&(round % CYCLE_ROUNDS))
+}
+
+pub fn twin_down(round: u64) -> Option<usize> {
+    TWIN_DOWN.contains(&(round % TWIN_ROUNDS)).then_some((round / TWIN_ROUNDS % 2) as usize)
 }
 
 pub fn is_consumer_away(round: u64) -> bool {

@@ -1,4 +1,4 @@
-//! The servers under test: a hub with the feeds and the store, and a leaf of it.
+//! The servers under test: a hub with the feeds and the store, and a leaf of it, and twins.
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -13,6 +13,7 @@ use labelcast::tooling::process::Signal;
 use tempfile::TempDir;
 
 use super::crowd;
+use super::failover::FailoverCheck;
 use super::labels::Source;
 use super::server::Server;
 use super::wait;
@@ -30,7 +31,7 @@ const CROWD_BUFFER_BYTES: u64 = 512 << 10;
 const HISTORY_BUFFER_BYTES: u64 = 8 << 20;
 
 /// The host may be busy, so no thread is pinned, and no client is closed for taking its time.
-const COMMON_SETTINGS: &str = r#"
+pub const COMMON_SETTINGS: &str = r#"
     cores = "none"
     connect_timeout = "10m"
     ping_interval = "5s"
@@ -56,6 +57,7 @@ pub struct Topology {
     pub leaf: Option<(Server, SocketAddr)>,
     pub leaf_kills: u64,
     pub reloads: u64,
+    pub failover: FailoverCheck,
     settings: Settings,
     // Last, so that the servers have ended when it is removed.
     directory: TempDir,
@@ -70,10 +72,10 @@ struct Settings {
 }
 
 impl Topology {
-    /// Starts the hub.
+    /// Starts the hub and the twins.
     pub fn open(network: &Network, clients: usize) -> Result<Self> {
         let directory = create_directory()?;
-        let [a, b, single, spare] = network.feed_addresses()?;
+        let [a, b, single, spare, twin_a, twin_b] = network.feed_addresses()?;
         let iface = network.feed_option().map_or(String::new(), |option| format!("&{option}"));
         let crowd = crowd::size(clients);
         let settings = Settings {
@@ -104,6 +106,8 @@ impl Topology {
             leaf: None,
             leaf_kills: 0,
             reloads: 0,
+            failover: FailoverCheck::begin(network, [twin_a, twin_b], directory.path())
+                .context("the twins")?,
             settings,
             directory,
         })
@@ -179,7 +183,10 @@ impl Topology {
     }
 
     fn servers(&mut self) -> impl Iterator<Item = &mut Server> {
-        [&mut self.hub].into_iter().chain(self.leaf.as_mut().map(|(leaf, _)| leaf))
+        [&mut self.hub]
+            .into_iter()
+            .chain(self.leaf.as_mut().map(|(leaf, _)| leaf))
+            .chain(self.failover.servers())
     }
 }
 
@@ -195,6 +202,7 @@ impl Settings {
             r#"
             {COMMON_SETTINGS}
             feeds = {feeds:?}
+            listen = "127.0.0.1:0"
             monitor = "127.0.0.1:0"
             max_connections = {max_connections}
             receivers = 2
@@ -216,7 +224,8 @@ impl Settings {
     }
 
     fn for_leaf(&self, hub: SocketAddr) -> String {
-        format!("{COMMON_SETTINGS}leaves = [\"nats://free:{}@{hub}\"]\n", self.password)
+        let leaves = [format!("nats://free:{}@{hub}", self.password)];
+        format!("{COMMON_SETTINGS}listen = \"127.0.0.1:0\"\nleaves = {leaves:?}\n")
     }
 
     fn as_user(&self, name: &str, server: SocketAddr) -> Endpoint {
