@@ -304,6 +304,7 @@ fn the_demo_accounts_for_every_message() {
             shown.contains("Every message is accounted for") && !shown.contains('\x1b'),
             "{shown}"
         );
+        assert!(shown.contains("all 3,000 messages, once each and in order"), "{shown}");
     }
 }
 
@@ -342,6 +343,8 @@ fn a_short_soak_meets_every_kind_of_event_and_holds() {
         "consumed",
         "leaf kills",
         "reloads",
+        "twin kills",
+        "received through them",
     ] {
         let before = shown.rsplit_once(&format!(" {event}")).unwrap().0;
         assert_ne!(before.rsplit(' ').next().unwrap().parse::<u64>().unwrap(), 0, "{shown}");

@@ -39,11 +39,11 @@ pub fn payloads(path: &Path, group: &str) -> Vec<Vec<u8>> {
 }
 
 /// Never sends more at a time than the server's socket can hold.
-pub fn send_all(server: &Server, group: &Group, datagrams: &[Vec<u8>]) {
+pub fn send_all(server: &Server, group: &Group, datagrams: &[impl AsRef<[u8]>]) {
     let mut unread_bytes = 0;
     for (sent, datagram) in (1..).zip(datagrams) {
         group.send(datagram);
-        unread_bytes += datagram.len().max(1 << 10);
+        unread_bytes += datagram.as_ref().len().max(1 << 10);
         if unread_bytes >= BURST_BYTES || sent == datagrams.len() {
             server.wait_for_metric("feed_datagrams_total", sent as u64);
             unread_bytes = 0;

@@ -5,10 +5,8 @@ use std::thread;
 use futures::StreamExt;
 use futures::future::join_all;
 
-use crate::common::{PATIENCE, Server, Threads, capture, with_network};
-use crate::live::{payloads, send_all};
-
-const IEX_HEADER_BYTES: usize = 40;
+use crate::common::{PATIENCE, Server, Threads, capture, iex, with_network};
+use crate::live::send_all;
 
 #[test]
 fn iex_on_one_core() {
@@ -23,8 +21,8 @@ fn iex_on_several_threads() {
 fn iex_reaches_stock_clients_while_another_never_reads(threads: Threads) {
     let Some(path) = capture("iex-tops.pcap.gz") else { return };
     with_network(|network| {
-        let datagrams = payloads(&path, "224.67.0.199:16642");
-        let messages: Vec<_> = datagrams.iter().flat_map(|bytes| iex_messages(bytes)).collect();
+        let datagrams = iex::read(&path);
+        let messages: Vec<_> = datagrams.iter().flat_map(iex::Datagram::messages).collect();
         let group = network.group();
         let url = group.url("iextp", "label=iex.{ascii:0:1}.{ascii:10:8}");
         let server = Server::start_on(threads, &["--feed", &url]);
@@ -48,7 +46,7 @@ fn iex_reaches_stock_clients_while_another_never_reads(threads: Threads) {
         });
 
         for ((subject, prefix, suffix, count), received) in wanted.into_iter().zip(received) {
-            let labelled = messages.iter().map(|message| (iex_label(message), message.to_vec()));
+            let labelled = messages.iter().map(|(_, label, bytes)| (label.clone(), bytes.to_vec()));
             let expected: Vec<_> = labelled
                 .filter(|(label, _)| label.starts_with(prefix) && label.ends_with(suffix))
                 .collect();
@@ -80,19 +78,4 @@ async fn receive(
         received.push((message.subject.to_string(), message.payload.to_vec()));
     }
     (received, subscription)
-}
-
-fn iex_messages(datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut rest = &datagram[IEX_HEADER_BYTES..];
-    std::iter::from_fn(move || {
-        let (length, body) = rest.split_first_chunk()?;
-        let message;
-        (message, rest) = body.split_at(u16::from_le_bytes(*length).into());
-        Some(message)
-    })
-}
-
-fn iex_label(message: &[u8]) -> String {
-    let symbol = message.get(10..18).map_or("_", |bytes| str::from_utf8(bytes).unwrap().trim_end());
-    format!("iex.{}.{}", char::from(message[0]), symbol.replace('.', "%2E").replace('*', "%2A"))
 }

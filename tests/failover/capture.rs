@@ -1,0 +1,165 @@
+//! The real IEX capture goes to twins on two lines, while they are killed and restarted in turn.
+//! Each stock client must get exactly its messages: byte for byte, once, and in order.
+
+use std::env;
+use std::ops::Range;
+
+use crate::common::iex::{self, Datagram};
+use crate::common::{Group, Network, Server, capture, wait_until};
+use crate::examples::{Example, Language};
+use crate::twins::{Twins, with_multicast};
+
+const KILLS_VARIABLE: &str = "LABELCAST_TEST_KILLS";
+/// The smallest usual socket buffer holds this many.
+const BURST_DATAGRAMS: usize = 24;
+
+type Wants = fn(&str) -> bool;
+
+/// Dense, overlapping and sparse. The last resumes mostly from `$LC.position`.
+const CLIENTS: [(Language, &[&str], Wants); 3] = [
+    (Language::Python, &["iex.>"], |_| true),
+    (Language::JavaScript, &["iex.[QT].*", "**.A*"], |label| {
+        label.starts_with("iex.Q.") || label.starts_with("iex.T.") || label[6..].starts_with('A')
+    }),
+    (Language::Rust, &["iex.T.*", "iex.*.AAPL"], |label| {
+        label.starts_with("iex.T.") || label.ends_with(".AAPL")
+    }),
+];
+
+#[test]
+fn stock_clients_miss_nothing_while_their_servers_are_killed_in_turn() {
+    with_capture(|network, datagrams| {
+        let replay = Replay::start(network, datagrams, |_| Vec::new());
+        let urls = replay.twins.urls();
+        replay.run(&urls, |twins| twins.running().map(|(_, it)| it.metric("subscriptions")).sum());
+    });
+}
+
+fn with_capture(test: impl FnOnce(&mut Network, &[Datagram])) {
+    let Some(path) = capture("iex-tops.pcap.gz").filter(|_| Language::install_all()) else {
+        return;
+    };
+    with_multicast(|network| test(network, &iex::read(&path)));
+}
+
+struct Replay<'a> {
+    datagrams: &'a [Datagram],
+    lines: [Group; 2],
+    twins: Twins,
+    /// How many datagrams each twin has been sent since it started.
+    owed: [u64; 2],
+    random: fastrand::Rng,
+}
+
+impl<'a> Replay<'a> {
+    fn start(
+        network: &mut Network,
+        datagrams: &'a [Datagram],
+        flags: fn(usize) -> Vec<String>,
+    ) -> Self {
+        let lines = [network.group(), network.group()];
+        let label = "iex.{ascii:0:1}.{ascii:10:8}";
+        let options = format!("name=iex&b={}&gap_wait=10s&label={label}", lines[1].address());
+        let common =
+            vec![format!("--feed={}", lines[0].url("iextp", &options)), "--history=10m".into()];
+        let twins = Twins::start(|twin| [common.clone(), flags(twin)].concat());
+        Self { datagrams, lines, twins, owed: [0; 2], random: fastrand::Rng::with_seed(1) }
+    }
+
+    /// `subscriptions` counts those of the clients that are in force.
+    fn run(mut self, urls: &str, subscriptions: impl Fn(&Twins) -> u64) {
+        let kills = env::var(KILLS_VARIABLE).map_or(4, |text| {
+            let kills = text.parse().ok().filter(|kills| (1..=500).contains(kills));
+            kills.unwrap_or_else(|| panic!("set {KILLS_VARIABLE} to a number from 1 to 500"))
+        });
+        let mut clients = CLIENTS.map(|(language, patterns, wants)| {
+            let example = Example::start(language, &[&[urls, "--positions"], patterns].concat());
+            let all = self.datagrams.iter().flat_map(Datagram::messages);
+            let owed: Vec<_> = all.filter(|(_, label, _)| wants(label)).collect();
+            Checked { example, owed: owed.into_iter().peekable(), reached: 0, received: 0 }
+        });
+        wait_until("the clients have subscribed", || subscriptions(&self.twins) >= 10);
+
+        // Each part begins with a message, so that a twin which starts there has all from there on.
+        let starts =
+            Vec::from_iter((0..self.datagrams.len()).filter(|&at| self.datagrams[at].count() > 0));
+        let start = |part: usize| starts.get(part * starts.len() / (2 * kills + 1)).copied();
+        let part = |part| start(part).unwrap()..start(part + 1).unwrap_or(self.datagrams.len());
+        let parts: Vec<_> = (0..=2 * kills).map(part).collect();
+        for (round, parts) in parts.chunks(2).enumerate() {
+            // The twin that has just started is of use only to clients that have come this far.
+            // The rest of the part is then on its way when the other is killed.
+            let middle = parts[0].start.midpoint(parts[0].end);
+            self.send(round.min(1) * parts[0].start..middle);
+            let first = self.datagrams[parts[0].start].first();
+            clients.iter_mut().for_each(|client| client.read_to(first));
+            self.send(middle..parts[0].end);
+            if let Some(meanwhile) = parts.get(1) {
+                self.twins.kill(round % 2);
+                self.send(meanwhile.clone());
+                // A client that found its own server back, and empty, would rightly be told `expired`.
+                let first = self.datagrams[meanwhile.start].first();
+                clients.iter_mut().for_each(|client| client.read_to(first));
+                self.twins.restart(round % 2);
+                self.owed[round % 2] = 0;
+            }
+        }
+        for client in &mut clients {
+            client.read_to(iex::TOPS_MESSAGES);
+            println!(
+                "{:?} got {} messages through {kills} kills",
+                client.example.language, client.received
+            );
+        }
+    }
+
+    /// Each line loses a tenth, and never what the other loses.
+    fn send(&mut self, range: Range<usize>) {
+        for burst in self.datagrams[range].chunks(BURST_DATAGRAMS) {
+            self.twins.running().for_each(|(twin, server)| self.await_reading(twin, server));
+            for datagram in burst {
+                let losing = self.random.usize(..10);
+                for (_, line) in self.lines.iter().enumerate().filter(|&(line, _)| line != losing) {
+                    line.send(datagram);
+                    self.owed = self.owed.map(|count| count + 1);
+                }
+            }
+        }
+    }
+
+    fn await_reading(&self, twin: usize, server: &Server) {
+        server.wait_for_metric("feed_datagrams_total", self.owed[twin]);
+    }
+}
+
+struct Checked<'a> {
+    example: Example,
+    owed: std::iter::Peekable<std::vec::IntoIter<(u64, String, &'a [u8])>>,
+    /// The number in the last position that it printed.
+    reached: u64,
+    received: u64,
+}
+
+impl Checked<'_> {
+    fn read_to(&mut self, sequence: u64) {
+        while self.reached < sequence {
+            let (line, language) = (self.example.line(), self.example.language);
+            let fields: Vec<_> = line.split('\t').collect();
+            let [label, hex, position, _time] = fields[..] else { panic!("{language:?}: {line}") };
+            let number = position.split(' ').nth(2).unwrap().parse().unwrap();
+            assert!(number >= self.reached, "{language:?} went back from {}: {line}", self.reached);
+            self.reached = number;
+            let owed =
+                self.owed.next_if(|(owed, ..)| *owed <= number).map(|(number, label, payload)| {
+                    (
+                        number,
+                        label,
+                        payload.iter().map(|it| format!("{it:02x}")).collect::<String>(),
+                    )
+                });
+            let got = (label != "$LC.position").then(|| (number, label.to_owned(), hex.to_owned()));
+            assert_eq!(got, owed, "{language:?}: {line}");
+            self.received += u64::from(got.is_some());
+        }
+    }
+}
