@@ -19,12 +19,20 @@ pub(super) struct Resume {
     is_told: bool,
     /// A feed has moved on since the last break.
     has_advanced: bool,
+    has_had_feed_message: bool,
 }
 
 impl Resume {
     pub(super) fn new(history: Duration) -> Self {
         let bookmarks = Bookmarks::default();
-        Self { bookmarks, history, due: None, is_told: false, has_advanced: false }
+        Self {
+            bookmarks,
+            history,
+            due: None,
+            is_told: false,
+            has_advanced: false,
+            has_had_feed_message: false,
+        }
     }
 
     /// Takes a position that is about to be passed up.
@@ -39,11 +47,13 @@ impl Resume {
             self.announce(to);
         }
         (self.is_told, self.has_advanced) = (false, true);
+        self.has_had_feed_message |= is_message;
     }
 
     /// Whether to fetch again what the sub-broker has dropped. Without progress that would never end.
+    /// A mount that has carried only published messages would just lose more of them.
     pub(super) fn can_repair_lag(&self) -> bool {
-        self.has_advanced
+        self.has_advanced && (self.has_had_feed_message || self.bookmarks.cover_everything())
     }
 
     /// Takes the end of a connection that carried messages, or of the first attempt.
