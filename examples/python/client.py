@@ -67,7 +67,7 @@ async def connect(servers: str, patterns: list[str], options: dict[str, str]) ->
         # Take the servers in turn, since one that has just restarted has no history.
         dont_randomize=True,
         max_reconnect_attempts=-1,
-        reconnect_time_wait=0.25,
+        reconnect_time_wait=1,
         # A silent server must be given up well within the others' history.
         ping_interval=3,
         # nats-py would otherwise refuse a subject with ** or a * inside a segment.
