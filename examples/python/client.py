@@ -53,8 +53,9 @@ class Watchlist:
     async def next(self) -> Msg:
         """Return a message, a notice, a $LC.position, or the answer to `subscribe`."""
         message = await self.messages.get()
-        if message.subject.startswith("_INBOX.") and message.headers:
-            raise RuntimeError(message.headers["Nats-Service-Error"])
+        reason = (message.headers or {}).get("Nats-Service-Error")
+        if reason and message.subject.startswith("_INBOX."):
+            raise RuntimeError(reason)
         return message
 
 

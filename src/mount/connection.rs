@@ -191,6 +191,9 @@ impl Connection {
             return Ok(());
         }
         (self.silence_deadline, self.is_pinged) = (turn.now + PING_AFTER, false);
+        if self.is_live() {
+            turn.resume.hear(turn.now);
+        }
         turn.importer.begin();
         let mut discarded = 0;
         let outcome = loop {

@@ -178,12 +178,10 @@ impl RemoteInterest {
             self.pattern_refused(&pattern, error.unwrap_or_default(), is_forbidden);
         }
         if let Resuming::Asked = self.resuming {
+            let (is_whole, published) = (answer.payload.is_empty(), answer.published_ago());
             match error {
                 Some(_) => self.give_up_resuming(),
-                None if answer.payload.is_empty() => {
-                    self.resuming = Resuming::Ended(Outcome::Whole)
-                }
-                None => self.resuming = Resuming::Ended(Outcome::Partial),
+                None => self.resuming = Resuming::Ended(Outcome::Answered { is_whole, published }),
             }
         }
     }

@@ -3,7 +3,7 @@
 //! A break is none if the sub-broker, or its twin, can send what was missed. Nobody is told until
 //! that has failed, or has taken as long as a history lasts.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::importer::Importer;
 use crate::label::Label;
@@ -20,6 +20,9 @@ pub(super) struct Resume {
     /// A feed has moved on since the last break.
     has_advanced: bool,
     has_had_feed_message: bool,
+    heard_at: Instant,
+    /// The time of receipt of the last position.
+    received_ns: u64,
 }
 
 impl Resume {
@@ -32,6 +35,8 @@ impl Resume {
             is_told: false,
             has_advanced: false,
             has_had_feed_message: false,
+            heard_at: Instant::now(),
+            received_ns: 0,
         }
     }
 
@@ -47,6 +52,7 @@ impl Resume {
             self.announce(to);
         }
         (self.is_told, self.has_advanced) = (false, true);
+        self.received_ns = stamp.received_ns;
         self.has_had_feed_message |= is_message;
     }
 
@@ -56,8 +62,21 @@ impl Resume {
         self.has_advanced && (self.has_had_feed_message || self.bookmarks.cover_everything())
     }
 
+    /// Takes note that all that the sub-broker had to send until then has come.
+    pub(super) fn hear(&mut self, now: Instant) {
+        self.heard_at = now;
+    }
+
+    /// What the sub-broker dropped is older than its notice, but newer than the last message.
+    pub(super) fn see_lag(&mut self) {
+        let received_at = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.received_ns);
+        let age = received_at.elapsed().unwrap_or_default();
+        self.heard_at = Instant::now().checked_sub(age).unwrap_or(self.heard_at);
+    }
+
     /// Takes the end of a connection that carried messages, or of the first attempt.
     pub(super) fn interrupt(&mut self, to: (&Label, &mut Importer), now: Instant) {
+        self.bookmarks.interrupt(self.heard_at);
         (self.is_told, self.has_advanced) = (false, false);
         if self.bookmarks.cover_everything() {
             self.due.get_or_insert(now + self.history);
@@ -68,6 +87,9 @@ impl Resume {
 
     /// What a new connection asks for, if there is somewhere to resume from.
     pub(super) fn options(&mut self) -> Option<QueueOptions> {
+        if self.bookmarks.is_empty() {
+            self.bookmarks.forget_positions();
+        }
         self.bookmarks.begin_resume();
         (!self.bookmarks.is_empty()).then(|| QueueOptions::new().after(self.bookmarks.positions()))
     }
@@ -75,7 +97,13 @@ impl Resume {
     /// Takes what came of asking.
     pub(super) fn conclude(&mut self, outcome: Outcome, to: (&Label, &mut Importer)) {
         self.due = None;
-        if outcome != Outcome::Whole {
+        let is_whole = match outcome {
+            Outcome::Answered { is_whole, published } => {
+                !self.bookmarks.has_missed_published(published) && is_whole
+            }
+            Outcome::Refused => false,
+        };
+        if !is_whole {
             self.announce(to);
         }
         if outcome == Outcome::Refused {
@@ -100,9 +128,8 @@ impl Resume {
 /// Of a resume.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
-    Whole,
-    /// The sub-broker sends what it still has.
-    Partial,
+    /// The sub-broker sends what it still has. `published` is from its `LC-Published`.
+    Answered { is_whole: bool, published: Option<Duration> },
     /// It goes on from the present.
     Refused,
 }

@@ -48,6 +48,7 @@ impl Turn<'_> {
         self.stats.notices.add(1);
         match serde_json::from_slice::<LossNotice<'_>>(json) {
             Ok(LossNotice { cause: LossCause::Slow, .. }) if self.resume.can_repair_lag() => {
+                self.resume.see_lag();
                 return Err(Failure::Lagged);
             }
             // To a client here, it would mean that its own resume was not whole.

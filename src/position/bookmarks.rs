@@ -1,6 +1,6 @@
 //! How far a subscriber of another server has come, so that it can resume there or on a twin.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use ahash::HashMap;
 
@@ -11,6 +11,8 @@ const FEEDS_MAX: usize = 4096;
 
 /// A server names all its feeds within a second. The rest allows for clocks that differ.
 const NAMING_TIME: Duration = Duration::from_secs(3);
+/// What was published this shortly before a break may still have been on its way.
+const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
 
 /// The latest position of each feed.
 #[derive(Default)]
@@ -21,6 +23,8 @@ pub(crate) struct Bookmarks {
     /// A new feed that shows before this time, in nanoseconds since 1970, may be older than the
     /// connection.
     doubt_until_ns: u64,
+    /// When the server was last heard, before a break that has yet to be resumed.
+    away_since: Option<Instant>,
 }
 
 impl Bookmarks {
@@ -46,6 +50,17 @@ impl Bookmarks {
         }
     }
 
+    /// Takes the end of a connection that had delivered everything until `heard_at`.
+    pub(crate) fn interrupt(&mut self, heard_at: Instant) {
+        self.away_since.get_or_insert(heard_at);
+    }
+
+    /// Takes the `LC-Published` of the answer to a resume, and returns whether that fell in the break.
+    pub(crate) fn has_missed_published(&mut self, ago: Option<Duration>) -> bool {
+        let away = self.away_since.take().map(|since| since.elapsed() + IN_FLIGHT_TIME);
+        ago.zip(away).is_some_and(|(ago, away)| ago <= away)
+    }
+
     /// Call when the positions are handed back.
     pub(crate) fn begin_resume(&mut self) {
         self.doubt_until_ns = if self.is_empty() { 0 } else { u64::MAX };
@@ -62,7 +77,7 @@ impl Bookmarks {
     /// For a subscriber that goes on from the present, and has said so.
     pub(crate) fn forget_positions(&mut self) {
         self.by_feed.clear();
-        self.doubt_until_ns = 0;
+        (self.doubt_until_ns, self.away_since) = (0, None);
     }
 
     /// Takes note of a message without a position, such as a published one.

@@ -11,4 +11,7 @@ pub(crate) use stamp::Stamp;
 pub use text::{Position, PositionError};
 
 pub(crate) const POSITION_HEADER: &str = "LC-Position";
+/// On the answer to a resume: how many milliseconds ago something that it matches may last have
+/// been published.
+pub(crate) const PUBLISHED_HEADER: &str = "LC-Published";
 pub(crate) const TIME_HEADER: &str = "LC-Time";

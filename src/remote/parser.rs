@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use crate::nats::tokeniser::{
     Body, Fields, Parsed, SizeLimits, TokenError, Tokeniser, number, operation_name,
 };
-use crate::position::{POSITION_HEADER, Position, TIME_HEADER};
+use crate::position::{POSITION_HEADER, PUBLISHED_HEADER, Position, TIME_HEADER};
 use crate::router::{LOSS_SUBJECT, Loss};
 
 /// Generous, since INFO lists every server of a cluster.
@@ -76,6 +76,11 @@ impl<'a> Message<'a> {
     /// How old it was when it was sent, if it is a last value and not a live message.
     pub fn age(&self) -> Option<Duration> {
         self.header("LC-Age")?.parse().ok().map(Duration::from_millis)
+    }
+
+    /// The `LC-Published` of the answer to a resume.
+    pub(crate) fn published_ago(&self) -> Option<Duration> {
+        self.header(PUBLISHED_HEADER)?.parse().ok().map(Duration::from_millis)
     }
 
     /// What was lost, if it is a notice, which has the label `$LC.loss`. A notice with a cause

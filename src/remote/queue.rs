@@ -1,7 +1,7 @@
 //! One response queue: its tags' patterns, how far it has come, and the requests that restore it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Error, Message};
 use crate::escape::printable_message;
@@ -73,8 +73,15 @@ pub(super) struct Queue {
     has_asked_for_last: bool,
     every: Option<Duration>,
     /// The answers that are owed for a restoration, which come before those of `unanswered`.
-    restoring: usize,
+    restoring: VecDeque<Restoring>,
     unanswered: VecDeque<Request>,
+}
+
+/// What the answer to a request of a restoration may tell.
+#[derive(Clone, Copy, PartialEq)]
+enum Restoring {
+    Patterns,
+    Resume { is_whole: bool },
 }
 
 /// What a new connection must be sent.
@@ -93,7 +100,7 @@ impl Queue {
             has_positions: false,
             has_asked_for_last: false,
             every: None,
-            restoring: 0,
+            restoring: VecDeque::new(),
             unanswered: VecDeque::new(),
         }
     }
@@ -112,9 +119,10 @@ impl Queue {
         self.unanswered.push_back(request);
     }
 
-    pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<(), Error> {
-        let request = if self.restoring == 0 { self.unanswered.pop_front() } else { None };
-        self.restoring = self.restoring.saturating_sub(1);
+    /// Returns whether it shows that a resume, which was taken to be whole, missed published messages.
+    pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<bool, Error> {
+        let restoring = self.restoring.pop_front();
+        let request = if restoring.is_none() { self.unanswered.pop_front() } else { None };
         if let Some(reason) = answer.header("Nats-Service-Error") {
             let code = answer.header("Nats-Service-Error-Code").and_then(|it| it.parse().ok());
             return Err(Error::Rejected {
@@ -123,7 +131,8 @@ impl Queue {
             });
         }
         request.into_iter().for_each(|request| self.apply(request));
-        Ok(())
+        let Some(Restoring::Resume { is_whole }) = restoring else { return Ok(false) };
+        Ok(self.bookmarks.has_missed_published(answer.published_ago()) && is_whole)
     }
 
     fn apply(&mut self, Request { action, tag, patterns, options }: Request) {
@@ -141,9 +150,9 @@ impl Queue {
     }
 
     /// Call when the connection has ended. No request is longer than `bytes_max`, if that can be helped.
-    pub(super) fn restore(&mut self, bytes_max: usize) -> Restoration {
+    pub(super) fn restore(&mut self, heard_at: Instant, bytes_max: usize) -> Restoration {
         let Restoration { mut requests, mut is_whole } = self.restore_tags(bytes_max);
-        self.restoring = requests.len();
+        self.bookmarks.interrupt(heard_at);
         match requests.iter().any(|request| !request.options.after.is_empty()) {
             true => self.bookmarks.begin_resume(),
             false => self.bookmarks.forget_positions(),
@@ -153,6 +162,11 @@ impl Queue {
             let has_labels = patterns.iter().any(|it| !is_loss(it.as_bytes()));
             *action == Action::Remove || !has_labels || !options.after.is_empty()
         });
+        let kind = |request: &Request| match request.options.after.is_empty() {
+            true => Restoring::Patterns,
+            false => Restoring::Resume { is_whole },
+        };
+        self.restoring = requests.iter().map(kind).collect();
         requests.extend(self.unanswered.iter().cloned());
         Restoration { requests, is_whole }
     }

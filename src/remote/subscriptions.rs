@@ -64,7 +64,9 @@ impl Subscriptions {
                 self.report_outage(message.sid);
             }
         } else if message.label == queue.inbox.as_bytes() {
-            queue.answered(message)?;
+            if queue.answered(message)? {
+                self.report_outage(message.sid);
+            }
             self.report_answer(message);
             return Ok(false);
         } else if message.label != LOSS_SUBJECT.as_bytes()

@@ -322,7 +322,7 @@ impl Router {
             .messages
             .add(u64::from(ingress.audience != Audience::Shared) * routed.count as u64);
         self.frames.counters.matched.add(frames);
-        if snapshot.has_links && matches!(source, Source::Published) {
+        if snapshot.notes_publishing && matches!(source, Source::Published) {
             self.frames.routing.publishing.note(&messages[..routed.count], self.frames.writer.now);
         }
         self.snapshot = Some(snapshot);

@@ -1,13 +1,15 @@
 //! When anything was last published under each first segment, roughly.
 //!
-//! Published messages have no positions, so a link that was down cannot fetch them. This tells
-//! whether it may have missed any. Segments that share a bucket only make that answer cautious.
+//! Published messages have no positions, so a link or a client that was away cannot fetch them.
+//! This tells whether it may have missed any. Segments that share a bucket only make that answer
+//! cautious.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::message::Message;
 use super::subjects::{is_inbox, is_system};
+use crate::label::{Pattern, Step};
 use crate::sys::clock::Time;
 
 const BUCKETS: usize = 1024;
@@ -33,6 +35,18 @@ impl Publishing {
                 }
             }
         }
+    }
+
+    /// When anything that these patterns match may last have been published, if ever.
+    pub(super) fn latest(&self, patterns: &[Pattern]) -> Option<Time> {
+        let time = |bucket: &AtomicU64| bucket.load(Relaxed);
+        let of_any = self.0.iter().map(time).max().unwrap_or(0);
+        let times =
+            patterns.iter().flat_map(Pattern::alternatives).map(|steps| match steps.first() {
+                Some(Step::Literal(first)) => time(&self.0[bucket(first)]),
+                _ => of_any,
+            });
+        times.max().filter(|&time| time > 0).map(Time)
     }
 
     /// Whether anything that these NATS subjects match may have been published since a time.

@@ -40,8 +40,8 @@ pub(super) struct Snapshot {
     pub(super) listening_links: Arc<[LinkEnd]>,
     /// With a number that changes when the list does.
     pub(super) standby: (u64, Arc<[Standby]>),
-    /// Whether links may come and go.
-    pub(super) has_links: bool,
+    /// Whether anyone may come back to resume: a link, or a client that took positions.
+    pub(super) notes_publishing: bool,
     /// The subscriptions that are told of feeds' progress.
     pub(super) followers: Arc<[Follower]>,
     /// The subscriptions that are resuming, by their clients.
@@ -182,7 +182,7 @@ impl RoutingTable {
                 member_sets: MemberSets::default(),
                 listeners: Arc::new([]),
                 listening_links: Arc::new([]),
-                has_links: false,
+                notes_publishing: false,
                 standby: Default::default(),
                 followers: Arc::new([]),
                 muted: BySlot::default(),

@@ -1,9 +1,11 @@
 //! `remote::Client` resumes by itself, and says when that cannot be whole.
 
+use std::net::Shutdown;
 use std::time::{Duration, Instant, SystemTime};
 
 use labelcast::remote::{Client, Endpoint, Error, Wait};
 use labelcast::{LossCause, QueueOptions};
+use socket2::SockRef;
 
 use crate::common::{NatsServer, PATIENCE, Server, wait_until};
 use crate::twins::{Prices, Twins, with_multicast};
@@ -193,6 +195,28 @@ fn whatever_cannot_resume_gets_an_outage() {
         let mut lines = read_until(&mut one_feed, |_, lines| lines.len() >= 2);
         lines.sort();
         assert_eq!(lines, [OUTAGE, "a 2"]);
+    });
+}
+
+#[test]
+fn a_first_published_message_that_falls_in_a_break_is_an_outage() {
+    with_multicast(|network| {
+        let mut feed = Prices::new(network);
+        let mut twins = feed.twins(&[]);
+        twins.kill(0);
+        let (mut client, mut other) =
+            (watching(&twins, &["a", "news.*"]), watching(&twins, &["a"]));
+        feed.send("a");
+        for client in [&mut client, &mut other] {
+            expect(client, "a 1");
+            SockRef::from(&*client).shutdown(Shutdown::Both).unwrap();
+        }
+        let mut publisher = twins.servers[1].connect();
+        publisher.publish("news.x", "");
+        publisher.expect_nothing();
+        feed.send("a");
+        expect(&mut client, &format!("{OUTAGE}, a 2"));
+        expect(&mut other, "a 2");
     });
 }
 

@@ -111,6 +111,30 @@ fn only_what_cannot_be_fetched_is_an_outage() {
 }
 
 #[test]
+fn a_first_published_message_that_falls_in_a_break_is_an_outage() {
+    with_multicast(|network| {
+        let mut feed = Prices::new(network);
+        let mut twins = feed.twins(&[]);
+        let top = mounting(&format!("site={}", twins.urls()), &["--history=10m"]);
+        let mut client = watching(&top, "site.a");
+        // A server minds what is published once somebody has asked it for positions.
+        let mut publisher = twins.servers[1].connect();
+        publisher.subscribe("queue", "q");
+        publisher.publish_with_header("$LC.set queue", "LC-Positions: on", "");
+        expect(&mut publisher, "queue ");
+        feed.send("a");
+        expect(&mut client, "site.a 1");
+        top.process.pause();
+        twins.kill(0);
+        publisher.publish("a", "");
+        publisher.drain();
+        feed.send("a");
+        top.process.signal(libc::SIGCONT);
+        expect(&mut client, &format!("{OUTAGE}, site.a 2"));
+    });
+}
+
+#[test]
 fn a_break_that_outlasts_the_history_is_announced_once() {
     with_multicast(|network| {
         let mut feed = Prices::new(network);

@@ -275,13 +275,15 @@ impl Client {
         (self.unparsed, self.sent_bytes, self.unanswered_pings) = (0..0, 0, 0);
         self.output.clear();
         self.failover().unconfirmed += mem::take(&mut self.published).unconfirmed();
+        let heard_at = self.failover().heard_at;
         let (mut subscriptions, mut broken) = (mem::take(&mut self.subscriptions), Vec::new());
         for (&sid, plain) in &subscriptions.plain {
             self.queue_subscription(&plain.subject, plain.group.as_deref(), sid);
             broken.extend((!is_loss(&plain.subject)).then_some(sid));
         }
         for (&sid, queue) in &mut subscriptions.queues {
-            let Restoration { requests, is_whole } = queue.restore(self.max_payload_bytes);
+            let Restoration { requests, is_whole } =
+                queue.restore(heard_at, self.max_payload_bytes);
             self.queue_subscription(queue.inbox.as_bytes(), None, sid);
             requests.iter().for_each(|request| self.queue_tagged(request, queue));
             broken.extend((!is_whole).then_some(sid));

@@ -25,7 +25,7 @@ pub(crate) struct LinkInterest<'a> {
 impl Registry {
     /// Has producers keep what a link that was down needs to know.
     pub(crate) fn expect_links(&mut self) {
-        (self.has_links, self.changed) = (true, true);
+        (self.notes_publishing, self.changed) = (true, true);
     }
 
     pub(crate) fn feeds_standing_by(&self) -> usize {

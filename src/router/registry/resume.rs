@@ -171,6 +171,7 @@ impl Registry {
         // The request came with headers, whatever the client had said before its `SUB`.
         target.add_flags(Egress::ONCE | Egress::HEADERS);
         target.set_takes_positions(is_on);
+        self.notes_publishing = true;
         match is_on {
             true => self.following.follow(slot, id, None, None),
             false => self.following.unfollow(slot, id),
@@ -211,9 +212,14 @@ impl Registry {
         if let Some(follower) = self.following.followers.get_mut(&(slot, id)) {
             follower.resumed = Some(positions.as_slice().into());
         }
+        let published_at = self.routing.publishing.latest(named);
         let named = has_others.then(|| Arc::clone(&trie));
-        let request =
-            Request { named, answer, ..Request::new(Recipient::Queue(sid.into()), positions) };
+        let request = Request {
+            named,
+            answer,
+            published_at,
+            ..Request::new(Recipient::Queue(sid.into()), positions)
+        };
         self.following.mute(slot, MutedTarget { id, own_trie: Some(trie) }, request);
         self.changed = true;
     }

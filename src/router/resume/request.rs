@@ -60,6 +60,8 @@ pub(in crate::router) struct Request {
     pub(in crate::router) since: Option<Time>,
     /// A link may have missed messages that have no positions.
     pub(in crate::router) has_missed: bool,
+    /// When something that a queue's request matches may last have been published.
+    pub(in crate::router) published_at: Option<Time>,
     /// Each with whether this server reads its feed.
     pub(in crate::router) positions: Vec<(Position, bool)>,
     /// The queue's own trie, if it has other patterns.
@@ -86,6 +88,7 @@ impl Request {
             is_placeholder,
             since,
             has_missed,
+            published_at: None,
             positions,
             named,
             heads,

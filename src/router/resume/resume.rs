@@ -8,6 +8,7 @@ use super::fetch::{Page, PageRequest};
 use super::plan::Plan;
 use super::request::{AnswerAddress, Muted, Recipient, Request};
 use crate::history::{Entry, Offset, Track};
+use crate::position::PUBLISHED_HEADER;
 use crate::router::frame;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
@@ -53,6 +54,8 @@ pub(super) struct Resume {
     pub(super) must_place: bool,
     /// That of a link's request, until it is placed.
     since: Option<Time>,
+    /// That of a queue's request, for its answer.
+    published_at: Option<Time>,
     /// How many requests wait for the end of its next lap.
     requests: u32,
     /// The message that it was last given, which may match it again in another way.
@@ -77,6 +80,7 @@ impl Resume {
             unanswered: None,
             must_place: false,
             since: None,
+            published_at: None,
             requests: 0,
             last: None,
             frames: Vec::new(),
@@ -96,6 +100,7 @@ impl Resume {
         let (address, due) = (request.answer, Time::now() + ANSWER_WAIT_MAX);
         self.unanswered = Some(Unanswered { address, due, notices: Vec::new() });
         (self.since, self.must_place) = (request.since, true);
+        self.published_at = request.published_at;
         self.requests += u32::from(!self.is_link());
         self.plan.add(request.positions, request.named);
         self.lap.clear();
@@ -139,7 +144,12 @@ impl Resume {
         }
         let (body, mut frame) = (notices.join(&b'\n'), Vec::new());
         if let Some((subject, sid)) = address {
-            frame::write_nats(&mut frame, &Message::plain(&subject, &body), &sid, true);
+            let ago = self.published_at.map(|at| at.until(Time::now()).as_millis());
+            let headers = ago
+                .map(|ms| format!("NATS/1.0\r\n{PUBLISHED_HEADER}: {ms}\r\n\r\n"))
+                .unwrap_or_default();
+            let answer = Message::plain(&subject, &body).with_headers(headers.as_bytes());
+            frame::write_nats(&mut frame, &answer, &sid, true);
         }
         self.push(Output::Answer(frame));
         self.follows_answer = true;
