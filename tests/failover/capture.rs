@@ -13,6 +13,9 @@ const KILLS_VARIABLE: &str = "LABELCAST_TEST_KILLS";
 /// The smallest usual socket buffer holds this many.
 const BURST_DATAGRAMS: usize = 24;
 
+/// Their patterns, and an inbox and `$LC.loss` for each.
+const SUBSCRIPTIONS: u64 = 5 + 2 * 3;
+
 type Wants = fn(&str) -> bool;
 
 /// Dense, overlapping and sparse. The last resumes mostly from `$LC.position`.
@@ -31,7 +34,52 @@ fn stock_clients_miss_nothing_while_their_servers_are_killed_in_turn() {
     with_capture(|network, datagrams| {
         let replay = Replay::start(network, datagrams, |_| Vec::new());
         let urls = replay.twins.urls();
-        replay.run(&urls, |twins| twins.running().map(|(_, it)| it.metric("subscriptions")).sum());
+        replay.run(&urls, |twins| {
+            let count = || twins.running().map(|(_, it)| it.metric("subscriptions")).sum::<u64>();
+            wait_until("the clients have subscribed", || count() == SUBSCRIPTIONS);
+        });
+    });
+}
+
+#[test]
+fn behind_a_leaf_of_twins_in_one_cluster_they_miss_nothing_either() {
+    behind_a_leaf(|twin| {
+        let (own, other) = (format!("127.0.0.1:622{twin}"), format!("127.0.0.1:622{}", 1 - twin));
+        vec![
+            "--cluster-name=hub".into(),
+            format!("--cluster-listen={own}"),
+            format!("--route={other}"),
+        ]
+    });
+}
+
+#[test]
+fn behind_a_leaf_of_twins_that_are_not_linked_they_miss_nothing_either() {
+    behind_a_leaf(|_| Vec::new());
+}
+
+fn behind_a_leaf(flags: fn(usize) -> Vec<String>) {
+    const MARKERS: u64 = 100;
+    with_capture(|network, datagrams| {
+        let for_leaves = |twin| vec![format!("--leaf-listen=127.0.0.1:742{twin}")];
+        let replay =
+            Replay::start(network, datagrams, |twin| [flags(twin), for_leaves(twin)].concat());
+        let leaf = Server::start(&[
+            "--cores=none",
+            "--history=10m",
+            "--leaf=127.0.0.1:7420",
+            "--leaf=127.0.0.1:7421",
+        ]);
+        let mut marker = leaf.connect();
+        replay.run(&leaf.url(), |twins| {
+            leaf.wait_for_metric("subscriptions", SUBSCRIPTIONS);
+            // Interest crosses in order, so these follow the clients'.
+            (0..MARKERS)
+                .for_each(|sid| marker.subscribe(&format!("marker.{sid}"), &sid.to_string()));
+            wait_until("their interest has reached both hubs", || {
+                twins.running().all(|(_, hub)| hub.metric("link_subscriptions") >= MARKERS)
+            });
+        });
     });
 }
 
@@ -55,7 +103,7 @@ impl<'a> Replay<'a> {
     fn start(
         network: &mut Network,
         datagrams: &'a [Datagram],
-        flags: fn(usize) -> Vec<String>,
+        flags: impl Fn(usize) -> Vec<String>,
     ) -> Self {
         let lines = [network.group(), network.group()];
         let label = "iex.{ascii:0:1}.{ascii:10:8}";
@@ -66,8 +114,8 @@ impl<'a> Replay<'a> {
         Self { datagrams, lines, twins, owed: [0; 2], random: fastrand::Rng::with_seed(1) }
     }
 
-    /// `subscriptions` counts those of the clients that are in force.
-    fn run(mut self, urls: &str, subscriptions: impl Fn(&Twins) -> u64) {
+    /// `await_clients` returns once their patterns are in force.
+    fn run(mut self, urls: &str, await_clients: impl FnOnce(&Twins)) {
         let kills = env::var(KILLS_VARIABLE).map_or(4, |text| {
             let kills = text.parse().ok().filter(|kills| (1..=500).contains(kills));
             kills.unwrap_or_else(|| panic!("set {KILLS_VARIABLE} to a number from 1 to 500"))
@@ -78,7 +126,7 @@ impl<'a> Replay<'a> {
             let owed: Vec<_> = all.filter(|(_, label, _)| wants(label)).collect();
             Checked { example, owed: owed.into_iter().peekable(), reached: 0, received: 0 }
         });
-        wait_until("the clients have subscribed", || subscriptions(&self.twins) >= 10);
+        await_clients(&self.twins);
 
         // Each part begins with a message, so that a twin which starts there has all from there on.
         let starts =

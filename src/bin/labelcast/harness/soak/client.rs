@@ -94,7 +94,7 @@ impl SoakClient {
         connection.subscribe(QUEUE, QUEUE_SID)?;
         wait::flush(&mut connection)?;
         connection.set_wait(Wait::Never)?;
-        let hears_gaps = role.policy != Policy::Disconnect && !role.is_on_leaf;
+        let hears_gaps = role.policy != Policy::Disconnect;
         Ok(Self {
             name,
             role,

@@ -1,11 +1,12 @@
-//! Twins on one feed, which are killed and restarted in turn. Their clients, and those of their
+//! Twins on one feed and in one cluster, which are killed and restarted in turn. Their clients, and those of their
 //! leaf, must get every message once and in order, and no notice.
 
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use labelcast::tooling::monitor::MonitorUrl;
 
 use super::server::Server;
 use super::topology::COMMON_SETTINGS;
@@ -14,13 +15,18 @@ use crate::harness::network::Network;
 use crate::harness::numbered::{Follower, NumberedFeed};
 
 const NAMES: [&str; 2] = ["twin-a", "twin-b"];
+const LEAF: &str = "twin-leaf";
+const SETTINGS: &str = "history = \"10m\"\nhistory_buffer = \"8MiB\"\n";
+/// More subscriptions than the clients have.
+const MARKERS: u64 = 100;
 const PATTERNS: [&str; 2] = ["px.>", "px.A*"];
 
 pub struct FailoverCheck {
     feed: NumberedFeed,
     twins: [Option<Server>; 2],
-    /// Where each twin accepts clients, which is the same after a restart.
-    addresses: [SocketAddr; 2],
+    /// Where each twin accepts clients, routes and leaves, which is the same after a restart.
+    ports: [[SocketAddr; 3]; 2],
+    leaf: Option<Server>,
     /// With where they connect.
     followers: Vec<(&'static str, Follower)>,
     directory: PathBuf,
@@ -34,18 +40,23 @@ impl FailoverCheck {
         let mut this = Self {
             feed: NumberedFeed::open(network, lines)?,
             twins: [None, None],
-            addresses: [(host, 0).into(); 2],
+            ports: [[(host, 0).into(); 3]; 2],
+            leaf: None,
             followers: Vec::new(),
             directory: directory.to_owned(),
             kills: 0,
         };
         (0..NAMES.len()).try_for_each(|twin| this.start(twin))?;
-        for pattern in PATTERNS {
-            let follower =
-                wait::retry(|| Follower::connect(this.addresses.map(Into::into), pattern))?;
-            this.followers.push(("the twins", follower));
+        let leaf = this.start_leaf()?;
+        let twins = this.ports.map(|[clients, ..]| clients);
+        for (place, servers) in [("the twins", &twins[..]), ("the twins' leaf", &[leaf])] {
+            for pattern in PATTERNS {
+                let connect = || Follower::connect(servers.iter().map(|&it| it.into()), pattern);
+                this.followers.push((place, wait::retry(connect)?));
+            }
         }
-        this.settle().map(|()| this)
+        this.settle()?;
+        this.await_interest(leaf).map(|()| this)
     }
 
     /// A twin is killed with a burst on its way, and the next burst follows at once.
@@ -62,29 +73,74 @@ impl FailoverCheck {
         self.settle()
     }
 
-    /// What the clients of the twins, or of their leaf, have got.
+    /// What the clients have got, in all.
     pub fn received(&self) -> u64 {
         self.followers.iter().map(|(_, follower)| follower.received).sum()
     }
 
     pub fn servers(&mut self) -> impl Iterator<Item = &mut Server> {
-        self.twins.iter_mut().flatten()
+        self.twins.iter_mut().chain([&mut self.leaf]).flatten()
     }
 
     fn start(&mut self, twin: usize) -> Result<()> {
-        let (feed, listen) = (&self.feed.urls[twin], self.addresses[twin]);
+        let (feed, [clients, routes, leaves]) = (&self.feed.urls[twin], self.ports[twin]);
+        // The first to start is found by the second.
+        let others = Vec::from_iter(
+            self.twins[1 - twin].is_some().then(|| self.ports[1 - twin][1].to_string()),
+        );
         let settings = format!(
-            r#"{COMMON_SETTINGS}
+            r#"{COMMON_SETTINGS}{SETTINGS}
             feeds = ["{feed}"]
-            listen = "{listen}"
-            history = "10m"
-            history_buffer = "8MiB"
+            listen = "{clients}"
+            monitor = "127.0.0.1:0"
+            cluster_name = "twins"
+            cluster_listen = "{routes}"
+            routes = {others:?}
+            leaf_listen = "{leaves}"
             "#
         );
         fs::write(self.directory.join(NAMES[twin]).with_extension("toml"), settings)?;
         let server = self.twins[twin].insert(Server::start(NAMES[twin], &self.directory)?);
-        self.addresses[twin] = server.address("listening")?;
+        for (port, words) in
+            self.ports[twin].iter_mut().zip(["listening", "accepting routes", "accepting leaves"])
+        {
+            *port = server.address(words)?;
+        }
         Ok(())
+    }
+
+    fn start_leaf(&mut self) -> Result<SocketAddr> {
+        let hubs = self.ports.map(|[.., leaves]| leaves.to_string());
+        let settings =
+            format!("{COMMON_SETTINGS}{SETTINGS}listen = \"127.0.0.1:0\"\nleaves = {hubs:?}\n");
+        fs::write(self.directory.join(LEAF).with_extension("toml"), settings)?;
+        self.leaf.insert(Server::start(LEAF, &self.directory)?).address("listening")
+    }
+
+    /// Interest crosses a link in order, so that of the leaf's clients comes before the markers. No
+    /// message is published, since the link's end could then be an outage.
+    fn await_interest(&mut self, leaf: SocketAddr) -> Result<()> {
+        #[derive(serde::Deserialize)]
+        struct Page {
+            links: Vec<Link>,
+        }
+        #[derive(serde::Deserialize)]
+        struct Link {
+            subscriptions: u64,
+        }
+        let mut marker = wait::connect(&leaf.into(), "soak-barrier")?;
+        (0..MARKERS)
+            .try_for_each(|sid| marker.subscribe(format!("marker.{sid}").as_bytes(), sid))?;
+        wait::flush(&mut marker)?;
+        self.twins.iter_mut().flatten().try_for_each(|twin| {
+            let monitor = MonitorUrl::from(twin.address("monitoring")?);
+            wait::retry(|| {
+                let Page { links } = monitor.get("/links")?;
+                let has_come = links.iter().any(|link| link.subscriptions >= MARKERS);
+                ensure!(has_come, "the leaf's interest never reaches both twins");
+                Ok(())
+            })
+        })
     }
 
     fn send(&mut self) -> Result<()> {

@@ -57,7 +57,9 @@ impl DeliveryCounts {
 #[derive(serde::Deserialize)]
 struct Notice<'a> {
     cause: &'a str,
+    #[serde(default)]
     messages: u64,
+    link: Option<&'a str>,
     feed: Option<&'a str>,
     first: Option<u64>,
     exact: Option<bool>,
@@ -66,7 +68,7 @@ struct Notice<'a> {
 #[derive(Default)]
 pub struct ClientModel {
     pub counts: DeliveryCounts,
-    /// Whether it listens for loss on the server that has the feeds.
+    /// Whether it listens for loss.
     hears_gaps: bool,
     conflates: bool,
     /// Its buffer may have filled, and it has not caught up since. No other client may lose anything.
@@ -150,7 +152,7 @@ impl ClientModel {
 
     /// Returns whether this client could be owed such a notice.
     fn count_notice(&mut self, notice: &Notice<'_>) -> bool {
-        let &Notice { cause, messages, feed, first, exact } = notice;
+        let &Notice { cause, messages, link, feed, first, exact } = notice;
         match (cause, feed.and_then(Source::named).zip(first)) {
             ("slow", _) if self.is_behind => {
                 self.counts.slow += messages;
@@ -158,6 +160,8 @@ impl ClientModel {
                 self.has_just_lost = true;
             }
             ("conflated", _) if self.conflates => self.counts.conflated += messages,
+            // The leaf publishes probes, so the hub rightly says that its death may have cost some.
+            ("outage", _) if link.map_or(self.is_behind, |link| link == "leaf") => {}
             ("gap", None) if self.is_behind => self.counts.gaps_reported += messages,
             ("gap", Some((source, first))) => {
                 let told = Gap { source, first, messages };
