@@ -96,8 +96,8 @@ impl Position {
     }
 
     /// The same position, as the server that has this mount names it.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub(crate) fn mounted(&self, prefix: &str) -> Self {
+    #[cfg(test)]
+    fn mounted(&self, prefix: &str) -> Self {
         let mut numbering = Vec::new();
         origin::write_mounted(prefix, self.numbering.as_bytes(), &mut numbering);
         Self::new(Origin { numbering: &numbering, ..self.origin() }, self.check)

@@ -3,7 +3,7 @@
 use std::net::Shutdown;
 use std::time::{Duration, Instant, SystemTime};
 
-use labelcast::remote::{Client, Endpoint, Error, Wait};
+use labelcast::remote::{Client, Endpoint, Error, Received, Wait};
 use labelcast::{LossCause, QueueOptions};
 use socket2::SockRef;
 
@@ -98,6 +98,9 @@ fn a_quiet_client_keeps_its_place_fresh_and_waits_out_an_outage_of_both() {
 
         (0..2).for_each(|twin| twins.kill(twin));
         read_until(&mut client, |client, _| client.outage().is_some());
+        // An event loop is not held up meanwhile.
+        client.set_wait(Wait::Never).unwrap();
+        assert_eq!((client.send().unwrap(), client.receive().unwrap()), (false, Received::Nothing));
         twins.restart(1);
         feed.send("a");
         expect(&mut client, "a 3");
