@@ -224,6 +224,30 @@ fn a_first_published_message_that_falls_in_a_break_is_an_outage() {
 }
 
 #[test]
+fn a_screen_gets_its_last_values_again_and_an_interval_alone_is_an_outage() {
+    with_multicast(|network| {
+        let mut feed = Prices::new(network);
+        let mut twins = feed.twins(&["--last-values=*"]);
+        feed.send("a a");
+        twins.servers[0].wait_for_metric("feed_messages_total", 2);
+        let (mut screen, mut paced) = (connect(&twins), connect(&twins));
+        let every = QueueOptions::new().every(Duration::from_millis(10));
+        paced.set_patterns(1, "", ["b"], &every).unwrap();
+        read_until(&mut paced, |client, _| !client.positions(1).is_empty());
+        screen.set_patterns(1, "", ["a"], &every.last()).unwrap();
+        let mut ages = Vec::new();
+        screen.flush(PATIENCE, |it| ages.push((line(&it), it.age().is_some()))).unwrap();
+        assert_eq!(ages, [("a 2".to_owned(), true)]);
+
+        twins.kill(0);
+        feed.send("a b");
+        twins.servers[1].wait_for_metric("feed_messages_total", 4);
+        expect(&mut screen, "a 3");
+        expect(&mut paced, &format!("{OUTAGE}, b 4"));
+    });
+}
+
+#[test]
 fn patterns_that_fit_no_one_request_are_restored_with_an_outage() {
     with_multicast(|network| {
         let mut feed = Prices::new(network);

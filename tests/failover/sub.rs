@@ -47,6 +47,25 @@ fn sub_resumes_on_a_twin_and_shows_positions_only_when_asked() {
 }
 
 #[test]
+fn sub_begins_with_last_values_and_keeps_an_interval() {
+    with_multicast(|network| {
+        let mut feed = Prices::new(network);
+        let twins = feed.twins(&["--last-values=*"]);
+        feed.send("a");
+        twins.servers[0].wait_for_metric("feed_messages_total", 1);
+        let (_last, mut lines) = sub(&["--server", &twins.urls(), "--last", "--json", "a"]);
+        let value: Value = lines.next().unwrap().parse().unwrap();
+        assert!(value["payload"] == "1" && value["age_ms"].is_u64(), "{value}");
+        assert_eq!(value.as_object().unwrap().len(), 3, "{value}");
+
+        let (_every, lines) =
+            sub(&["--server", &twins.urls(), "--every=1h", "--count=2", "b", "c"]);
+        feed.send("b b b c");
+        assert_eq!(Vec::from_iter(lines), ["b 2", "c 5"]);
+    });
+}
+
+#[test]
 fn sub_says_when_it_could_not_resume() {
     with_multicast(|network| {
         let mut twins = Prices::new(network).twins(&[]);
