@@ -5,7 +5,7 @@ use std::env;
 use std::ops::Range;
 
 use crate::common::iex::{self, Datagram};
-use crate::common::{Group, Network, Server, capture, wait_until};
+use crate::common::{Connection, Group, Network, Server, capture, wait_until};
 use crate::examples::{Example, Language};
 use crate::twins::{Twins, with_multicast};
 
@@ -15,6 +15,7 @@ const BURST_DATAGRAMS: usize = 24;
 
 /// Their patterns, and an inbox and `$LC.loss` for each.
 const SUBSCRIPTIONS: u64 = 5 + 2 * 3;
+const MARKERS: u64 = 100;
 
 type Wants = fn(&str) -> bool;
 
@@ -32,13 +33,37 @@ const CLIENTS: [(Language, &[&str], Wants); 3] = [
 #[test]
 fn stock_clients_miss_nothing_while_their_servers_are_killed_in_turn() {
     with_capture(|network, datagrams| {
-        let replay = Replay::start(network, datagrams, |_| Vec::new());
+        let replay = Replay::start(network, datagrams, false, |_| Vec::new());
         let urls = replay.twins.urls();
-        replay.run(&urls, |twins| {
-            let count = || twins.running().map(|(_, it)| it.metric("subscriptions")).sum::<u64>();
-            wait_until("the clients have subscribed", || count() == SUBSCRIPTIONS);
+        replay.run(&urls, |replay| await_subscriptions(&replay.twins));
+    });
+}
+
+#[test]
+fn they_miss_nothing_while_two_leaves_of_one_hub_are_killed_in_turn() {
+    with_capture(|network, datagrams| {
+        let replay = Replay::start(network, datagrams, true, |_| Vec::new());
+        let urls = replay.twins.urls();
+        replay.run(&urls, |Replay { hub, twins, .. }| {
+            await_subscriptions(twins);
+            let _markers = twins.servers.each_ref().map(mark);
+            let has_crossed =
+                || hub.iter().all(|it| it.metric("link_subscriptions") >= 2 * MARKERS);
+            wait_until("their interest has reached the hub", has_crossed);
         });
     });
+}
+
+fn await_subscriptions(twins: &Twins) {
+    let count = || twins.running().map(|(_, it)| it.metric("subscriptions")).sum::<u64>();
+    wait_until("the clients have subscribed", || count() == SUBSCRIPTIONS);
+}
+
+/// Interest crosses a link in order, so these subscriptions follow the clients'.
+fn mark(leaf: &Server) -> Connection {
+    let mut marker = leaf.connect();
+    (0..MARKERS).for_each(|sid| marker.subscribe(&format!("marker.{sid}"), &sid.to_string()));
+    marker
 }
 
 #[test]
@@ -59,23 +84,20 @@ fn behind_a_leaf_of_twins_that_are_not_linked_they_miss_nothing_either() {
 }
 
 fn behind_a_leaf(flags: fn(usize) -> Vec<String>) {
-    const MARKERS: u64 = 100;
     with_capture(|network, datagrams| {
         let for_leaves = |twin| vec![format!("--leaf-listen=127.0.0.1:742{twin}")];
-        let replay =
-            Replay::start(network, datagrams, |twin| [flags(twin), for_leaves(twin)].concat());
+        let replay = Replay::start(network, datagrams, false, |twin| {
+            [flags(twin), for_leaves(twin)].concat()
+        });
         let leaf = Server::start(&[
             "--cores=none",
             "--history=10m",
             "--leaf=127.0.0.1:7420",
             "--leaf=127.0.0.1:7421",
         ]);
-        let mut marker = leaf.connect();
-        replay.run(&leaf.url(), |twins| {
+        replay.run(&leaf.url(), |Replay { twins, .. }| {
             leaf.wait_for_metric("subscriptions", SUBSCRIPTIONS);
-            // Interest crosses in order, so these follow the clients'.
-            (0..MARKERS)
-                .for_each(|sid| marker.subscribe(&format!("marker.{sid}"), &sid.to_string()));
+            let _marker = mark(&leaf);
             wait_until("their interest has reached both hubs", || {
                 twins.running().all(|(_, hub)| hub.metric("link_subscriptions") >= MARKERS)
             });
@@ -93,29 +115,38 @@ fn with_capture(test: impl FnOnce(&mut Network, &[Datagram])) {
 struct Replay<'a> {
     datagrams: &'a [Datagram],
     lines: [Group; 2],
+    hub: Option<Server>,
     twins: Twins,
-    /// How many datagrams each twin has been sent since it started.
+    /// How many datagrams the hub, or each twin, has been sent since it started.
     owed: [u64; 2],
     random: fastrand::Rng,
 }
 
 impl<'a> Replay<'a> {
+    /// The twins read the feed, unless there is to be a hub for that. Then they are its leaves.
     fn start(
         network: &mut Network,
         datagrams: &'a [Datagram],
+        has_hub: bool,
         flags: impl Fn(usize) -> Vec<String>,
     ) -> Self {
         let lines = [network.group(), network.group()];
         let label = "iex.{ascii:0:1}.{ascii:10:8}";
         let options = format!("name=iex&b={}&gap_wait=10s&label={label}", lines[1].address());
-        let common =
-            vec![format!("--feed={}", lines[0].url("iextp", &options)), "--history=10m".into()];
-        let twins = Twins::start(|twin| [common.clone(), flags(twin)].concat());
-        Self { datagrams, lines, twins, owed: [0; 2], random: fastrand::Rng::with_seed(1) }
+        let (feed, history) =
+            (format!("--feed={}", lines[0].url("iextp", &options)), "--history=10m");
+        let hub = has_hub.then(|| {
+            Server::start(&["--cores=none", &feed, history, "--leaf-listen=127.0.0.1:7422"])
+        });
+        let source = if has_hub { "--leaf=127.0.0.1:7422" } else { &feed };
+        let twins =
+            Twins::start(|twin| [vec![source.into(), history.into()], flags(twin)].concat());
+        let random = fastrand::Rng::with_seed(1);
+        Self { datagrams, lines, hub, twins, owed: [0; 2], random }
     }
 
     /// `await_clients` returns once their patterns are in force.
-    fn run(mut self, urls: &str, await_clients: impl FnOnce(&Twins)) {
+    fn run(mut self, urls: &str, await_clients: impl FnOnce(&Self)) {
         let kills = env::var(KILLS_VARIABLE).map_or(4, |text| {
             let kills = text.parse().ok().filter(|kills| (1..=500).contains(kills));
             kills.unwrap_or_else(|| panic!("set {KILLS_VARIABLE} to a number from 1 to 500"))
@@ -126,7 +157,7 @@ impl<'a> Replay<'a> {
             let owed: Vec<_> = all.filter(|(_, label, _)| wants(label)).collect();
             Checked { example, owed: owed.into_iter().peekable(), reached: 0, received: 0 }
         });
-        await_clients(&self.twins);
+        await_clients(&self);
 
         // Each part begins with a message, so that a twin which starts there has all from there on.
         let starts =
@@ -148,8 +179,7 @@ impl<'a> Replay<'a> {
                 // A client that found its own server back, and empty, would rightly be told `expired`.
                 let first = self.datagrams[meanwhile.start].first();
                 clients.iter_mut().for_each(|client| client.read_to(first));
-                self.twins.restart(round % 2);
-                self.owed[round % 2] = 0;
+                self.restart(round % 2);
             }
         }
         for client in &mut clients {
@@ -164,7 +194,7 @@ impl<'a> Replay<'a> {
     /// Each line loses a tenth, and never what the other loses.
     fn send(&mut self, range: Range<usize>) {
         for burst in self.datagrams[range].chunks(BURST_DATAGRAMS) {
-            self.twins.running().for_each(|(twin, server)| self.await_reading(twin, server));
+            self.await_reading();
             for datagram in burst {
                 let losing = self.random.usize(..10);
                 for (_, line) in self.lines.iter().enumerate().filter(|&(line, _)| line != losing) {
@@ -175,8 +205,22 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn await_reading(&self, twin: usize, server: &Server) {
-        server.wait_for_metric("feed_datagrams_total", self.owed[twin]);
+    fn await_reading(&self) {
+        let readers = match &self.hub {
+            Some(hub) => vec![(0, hub)],
+            None => self.twins.running().collect(),
+        };
+        readers
+            .into_iter()
+            .for_each(|(at, it)| it.wait_for_metric("feed_datagrams_total", self.owed[at]));
+    }
+
+    fn restart(&mut self, twin: usize) {
+        self.twins.restart(twin);
+        match self.hub {
+            Some(_) => self.twins.servers[twin].wait_for_metric("links", 1),
+            None => self.owed[twin] = 0,
+        }
     }
 }
 
