@@ -1,13 +1,13 @@
 //! Looks for another server. Dialling blocks, so it has a thread, and a client's waits stay short.
 
 use std::io;
-use std::thread;
 use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 
 use super::{Client, Endpoint, Error};
 use crate::net::Backoff;
+use crate::supervisor::Supervisor;
 
 /// The jitter keeps the clients of a restarted server from all returning at once.
 const BACKOFF: Backoff =
@@ -51,7 +51,7 @@ impl Redial {
     /// first round waits only after `earlier_failures`.
     pub(super) fn start(candidates: Candidates, earlier_failures: u32) -> io::Result<Self> {
         let ((done, outcome), (_wanted, cancelled)) = (channel::bounded(1), channel::bounded(0));
-        thread::Builder::new().name("lc-redial".into()).spawn(move || {
+        Supervisor::default().spawn("lc-redial", move || {
             let waits = |pause| cancelled.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
             let pause = |failures: u32| failures.checked_sub(1).map(|it| BACKOFF.pause(it));
             for _ in (earlier_failures..).take_while(|&it| waits(pause(it).unwrap_or_default())) {
