@@ -4,6 +4,8 @@
 use std::env;
 use std::ops::Range;
 
+use serde_json::Value;
+
 use crate::common::iex::{self, Datagram};
 use crate::common::{Connection, Group, Network, Server, capture, wait_until};
 use crate::examples::{Example, Language};
@@ -35,7 +37,7 @@ fn stock_clients_miss_nothing_while_their_servers_are_killed_in_turn() {
     with_capture(|network, datagrams| {
         let replay = Replay::start(network, datagrams, false, |_| Vec::new());
         let urls = replay.twins.urls();
-        replay.run(&urls, |replay| await_subscriptions(&replay.twins));
+        replay.run(&urls, |replay| await_subscriptions(&replay.twins.servers));
     });
 }
 
@@ -45,7 +47,7 @@ fn they_miss_nothing_while_two_leaves_of_one_hub_are_killed_in_turn() {
         let replay = Replay::start(network, datagrams, true, |_| Vec::new());
         let urls = replay.twins.urls();
         replay.run(&urls, |Replay { hub, twins, .. }| {
-            await_subscriptions(twins);
+            await_subscriptions(&twins.servers);
             let _markers = twins.servers.each_ref().map(mark);
             let has_crossed =
                 || hub.iter().all(|it| it.metric("link_subscriptions") >= 2 * MARKERS);
@@ -54,8 +56,14 @@ fn they_miss_nothing_while_two_leaves_of_one_hub_are_killed_in_turn() {
     });
 }
 
-fn await_subscriptions(twins: &Twins) {
-    let count = || twins.running().map(|(_, it)| it.metric("subscriptions")).sum::<u64>();
+/// Counts those of clients alone, since the metric has links' interest too.
+fn await_subscriptions(servers: &[Server]) {
+    let of_clients = |server: &Server| {
+        let page: Value = server.get("/connz").1.parse().unwrap();
+        let clients = page["connections"].as_array().unwrap().iter();
+        clients.map(|client| client["subscriptions"].as_u64().unwrap()).sum::<u64>()
+    };
+    let count = || servers.iter().map(of_clients).sum::<u64>();
     wait_until("the clients have subscribed", || count() == SUBSCRIPTIONS);
 }
 
@@ -96,7 +104,7 @@ fn behind_a_leaf(flags: fn(usize) -> Vec<String>) {
             "--leaf=127.0.0.1:7421",
         ]);
         replay.run(&leaf.url(), |Replay { twins, .. }| {
-            leaf.wait_for_metric("subscriptions", SUBSCRIPTIONS);
+            await_subscriptions(std::slice::from_ref(&leaf));
             let _marker = mark(&leaf);
             wait_until("their interest has reached both hubs", || {
                 twins.running().all(|(_, hub)| hub.metric("link_subscriptions") >= MARKERS)
