@@ -184,9 +184,10 @@ impl<'a> Replay<'a> {
             if let Some(meanwhile) = parts.get(1) {
                 self.twins.kill(round % 2);
                 self.send(meanwhile.clone());
-                // A client that found its own server back, and empty, would rightly be told `expired`.
-                let first = self.datagrams[meanwhile.start].first();
-                clients.iter_mut().for_each(|client| client.read_to(first));
+                // The twin comes back empty. A client or a leaf that still lacked some of this part,
+                // and turned to that twin, would be told that it had lost it.
+                let last = self.datagrams[meanwhile.end].first() - 1;
+                clients.iter_mut().for_each(|client| client.read_to(last));
                 self.restart(round % 2);
             }
         }
