@@ -69,6 +69,7 @@ pub(super) struct RemoteInterest {
     pub(super) queue: Vec<u8>,
     pub(super) refusals: Refusals,
     is_labelcast: bool,
+    can_resume: bool,
     subject_bytes_max: usize,
     /// Of the requests that [`open`](Self::open) tries, how many have yet to succeed.
     unproven: usize,
@@ -100,6 +101,7 @@ impl RemoteInterest {
             token,
             refusals: Refusals::default(),
             is_labelcast: client.is_labelcast(),
+            can_resume: client.server_resumes,
             subject_bytes_max: line_limit.subject_bytes(),
             unproven: Requests::SUBJECTS.len(),
             probes: SubscriptionTable::new(Duration::ZERO, FIRST_PROBE_SID),
@@ -124,7 +126,7 @@ impl RemoteInterest {
 
     /// `after` says where to resume, if anywhere.
     pub(super) fn end_loop_check(&mut self, after: Option<QueueOptions>) {
-        match (after, self.unproven == 0) {
+        match (after, self.unproven == 0 && self.can_resume) {
             (Some(options), true) => self.resuming = Resuming::Gathering(options),
             (Some(_), false) => self.resuming = Resuming::Ended(Outcome::Refused),
             (None, true) => self.requests.ask_for_positions(),

@@ -45,6 +45,7 @@ impl Info<'_> {
         let mut json = serde_json::json!(self);
         json["version"] = COMPATIBLE_VERSION.into();
         json["labelcast"] = env!("CARGO_PKG_VERSION").into();
+        json["labelcast_resumes"] = true.into();
         json["proto"] = 1.into();
         json["headers"] = true.into();
         // These mean nothing here, but nats-server always sends them, and a library may count on it.

@@ -50,6 +50,8 @@ struct ServerInfo {
     tls_available: bool,
     /// The release, if the server is labelcast.
     labelcast: Option<String>,
+    #[serde(default)]
+    labelcast_resumes: bool,
 }
 
 /// The field of a later INFO that matters here.
@@ -79,6 +81,8 @@ pub struct Client {
     failover: Option<Box<Failover>>,
     max_payload_bytes: usize,
     is_labelcast: bool,
+    /// A server that does not would ignore `LC-After`, and say nothing.
+    pub(crate) server_resumes: bool,
     pub(crate) server_id: String,
     #[cfg(feature = "tls")]
     connected_at: UnixTime,
@@ -126,6 +130,7 @@ impl Client {
             failover: None,
             max_payload_bytes: info.max_payload,
             is_labelcast: info.labelcast.is_some(),
+            server_resumes: info.labelcast_resumes,
             server_id: info.server_id,
             #[cfg(feature = "tls")]
             connected_at: UnixTime::now(),

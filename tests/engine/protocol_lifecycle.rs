@@ -19,6 +19,7 @@ fn info_has_every_field_of_nats_server_with_its_type() {
     let mut info = Connection::open(engine.client_address().unwrap()).info;
     let fields = info.as_object_mut().unwrap();
     assert_eq!(fields.remove("labelcast").unwrap(), env!("CARGO_PKG_VERSION"));
+    assert_eq!(fields.remove("labelcast_resumes").unwrap(), true);
     fields.sort_keys();
     assert_eq!(
         fields.keys().cloned().collect::<Vec<_>>().join(" "),

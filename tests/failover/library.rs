@@ -1,6 +1,8 @@
 //! `remote::Client` resumes by itself, and says when that cannot be whole.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
+use std::net::TcpListener;
 use std::time::{Duration, Instant, SystemTime};
 
 use labelcast::remote::{Client, Endpoint, Error, Received, Wait};
@@ -324,6 +326,28 @@ fn a_nats_server_has_no_tags_and_a_move_to_one_is_an_outage() {
     assert_eq!(causes, [(1, LossCause::Outage)]);
     let refused = client.set_patterns(2, "", ["a"], &QueueOptions::new());
     assert!(matches!(refused, Err(Error::NotLabelcast)));
+}
+
+#[test]
+fn a_move_to_a_labelcast_that_cannot_resume_is_an_outage() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut first = Server::start(&["--cores=none"]);
+    let servers = [first.address, listener.local_addr().unwrap()].map(Endpoint::from);
+    std::thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        let info = r#"INFO {"labelcast":"0.1.0","headers":true,"max_payload":1048576}"#;
+        write!(socket, "{info}\r\n").unwrap();
+        let lines = BufReader::new(socket.try_clone().unwrap()).lines().map_while(Result::ok);
+        lines.filter(|line| line == "PING").for_each(|_| _ = socket.write_all(b"PONG\r\n"));
+    });
+    let mut client = Client::connect_to_any(servers, "test").unwrap();
+    let options = QueueOptions::new().after(["f S 1".parse().unwrap()]);
+    client.set_patterns(1, "", ["a"], &options).unwrap();
+    flush(&mut client);
+    first.stop(libc::SIGKILL);
+    let mut causes = Vec::new();
+    client.flush(PATIENCE, |it| causes.push((it.sid, it.loss().unwrap().cause()))).unwrap();
+    assert_eq!(causes, [(1, LossCause::Outage)]);
 }
 
 #[test]

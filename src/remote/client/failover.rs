@@ -1,5 +1,6 @@
 //! Moves a client to another server, and has it go on there from where it was.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -304,7 +305,9 @@ impl Client {
         (failover.outage, failover.is_lame_duck) = (None, false);
         failover.reconnects += 1;
         let wait = failover.wait;
-        for sid in mem::take(&mut failover.broken) {
+        let mut broken = BTreeSet::from_iter(mem::take(&mut failover.broken));
+        broken.extend(self.subscriptions.queues.keys().filter(|_| !self.server_resumes));
+        for sid in broken {
             if self.subscriptions.has(sid) {
                 self.subscriptions.report_outage(sid);
             }

@@ -16,6 +16,8 @@ use crate::sys::clock::Time;
 
 /// How far one twin may lag behind another before the other takes over.
 pub(in crate::link) const PATIENCE: Duration = Duration::from_secs(1);
+/// The same where the other lacks some of what lies between them, so that a takeover is an outage.
+const LOSSY_PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) struct Context<'a> {
     pub(super) routing: &'a RoutingTable,
@@ -28,8 +30,9 @@ pub(super) struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn has_waited_since(&self, time: Time) -> bool {
-        time.max(self.woke_at) + PATIENCE <= self.now
+    fn has_waited_since(&self, time: Time, source: &Source) -> bool {
+        let patience = if source.has_missed { LOSSY_PATIENCE } else { PATIENCE };
+        time.max(self.woke_at) + patience <= self.now
     }
 }
 

@@ -36,11 +36,11 @@ impl Feed {
             let is_due = source.supplies
                 || is_last
                 || is_full
-                || context.has_waited_since(source.doubted_at);
+                || context.has_waited_since(source.doubted_at, source);
             is_due.then(|| self.route_doubtful(index, context));
             return Some(false);
         };
-        let is_due = is_last || is_full || context.has_waited_since(came_at);
+        let is_due = is_last || is_full || context.has_waited_since(came_at, source);
         let (link, mut taken, mut can_go_on) = (Arc::clone(&source.link), source.taken, true);
         for _ in 0..STEP_MESSAGES {
             let Some((operation, frame)) = next_operation(&link, &bytes[taken..]) else { break };
