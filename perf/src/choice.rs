@@ -60,6 +60,9 @@ pub fn expand(named: &[Choice]) -> Vec<Choice> {
         | Choice::Scenario(Scenario::Iex | Scenario::Subscribe | Scenario::Storm) => {
             has(choice) || has(Choice::AllScale)
         }
+        Choice::Scenario(Scenario::Resume | Scenario::ResumeCrowd | Scenario::Positions) => {
+            has(choice)
+        }
         Choice::Scenario(Scenario::Crowd | Scenario::Careless | Scenario::Leaf) => has(choice),
         Choice::Scenario(Scenario::Last | Scenario::LastCrowd) => has(choice),
         Choice::Scenario(_) => has(choice) || has(Choice::AllStreams),

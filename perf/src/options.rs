@@ -66,7 +66,7 @@ pub struct Settings {
     /// is then on if all the labels fit in it
     #[arg(long)]
     pub no_trials: bool,
-    /// Run only these cases of crowd or careless, such as drop-1000, with any size
+    /// Run only these cases of crowd, careless or resume-crowd, such as drop-1000, with any size
     #[arg(long = "case", value_name = "CASE", value_delimiter = ',', requires = "workloads")]
     pub cases: Vec<Neighbours>,
     /// Where iex-tops.pcap.gz is [default: ../shared/captures, from the package's root]

@@ -42,6 +42,11 @@ impl Messages {
         (0..LABELS as u32).map(|number| self.labels.get(number))
     }
 
+    /// The number of the next message's label, in place of that message.
+    pub fn draw_label(&mut self) -> u32 {
+        self.traffic.draw().label
+    }
+
     /// A label, and a payload that is stamped with `sequence`.
     #[inline]
     pub fn make(&mut self, sequence: u64) -> (&[u8], &[u8]) {

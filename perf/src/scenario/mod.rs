@@ -2,6 +2,7 @@
 
 mod capture;
 mod crowd;
+mod follower;
 mod handshake;
 mod iex;
 mod last;
@@ -12,6 +13,7 @@ mod publish;
 mod record;
 mod replay;
 mod restart;
+mod resume;
 mod store;
 mod storm;
 mod subscribe;
@@ -39,6 +41,12 @@ pub enum Scenario {
     Crowd,
     /// The same, beside copies of a SUB, a queue group, globs, a slow reader or idle consumers
     Careless,
+    /// A client that has missed a million messages catches up, on every label and on one
+    Resume,
+    /// A healthy client on a feed, beside 1,000 that resume at once
+    ResumeCrowd,
+    /// One client on a whole feed, with positions and without
+    Positions,
     /// Pipelined publishes to a stream, each synced to disk before its acknowledgement
     StoreSync,
     /// The same, acknowledged at once and synced every second
@@ -59,11 +67,12 @@ pub enum Scenario {
 
 impl Scenario {
     pub fn run(self, testbed: &Testbed, sides: &[Side], runs: u32) -> Result<Vec<Record>> {
-        if matches!(self, Self::Crowd | Self::Careless) {
+        if matches!(self, Self::Crowd | Self::Careless | Self::ResumeCrowd) {
             return Ok(crowd::compare(testbed, self, sides, runs));
         }
         let can_run = |side: &Side| match side {
             Side::Labelcast => true,
+            _ if self == Self::Positions => false,
             // These ask about feeds and last values, and nats-server has neither.
             Side::Nats => !matches!(self, Self::Record | Self::Storm | Self::LastCrowd),
             Side::LabelcastPub => matches!(self, Self::Iex | Self::Leaf),
@@ -75,7 +84,11 @@ impl Scenario {
             Self::Iex => iex::compare(testbed, &mut tally)?,
             Self::Subscribe => subscribe::compare(testbed, &mut tally),
             Self::Storm => storm::compare(testbed, &mut tally),
-            Self::Crowd | Self::Careless => unreachable!("they have a tally for each case"),
+            Self::Crowd | Self::Careless | Self::ResumeCrowd => {
+                unreachable!("they have a tally for each case")
+            }
+            Self::Resume => resume::compare(testbed, &mut tally),
+            Self::Positions => resume::compare_live(testbed, &mut tally),
             Self::StoreSync => publish::compare(testbed, Durability::Always, &mut tally),
             Self::StoreInterval => publish::compare(testbed, Durability::Interval, &mut tally),
             Self::Replay => replay::compare(testbed, &mut tally),

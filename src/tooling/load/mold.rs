@@ -13,7 +13,7 @@ const END_OF_SESSION: u16 = 0xFFFF;
 
 /// Datagrams that wait to be sent, end to end in one buffer.
 pub struct Packer {
-    session: [u8; 10],
+    pub(super) session: [u8; 10],
     next_sequence: u64,
     datagram_max_bytes: usize,
     /// The most messages that share a datagram.

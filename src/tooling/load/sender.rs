@@ -43,6 +43,11 @@ impl MoldSender {
         self
     }
 
+    /// The name of its session.
+    pub fn session(&self) -> &[u8] {
+        &self.packer.session
+    }
+
     /// Queues a message.
     #[inline]
     pub fn push(&mut self, label: &[u8], payload: &[u8]) -> io::Result<()> {

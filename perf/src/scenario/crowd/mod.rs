@@ -1,10 +1,12 @@
-//! Crowd and careless: what one healthy client gets of a feed, beside neighbours that burden the
-//! server. Unlike elsewhere, a run in which messages go missing counts, and says how many.
+//! Crowd, careless and resume-crowd: what one healthy client gets of a feed, beside neighbours that
+//! burden the server. Unlike elsewhere, a run in which messages go missing counts, and says how
+//! many.
 
 mod consumers;
 mod healthy;
 mod neighbours;
 mod readers;
+mod resumers;
 mod run;
 mod source;
 

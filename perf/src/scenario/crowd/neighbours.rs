@@ -7,7 +7,7 @@ use std::{fmt, iter};
 use clap::ValueEnum;
 use labelcast::tooling::load::policy::Policy;
 
-use super::super::{Scenario, handshake};
+use super::super::{Scenario, follower, handshake};
 use crate::choice::name_of;
 use crate::side::Side;
 
@@ -41,6 +41,10 @@ pub enum Kind {
     SlowReader,
     /// Idle consumers of a stream that records the feed, each with a literal filter.
     Consumers,
+    /// Clients that resume at once, all on the same label.
+    ResumeSame,
+    /// The same, each on a label of its own.
+    ResumeEach,
 }
 
 /// A case, named `KIND-SIZE` or `calm`.
@@ -56,19 +60,21 @@ pub enum Reading {
     Never,
     BytesPerSecond(u32),
     Everything,
+    /// Everything, from when they resume.
+    Resuming,
 }
 
 const CALM: Neighbours = Neighbours { kind: Kind::Calm, size: 0 };
 
 impl Neighbours {
-    /// Those of both scenarios, for when none is named.
+    /// Those of all three scenarios, for when none is named.
     pub fn usual() -> Vec<Self> {
         let sizes = |kind| match kind {
             Kind::Conflate => &[100, 1000, 10_000][..],
             Kind::Copies | Kind::StalledCopies => &[10_000],
             Kind::PlainCopies => &[10_000, 1_000_000],
             Kind::Globs => &[250, 2500],
-            Kind::SlowReader => &[1000],
+            Kind::SlowReader | Kind::ResumeSame | Kind::ResumeEach => &[1000],
             _ => &[1000, 10_000],
         };
         let cases = |&kind| sizes(kind).iter().map(move |&size| Self { kind, size });
@@ -79,8 +85,13 @@ impl Neighbours {
         match self.kind {
             Kind::Calm => true,
             Kind::Disconnect | Kind::Drop | Kind::Conflate => scenario == Scenario::Crowd,
+            _ if self.resume() => scenario == Scenario::ResumeCrowd,
             _ => scenario == Scenario::Careless,
         }
+    }
+
+    pub fn resume(self) -> bool {
+        matches!(self.kind, Kind::ResumeSame | Kind::ResumeEach)
     }
 
     /// The case that this one is held against: the same source and stream, without neighbours.
@@ -96,6 +107,7 @@ impl Neighbours {
     /// nats-server has no globs, and no policy but to disconnect.
     pub fn can_run(self, side: Side) -> bool {
         match side {
+            Side::LabelcastPub | Side::Nats if self.resume() => false,
             Side::LabelcastPub => true,
             Side::Labelcast | Side::Dedicated => self.kind != Kind::SlowReader,
             Side::Nats => self.policy() == Policy::Disconnect && self.kind != Kind::Globs,
@@ -107,10 +119,15 @@ impl Neighbours {
         if self.kind == Kind::SlowReader { 100_000 } else { 200_000 }
     }
 
-    /// The time in which the stalled sockets fill, or the slow reader's whole `client_buffer`.
+    /// The time in which the stalled sockets fill, or the slow reader's whole `client_buffer`,
+    /// or in which the history gets what the neighbours will ask for.
     pub fn warm_up(self) -> Duration {
         let is_large_crowd = self.is_part_of(Scenario::Crowd) && self.size > 1000;
-        Duration::from_secs(if self.kind == Kind::SlowReader || is_large_crowd { 8 } else { 2 })
+        Duration::from_secs(match self.kind {
+            Kind::ResumeSame | Kind::ResumeEach => 4,
+            kind if kind == Kind::SlowReader || is_large_crowd => 8,
+            _ => 2,
+        })
     }
 
     /// What `max_globs` must be raised to, if anything.
@@ -122,6 +139,7 @@ impl Neighbours {
         match self.kind {
             Kind::Copies | Kind::Group | Kind::GroupClients => Reading::Everything,
             Kind::SlowReader => Reading::BytesPerSecond(self.size * 1000),
+            Kind::ResumeSame | Kind::ResumeEach => Reading::Resuming,
             _ => Reading::Never,
         }
     }
@@ -139,6 +157,9 @@ impl Neighbours {
         let (connections, subscriptions_each) = match self.kind {
             Kind::Calm | Kind::Consumers => return Vec::new(),
             Kind::Disconnect | Kind::Drop | Kind::Conflate | Kind::GroupClients => (self.size, 1),
+            Kind::ResumeSame | Kind::ResumeEach => {
+                return vec![follower::HANDSHAKE.to_vec(); self.size as usize];
+            }
             Kind::SlowReader => (1, 1),
             _ => (1, self.size),
         };

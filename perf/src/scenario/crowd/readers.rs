@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub fn read(sockets: &mut [TcpStream], reading: Reading, stop: &AtomicBool) -> io::Result<u64> {
     idle_this_thread()?;
     match reading {
-        Reading::Never => Ok(0),
+        Reading::Never | Reading::Resuming => Ok(0),
         Reading::BytesPerSecond(rate) => Ok(read_slowly(&sockets[0], rate, stop)),
         Reading::Everything => read_everything(sockets, stop),
     }

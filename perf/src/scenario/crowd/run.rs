@@ -11,11 +11,12 @@ use labelcast_perf::metric::{Metric, PEAK_MEMORY};
 use labelcast_perf::placement::idle_this_thread;
 use mio::net::TcpStream;
 
+use super::super::follower::{self, Selection};
 use super::super::handshake;
 use super::healthy::HealthyClient;
 use super::neighbours::{Kind, Neighbours, Reading};
 use super::source::{Source, Stage};
-use super::{consumers, readers};
+use super::{consumers, readers, resumers};
 use crate::side::Launch;
 use crate::tally::Samples;
 
@@ -45,6 +46,10 @@ const MISSED_AFTERWARDS: Metric = Metric::count(
 );
 const MEMORY_AFTERWARDS: Metric =
     Metric::size("rss_afterwards_bytes", "memory, 3 s after the neighbours left");
+const UNTIL_LIVE: Metric = Metric::time("until_live_ns", "from the requests until all were live");
+const P99_RESUMING: Metric =
+    Metric::time("resuming_p99_ns", "the healthy client's latency until then, p99");
+const P99_LIVE: Metric = Metric::time("live_p99_ns", "its latency from then on, p99");
 
 pub struct Run<'a> {
     launch: &'a Launch<'a>,
@@ -68,10 +73,15 @@ impl<'a> Run<'a> {
             has_stream.then(|| consumers::create(self.launch.listen, size)).transpose()?;
         let mut sockets = self.connect_neighbours()?;
 
+        if reading == Reading::Resuming {
+            self.beside_resumes(&mut sockets, duration)?;
+            return self.finish();
+        }
+
         let stop = AtomicBool::new(false);
         let (sent, read_bytes) = thread::scope(|scope| {
             let readers = scope.spawn(|| readers::read(&mut sockets, reading, &stop));
-            let sent = self.beside_neighbours(duration);
+            let sent = self.beside_neighbours(&self.stage(duration), |_, _| {});
             stop.store(true, Relaxed);
             anyhow::Ok((sent?, readers.join().expect("the readers do not panic")?))
         })?;
@@ -85,6 +95,10 @@ impl<'a> Run<'a> {
         if !sockets.is_empty() {
             self.as_neighbours_leave(sockets, sent)?;
         }
+        self.finish()
+    }
+
+    fn finish(mut self) -> Result<Samples> {
         self.samples.push((CLOSED, u8::from(self.healthy.is_closed()).into()));
         if self.launch.feed_url.is_some() {
             self.samples.push((DROPS, kernel_drops(self.launch.feed.port())? as f64));
@@ -102,22 +116,63 @@ impl<'a> Run<'a> {
         Ok(sockets)
     }
 
-    /// Returns how many messages were sent.
-    fn beside_neighbours(&mut self, duration: Duration) -> Result<u64> {
+    /// The warm-up and the measured time.
+    fn stage(&self, duration: Duration) -> Stage {
+        let (rate, warm_up) = (self.neighbours.messages_per_second(), self.neighbours.warm_up());
+        Stage::starting_now(0, rate, warm_up + duration)
+    }
+
+    /// The neighbours resume as the warm-up ends.
+    fn beside_resumes(&mut self, sockets: &mut [TcpStream], duration: Duration) -> Result<()> {
+        let mut selections = Selection::each_label(self.stage(duration).messages());
+        if self.neighbours.kind == Kind::ResumeSame {
+            selections.truncate(1);
+        }
+        let session = self.source.session().context("only a feed has positions")?;
+        let numbering = follower::numbering(self.launch.feed, session);
+        let mut arrivals = Vec::with_capacity(self.stage(duration).messages() as usize);
+        let stage = self.stage(duration);
+        let at = stage.start + self.neighbours.warm_up();
+        let live_at = thread::scope(|scope| {
+            let crowd =
+                scope.spawn(|| resumers::resume(sockets, &selections, (&stage, &numbering), at));
+            let first = stage.sent_by(at);
+            self.beside_neighbours(&stage, |sequence, arrived| {
+                arrivals.extend((sequence >= first).then_some((sequence, arrived)));
+            })?;
+            crowd.join().expect("the crowd does not panic")
+        })?;
+        self.samples.push((UNTIL_LIVE, live_at.duration_since(at).as_nanos() as f64));
+        let (resuming, live) =
+            arrivals.split_at(arrivals.partition_point(|it| it.0 < stage.sent_by(live_at)));
+        for (metric, arrivals) in [(P99_RESUMING, resuming), (P99_LIVE, live)] {
+            let mut recorder = LatencyRecorder::new(stage.schedule(), Duration::ZERO);
+            arrivals.iter().for_each(|it| recorder.record(stage.burst_of(it.0), it.1));
+            self.samples.extend(recorder.percentiles().map(|it| (metric, it.p99 as f64)));
+        }
+        Ok(())
+    }
+
+    /// Returns how many messages were sent. `watch` sees each that the healthy client gets.
+    fn beside_neighbours(
+        &mut self,
+        stage: &Stage,
+        mut watch: impl FnMut(u64, Instant) + Send,
+    ) -> Result<u64> {
         let warm_up = self.neighbours.warm_up();
-        let stage =
-            Stage::starting_now(0, self.neighbours.messages_per_second(), warm_up + duration);
+        let duration = stage.end - stage.start - warm_up;
         let measured = stage.start + warm_up..stage.end;
         let [mut all, mut warm] = [Duration::ZERO, warm_up]
             .map(|skipped| LatencyRecorder::new(stage.schedule(), skipped));
         let (mut got, mut got_while_measured) = (0u64, 0u64);
         let on_message = |sequence, arrived| {
+            watch(sequence, arrived);
             got += 1;
             got_while_measured += u64::from(measured.contains(&arrived));
             all.record(stage.burst_of(sequence), arrived);
             warm.record(stage.burst_of(sequence), arrived);
         };
-        let busy = self.flow(&stage, on_message, |server| {
+        let busy = self.flow(stage, on_message, |server| {
             let before = cpu_time_at(server, measured.start)?;
             Ok(cpu_time_at(server, measured.end)? - before)
         })?;

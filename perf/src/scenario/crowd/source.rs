@@ -44,6 +44,12 @@ impl Stage {
         (sequence - self.sequences.start) / self.burst_messages
     }
 
+    /// The first sequence that is due after this time.
+    pub fn sent_by(&self, time: Instant) -> u64 {
+        let bursts = (time.duration_since(self.start) * BURSTS_PER_SECOND).as_secs() + 1;
+        self.sequences.start + bursts * self.burst_messages
+    }
+
     pub fn messages(&self) -> u64 {
         self.sequences.end - self.sequences.start
     }
@@ -71,6 +77,14 @@ impl Source {
             }
         };
         Ok(Self { messages: Messages::new(PAYLOAD_BYTES), outlet })
+    }
+
+    /// `None` for a publisher.
+    pub fn session(&self) -> Option<&[u8]> {
+        match &self.outlet {
+            Outlet::Feed(feed) => Some(feed.session()),
+            Outlet::Publisher(_) => None,
+        }
     }
 
     /// Returns once all is sent, or else at `deadline`.
