@@ -12,7 +12,7 @@ use super::cursor::{Context, Cursor, Entry};
 use super::record::{Record, Stamp};
 use crate::position::Origin;
 use crate::sys::clock::Time;
-use crate::sys::memory::prefetch;
+use crate::sys::memory::{equal_short, prefetch};
 
 /// Room for any usual numbering.
 const NUMBERING_BYTES: usize = 1024;
@@ -76,7 +76,7 @@ impl Writer {
     /// Says whose messages follow. It is empty for those without a position.
     #[inline]
     pub(crate) fn set_numbering(&mut self, numbering: &[u8]) {
-        if self.numbering != numbering {
+        if !equal_short(&self.numbering, numbering) {
             self.stamp = None;
             self.numbering.clear();
             self.numbering.extend_from_slice(numbering);

@@ -21,7 +21,7 @@ pub use error::PatternError;
 pub(crate) use glob::{Glob, glob_matches};
 pub(crate) use name::{
     LABEL_BYTES_CEILING, LABEL_BYTES_MAX, SEGMENTS_MAX, check_label, has_empty_segment,
-    has_wildcard,
+    has_wildcard, is_short_and_valid,
 };
 pub use name::{Label, LabelError};
 pub use pattern::Pattern;

@@ -161,7 +161,7 @@ pub(crate) fn check_label(label: &[u8]) -> Result<(), LabelError> {
 /// Tests sixteen pairs of neighbours at a time, in a form that the compiler can vectorise. A
 /// segment and its dot take two bytes, so a label this short cannot have too many.
 #[inline]
-fn is_short_and_valid(label: &[u8]) -> bool {
+pub(crate) fn is_short_and_valid(label: &[u8]) -> bool {
     const PAIRS: usize = 16;
     if !(PAIRS + 1..=2 * SEGMENTS_MAX).contains(&label.len()) {
         return false;

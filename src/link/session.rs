@@ -25,6 +25,7 @@ use crate::ring::Slot;
 use crate::router::topology::Side;
 use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router, Seed, Walker};
 use crate::sys::clock::Time;
+use crate::sys::memory::equal_short;
 
 /// What a peer last heard had been on its way for a while.
 const TRANSIT_TIME: Duration = Duration::from_millis(100);
@@ -67,8 +68,7 @@ impl<'a> Batch<'a> {
     fn add(&mut self, delivery: Delivery<'a>, start: usize, end: usize) -> bool {
         let Delivery { message, origin, queues, is_for_groups } = delivery;
         let common = [origin, queues, message.origin.numbering];
-        // Most are empty, and comparing two empty slices is still a call.
-        let differs = |(a, b): (&&[u8], &&[u8])| a.len() + b.len() > 0 && a != b;
+        let differs = |(a, b): (&&[u8], &&[u8])| !equal_short(a, b);
         if self.messages.is_empty() {
             (self.common, self.is_for_groups) = (common, is_for_groups);
         } else if self.messages.is_full()

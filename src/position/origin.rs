@@ -41,25 +41,34 @@ impl<'a> Origin<'a> {
     /// since twins of different releases compare it. Mounts' prefixes do not count.
     #[inline]
     pub(crate) fn check(&self, label: &[u8], payload: &[u8]) -> u32 {
-        let prefix_bytes = memchr::memchr(MOUNT_END, self.feed())
-            .map_or(0, |end| percent_decode(&self.numbering[..=end]).count());
-        xxh3_64_with_seed(payload, xxh3_64(label.get(prefix_bytes..).unwrap_or(label))) as u32
+        check_of(label, self.prefix_bytes(), payload)
+    }
+
+    /// How much of a label mounts have added.
+    #[inline]
+    pub(super) fn prefix_bytes(&self) -> usize {
+        memchr::memchr(MOUNT_END, self.feed())
+            .map_or(0, |end| percent_decode(&self.numbering[..=end]).count())
+    }
+
+    /// The feed and the session, and then any channel with the space before it.
+    #[inline]
+    pub(super) fn split_channel(&self) -> (&'a [u8], &'a [u8]) {
+        let session_end = memchr::memchr_iter(b' ', self.numbering).nth(1);
+        self.numbering.split_at(session_end.unwrap_or(self.numbering.len()))
     }
 
     /// Appends `FEED SESSION SEQUENCE`, then any channel, and then the check.
     #[inline]
     pub(crate) fn write_position(&self, check: Option<u32>, out: &mut Vec<u8>) {
-        let session_end = memchr::memchr_iter(b' ', self.numbering).nth(1);
-        let (names, channel) = self.numbering.split_at(session_end.unwrap_or(self.numbering.len()));
+        let (names, channel) = self.split_channel();
         out.extend_from_slice(names);
         out.push(b' ');
         out.extend_from_slice(itoa::Buffer::new().format(self.sequence).as_bytes());
         out.extend_from_slice(channel);
         if let Some(check) = check {
-            let digit =
-                |index: usize| b"0123456789abcdef"[(check >> (28 - 4 * index)) as usize & 15];
             out.push(b' ');
-            out.extend_from_slice(&std::array::from_fn::<_, 8, _>(digit));
+            out.extend_from_slice(&check_digits(check));
         }
     }
 
@@ -78,6 +87,16 @@ impl<'a> Origin<'a> {
             out.extend_from_slice(part.as_bytes());
         }
     }
+}
+
+#[inline]
+pub(super) fn check_of(label: &[u8], prefix_bytes: usize, payload: &[u8]) -> u32 {
+    xxh3_64_with_seed(payload, xxh3_64(label.get(prefix_bytes..).unwrap_or(label))) as u32
+}
+
+#[inline]
+pub(super) fn check_digits(check: u32) -> [u8; 8] {
+    std::array::from_fn(|index| b"0123456789abcdef"[(check >> (28 - 4 * index)) as usize & 15])
 }
 
 /// A numbering's first field.

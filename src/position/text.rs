@@ -7,6 +7,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 
 use super::origin::{self, NO_SESSION, Origin};
+use crate::sys::memory::equal_short;
 
 const SESSION_BYTES_MAX: usize = 96;
 
@@ -67,7 +68,7 @@ impl Position {
     /// Becomes another, without allocating if the numbering is the same.
     #[inline]
     pub(crate) fn set(&mut self, origin: Origin<'_>, check: Option<u32>) {
-        if self.numbering.as_bytes() != origin.numbering {
+        if !equal_short(self.numbering.as_bytes(), origin.numbering) {
             self.numbering.clear();
             self.numbering.push_str(&String::from_utf8_lossy(origin.numbering));
         }

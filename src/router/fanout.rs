@@ -38,6 +38,7 @@ use crate::history::{self, Offset};
 use crate::label::has_empty_segment;
 use crate::ring::{Slot, Writer};
 use crate::sys::clock::Time;
+use crate::sys::memory::equal_short;
 
 /// From this size a payload is stored once for all its targets. That takes whole blocks, so
 /// a shorter one would pin more than twice its size.
@@ -157,10 +158,7 @@ impl Router {
             routing,
             counters,
             text: Vec::with_capacity(4096),
-            position_headers: PositionHeaders {
-                block: Vec::with_capacity(4096),
-                is_current: false,
-            },
+            position_headers: PositionHeaders::default(),
             share: false,
             control_has_work: false,
             too_large_for: Vec::with_capacity(LABELS_MAX),
@@ -263,6 +261,12 @@ impl Router {
                         false
                     }
                     Source::Published => {
+                        if let Some(last) = index.checked_sub(1).map(|it| &messages[it])
+                            && last.origin.is_some()
+                            && !equal_short(last.origin.numbering, message.origin.numbering)
+                        {
+                            self.note_imported(last, ingress);
+                        }
                         let must_append = minds_detached || message.origin.is_some();
                         match is_value {
                             true => !self.append_value(message, ingress, &snapshot, must_append),
@@ -316,6 +320,12 @@ impl Router {
                 routed.wanted |= u64::from(sent > 0) << index;
                 frames += sent;
             }
+        }
+        if matches!(source, Source::Published)
+            && (minds_detached || is_imported)
+            && let Some(last) = messages[..routed.count].last()
+        {
+            self.note_imported(last, ingress);
         }
         self.frames
             .counters

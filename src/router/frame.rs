@@ -50,6 +50,25 @@ pub(crate) fn write_nats(
     });
 }
 
+/// Appends the `HMSG` of a message with these headers in place of its own.
+#[inline]
+pub(super) fn write_with_headers(
+    out: &mut Vec<u8>,
+    message: &Message<'_>,
+    sid: &[u8],
+    headers: &[u8],
+) {
+    if let Some((frame, sid)) = PlainFrame::new(message).zip(ShortSid::new(sid))
+        && let Some(bytes) = frame.len_with(sid, headers)
+    {
+        let start = out.len();
+        out.resize(start + bytes + size_of::<u64>(), 0);
+        frame.write_with(sid, headers, &mut out[start..]);
+        return out.truncate(start + bytes);
+    }
+    write_nats(out, &message.with_headers(headers), sid, true);
+}
+
 /// A `MSG` or `HMSG` out of a ring. A ring's records cover whole runs of frames, since a length or
 /// an offset for each frame would cost every client a store and a slice of its write.
 pub(crate) struct NatsFrame<'a> {
@@ -221,6 +240,36 @@ impl<'a> PlainFrame<'a> {
         put(END, END.len());
     }
 
+    /// The length of the same as an `HMSG`, or `None` if its headers make it too long.
+    #[inline]
+    pub(super) fn len_with(&self, sid: ShortSid, headers: &[u8]) -> Option<usize> {
+        let text_len = |size: usize| SIZE_TEXTS.get(size).map(|text| (text >> 56) as usize);
+        let body = headers.len() + self.payload.len();
+        let sizes = text_len(headers.len())? - END.len() + text_len(body)?;
+        let bytes = "HMSG ".len() + self.label.len() + 1 + sid.len() + sizes + body + END.len();
+        (bytes <= SHORT_FRAME_BYTES_MAX).then_some(bytes)
+    }
+
+    /// Writes that `HMSG`. `out` needs eight bytes to spare.
+    #[inline(always)]
+    pub(super) fn write_with(&self, sid: ShortSid, headers: &[u8], out: &mut [u8]) {
+        let mut at = 0;
+        let mut put = |bytes: &[u8], advance: usize| {
+            copy_short(bytes, &mut out[at..at + bytes.len()]);
+            at += advance;
+        };
+        let sizes = [headers.len(), headers.len() + self.payload.len()];
+        let [header_size, total] = sizes.map(|size| SIZE_TEXTS[size]);
+        put(b"HMSG ", 5);
+        put(self.label, self.label.len());
+        put(&sid.after_space(), 1 + sid.len());
+        put(&header_size.to_le_bytes(), (header_size >> 56) as usize - END.len());
+        put(&total.to_le_bytes(), (total >> 56) as usize);
+        put(headers, headers.len());
+        put(self.payload, self.payload.len());
+        put(END, END.len());
+    }
+
     /// `None` if its position makes it too long.
     #[inline]
     pub(super) fn local_len(&self, origin: &Origin<'_>) -> Option<usize> {
@@ -300,6 +349,9 @@ mod tests {
             let mut out = vec![0; frame.len(short) + 8];
             frame.write(short, &mut out);
             assert_eq!(&out[..frame.len(short)], nats(&message, sid.as_bytes(), true).as_bytes());
+            let (headers, mut fast) = (b"NATS/1.0\r\nA: b\r\n\r\n", Vec::new());
+            write_with_headers(&mut fast, &message, sid.as_bytes(), headers);
+            assert_eq!(fast, nats(&message.with_headers(headers), sid.as_bytes(), true).as_bytes());
             for origin in [Origin::NONE, ORIGIN] {
                 let general = with_local_parts(&Message { origin, ..message }, |it| it.concat());
                 let Some(bytes) = frame.local_len(&origin) else { continue };

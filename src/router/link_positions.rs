@@ -24,7 +24,8 @@ use super::message::Message;
 use super::subjects::LOSS_SUBJECT;
 use super::topology::{Location, Side};
 use crate::position::Origin;
-use crate::ring::Slot;
+use crate::ring::{SHORT_FRAME_BYTES_MAX, Slot};
+use crate::sys::memory::copy_short;
 
 /// No line begins with it.
 pub(crate) const FEED_FRAME_MARK: u8 = 2;
@@ -57,6 +58,46 @@ pub(crate) struct LinkEnd {
     pub(crate) takes_positions: bool,
 }
 
+impl FeedFrameHeader {
+    #[inline]
+    fn new(message: &Message<'_>, (cluster, queues): (&[u8], &[u8]), is_for_groups: bool) -> Self {
+        let &Message { label, payload, origin, .. } = message;
+        let length = |field: &[u8]| (field.len() as u16).to_le();
+        Self {
+            mark: FEED_FRAME_MARK,
+            is_for_groups: is_for_groups.into(),
+            numbering_bytes: length(origin.numbering),
+            cluster_bytes: length(cluster),
+            queues_bytes: length(queues),
+            label_bytes: length(label),
+            payload_bytes: (payload.len() as u32).to_le(),
+            sequence: origin.sequence.to_le(),
+            received_ns: origin.received_ns.to_le(),
+        }
+    }
+}
+
+/// The length of a feed's frame in a blank envelope, unless it is long.
+#[inline]
+pub(super) fn short_feed_frame_len(message: &Message<'_>) -> Option<usize> {
+    let fields = message.origin.numbering.len() + message.label.len() + message.payload.len();
+    Some(size_of::<FeedFrameHeader>() + fields + END.len())
+        .filter(|it| *it <= SHORT_FRAME_BYTES_MAX)
+}
+
+/// Writes that frame, which is for everybody.
+#[inline]
+pub(super) fn write_short_feed_frame(message: &Message<'_>, mut out: &mut [u8]) {
+    let mut put = |bytes: &[u8]| {
+        copy_short(bytes, out.split_off_mut(..bytes.len()).expect("it was measured"));
+    };
+    put(bytemuck::bytes_of(&FeedFrameHeader::new(message, (b"", b""), false)));
+    put(message.origin.numbering);
+    put(message.label);
+    put(message.payload);
+    put(END);
+}
+
 impl Envelope<'_> {
     /// As [`with_parts`](Self::with_parts), for a message that has a position.
     #[inline]
@@ -68,18 +109,7 @@ impl Envelope<'_> {
     ) -> R {
         let &Message { label, payload, origin, .. } = message;
         let cluster = if self.form == LinkForm::Route { self.origin } else { b"" };
-        let length = |field: &[u8]| (field.len() as u16).to_le();
-        let header = FeedFrameHeader {
-            mark: FEED_FRAME_MARK,
-            is_for_groups: is_for_groups.into(),
-            numbering_bytes: length(origin.numbering),
-            cluster_bytes: length(cluster),
-            queues_bytes: length(self.queues),
-            label_bytes: length(label),
-            payload_bytes: (payload.len() as u32).to_le(),
-            sequence: origin.sequence.to_le(),
-            received_ns: origin.received_ns.to_le(),
-        };
+        let header = FeedFrameHeader::new(message, (cluster, self.queues), is_for_groups);
         let header = bytemuck::bytes_of(&header);
         use_parts(&[header, origin.numbering, cluster, self.queues, label, payload, END])
     }

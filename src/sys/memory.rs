@@ -157,6 +157,22 @@ impl Blocks {
     }
 }
 
+/// The same as `==`, but without a call for the lengths that most numberings have.
+#[inline(always)]
+pub(crate) fn equal_short(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            0 => true,
+            8..16 => ends::<8>(a, b),
+            16..=32 => ends::<16>(a, b),
+            _ => a == b,
+        }
+}
+
 /// For the lengths that most labels and payloads have, two overlapping moves beat a call.
 #[inline(always)]
 pub(crate) fn copy_short(from: &[u8], to: &mut [u8]) {
@@ -194,4 +210,22 @@ fn prefetch_address<T>(address: *const T) {
     }
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_comparison_sees_every_byte() {
+        for length in 0..40 {
+            let text = vec![b'a'; length];
+            assert!(equal_short(&text, &text.clone()) && !equal_short(&text, &[b'a'; 40]));
+            for index in 0..length {
+                let mut other = text.clone();
+                other[index] = b'b';
+                assert!(!equal_short(&text, &other), "{length} {index}");
+            }
+        }
+    }
 }

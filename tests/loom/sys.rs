@@ -65,6 +65,10 @@ pub mod memory {
 
     pub fn prefetch<T>(_values: &[T], _index: usize) {}
 
+    pub fn equal_short(a: &[u8], b: &[u8]) -> bool {
+        a == b
+    }
+
     pub fn copy_short(from: &[u8], to: &mut [u8]) {
         to.copy_from_slice(from);
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::parse::number;
 use super::{Delivery, Fault, Operation};
-use crate::label::has_empty_segment;
+use crate::label::{has_empty_segment, is_short_and_valid};
 use crate::nats::tokeniser::{Fields, Parsed, SizeLimits};
 use crate::position::{Origin, Position};
 use crate::router::{FeedFrameHeader, Message};
@@ -70,12 +70,8 @@ pub(super) fn feed_frame(input: &[u8], limits: SizeLimits) -> Parsed<Operation<'
     let has_break = |field: &[u8]| {
         field.iter().fold(false, |any, byte| any | matches!(byte, b' ' | b'\t' | b'\r' | b'\n'))
     };
-    if numbering.is_empty()
-        || has_break(label)
-        || has_break(cluster)
-        || has_empty_segment(label)
-        || label[0] == b'$'
-    {
+    let is_label = is_short_and_valid(label) || !has_break(label) && !has_empty_segment(label);
+    if numbering.is_empty() || !is_label || has_break(cluster) || label[0] == b'$' {
         return Err(Fault::BadPosition);
     }
     let (sequence, received_ns) = (u64::from_le(header.sequence), u64::from_le(header.received_ns));

@@ -130,14 +130,17 @@ impl Router {
             track.skip_message();
         }
         track.set_routed(Cursor::at(track.end()));
-        if message.origin.is_some() {
-            self.progress.note(
-                message,
-                (Mark { track: track.track(), offset: track.end() }, via),
-                None,
-            );
-        }
         is_appended
+    }
+
+    /// Notes the message that was appended last, which is the last of its feed's for now.
+    #[inline(never)]
+    pub(super) fn note_imported(&mut self, message: &Message<'_>, ingress: &Ingress<'_>) {
+        if message.origin.is_some() {
+            let track = &self.published_track;
+            let mark = Mark { track: track.track(), offset: track.end() };
+            self.progress.note(message, (mark, ingress.location), None);
+        }
     }
 
     #[inline]

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{Ingress, RouterCounters};
+use crate::position::HeaderWriter;
 use crate::ring::{Lane, Slot, Writer};
 use crate::router::annotations::Annotations;
 use crate::router::frame::{self, END, PlainFrame};
 use crate::router::link_frame::Envelope;
-use crate::router::link_positions::LinkEnd;
+use crate::router::link_positions::{LinkEnd, short_feed_frame_len, write_short_feed_frame};
 use crate::router::message::Message;
 use crate::router::requester::Requester;
 use crate::router::table::RoutingTable;
@@ -30,8 +31,9 @@ pub(super) struct FrameWriter {
 }
 
 /// The present message's, written once for all who take them.
+#[derive(Default)]
 pub(super) struct PositionHeaders {
-    pub(super) block: Vec<u8>,
+    pub(super) writer: HeaderWriter,
     pub(super) is_current: bool,
 }
 
@@ -82,7 +84,7 @@ impl FrameWriter {
             }
             _ if is_fetchable => self.push_with_offset(egress.slot(), message, plain),
             _ if message.origin.is_some() && target.takes_positions() => {
-                self.push_with_position(id, egress, message)
+                self.push_with_position(id, egress, message, plain)
             }
             Some(frame) if egress.is_plain() => self
                 .writer
@@ -139,6 +141,15 @@ impl FrameWriter {
                 self.too_large_for.push(LinkEnd { slot, location, form, takes_positions });
                 self.control_has_work = true;
                 false
+            }
+            _ if far_end.takes_positions
+                && message.origin.is_some()
+                && envelope.is_blank()
+                && !is_for_groups
+                && let Some(bytes) = short_feed_frame_len(message) =>
+            {
+                let space = self.writer.reserve(egress.slot(), bytes);
+                space.map(|space| write_short_feed_frame(message, space)).is_some()
             }
             _ if far_end.takes_positions && message.origin.is_some() => {
                 self.store_if_shared(message);
@@ -200,13 +211,27 @@ impl FrameWriter {
     }
 
     #[inline(never)]
-    fn push_with_position(&mut self, id: TargetId, egress: Egress, message: &Message<'_>) -> bool {
+    fn push_with_position(
+        &mut self,
+        id: TargetId,
+        egress: Egress,
+        message: &Message<'_>,
+        plain: Option<&PlainFrame<'_>>,
+    ) -> bool {
+        let PositionHeaders { writer, is_current } = &mut self.position_headers;
+        if !std::mem::replace(is_current, true) {
+            writer.write(&message.origin, (message.label, message.payload), message.headers);
+        }
+        let (block, sid) = (writer.block(), self.routing.targets.get(id).short_sid());
+        if let Some(frame) = plain.filter(|_| egress.is_plain())
+            && let Some(bytes) = frame.len_with(sid, block)
+        {
+            let space = self.writer.reserve(egress.slot(), bytes);
+            return space.map(|space| frame.write_with(sid, block, space)).is_some();
+        }
         self.store_if_shared(message);
         self.routing.targets.copy_sid(id, &mut self.text);
-        let PositionHeaders { block, is_current } = &mut self.position_headers;
-        if !std::mem::replace(is_current, true) {
-            message.with_position_headers(block);
-        }
+        let block = self.position_headers.writer.block();
         frame::with_nats_parts(&message.with_headers(block), &self.text, true, |parts| {
             push(&mut self.writer, egress.slot(), parts)
         })

@@ -118,11 +118,10 @@ impl Router {
             self.matches.sort_unstable();
         }
         let FrameWriter { routing, writer, text: sid, position_headers, .. } = &mut self.frames;
-        let (position, headers) = (&feed.latest.position, &mut position_headers.block);
-        headers.clear();
+        let (position, headers) = (&feed.latest.position, &mut position_headers.writer);
         let origin = Origin { received_ns: feed.latest.received_ns, ..position.origin() };
-        origin.write_headers(position.check().unwrap_or_default(), b"", headers);
-        let message = Message::new(POSITION_SUBJECT, b"").with_headers(headers);
+        headers.write_anew(&origin, position.check().unwrap_or_default(), b"");
+        let message = Message::new(POSITION_SUBJECT, b"").with_headers(headers.block());
         writer.mark = Mark { track: feed.latest.track, offset: feed.latest.end };
         for follower in followers {
             let mut resumed = follower.resumed.iter().flat_map(|positions| positions.iter());

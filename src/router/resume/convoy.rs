@@ -9,7 +9,7 @@ use super::plan::{FETCHED, Owed};
 use super::request::{Muted, OTHER, Recipient, WHOLE_LINK};
 use super::resume::Resume;
 use crate::history::{Cursor, Entry, Item, Offset, Overrun, Track};
-use crate::position::Position;
+use crate::position::{HeaderWriter, Position};
 use crate::ring::LossCause;
 use crate::router::frame;
 use crate::router::link_frame::Envelope;
@@ -45,7 +45,7 @@ pub(super) struct Scratch {
     matches: Vec<TargetId>,
     values: Vec<u32>,
     checker: Checker,
-    headers: Vec<u8>,
+    headers: HeaderWriter,
     /// The members that have something to write before the convoy moves on.
     pub(super) full: Vec<Muted>,
 }
@@ -193,7 +193,6 @@ impl Convoy {
         let bytes_max =
             (GATHER_BYTES / self.members.len()).clamp(*MEMBER_BYTES.start(), *MEMBER_BYTES.end());
         let mut check = None;
-        headers.clear();
         for &id in matches.iter() {
             let target = routing.targets.get(id);
             let egress = target.egress();
@@ -227,7 +226,9 @@ impl Convoy {
             {
                 continue;
             }
-            let check = *check.get_or_insert_with(|| message.check());
+            let check = *check.get_or_insert_with(|| {
+                headers.write(&message.origin, (message.label, message.payload), message.headers)
+            });
             match &member.recipient {
                 Recipient::Queue(sid) => {
                     let allowance = target.count_shared();
@@ -238,15 +239,7 @@ impl Convoy {
                     if allowance == Allowance::Spent {
                         continue;
                     }
-                    if headers.is_empty() {
-                        message.origin.write_headers(check, message.headers, headers);
-                    }
-                    frame::write_nats(
-                        &mut member.frames,
-                        &message.with_headers(headers),
-                        sid,
-                        true,
-                    );
+                    frame::write_with_headers(&mut member.frames, message, sid, headers.block());
                 }
                 Recipient::Link(end) => {
                     let envelope = Envelope::blank(end.form);

@@ -13,6 +13,7 @@ use crate::router::table::RoutingTable;
 use crate::router::topology::Location;
 use crate::router::trie::Trie;
 use crate::sys::clock::Time;
+use crate::sys::memory::equal_short;
 
 /// In place of a track: a page from a linked server.
 pub(super) const FETCHED: Track = Track::MAX;
@@ -311,7 +312,8 @@ impl Plan {
 
     #[inline]
     fn find(&mut self, origin: &Origin<'_>) -> Option<usize> {
-        let is_latest = |it: &FeedPlan| it.position.origin().numbering == origin.numbering;
+        let is_latest =
+            |it: &FeedPlan| equal_short(it.position.origin().numbering, origin.numbering);
         if !self.feeds.get(self.latest).is_some_and(is_latest) {
             self.latest = self.feeds.iter().position(|it| it.feed() == origin.feed())?;
         }
