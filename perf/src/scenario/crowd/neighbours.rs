@@ -45,6 +45,8 @@ pub enum Kind {
     ResumeSame,
     /// The same, each on a label of its own.
     ResumeEach,
+    /// The same, but each unsubscribes once it is live, which leaves only the cost of resuming.
+    ResumeOnly,
 }
 
 /// A case, named `KIND-SIZE` or `calm`.
@@ -74,7 +76,7 @@ impl Neighbours {
             Kind::Copies | Kind::StalledCopies => &[10_000],
             Kind::PlainCopies => &[10_000, 1_000_000],
             Kind::Globs => &[250, 2500],
-            Kind::SlowReader | Kind::ResumeSame | Kind::ResumeEach => &[1000],
+            Kind::SlowReader | Kind::ResumeSame | Kind::ResumeEach | Kind::ResumeOnly => &[1000],
             _ => &[1000, 10_000],
         };
         let cases = |&kind| sizes(kind).iter().map(move |&size| Self { kind, size });
@@ -91,7 +93,7 @@ impl Neighbours {
     }
 
     pub fn resume(self) -> bool {
-        matches!(self.kind, Kind::ResumeSame | Kind::ResumeEach)
+        matches!(self.kind, Kind::ResumeSame | Kind::ResumeEach | Kind::ResumeOnly)
     }
 
     /// The case that this one is held against: the same source and stream, without neighbours.
@@ -124,7 +126,7 @@ impl Neighbours {
     pub fn warm_up(self) -> Duration {
         let is_large_crowd = self.is_part_of(Scenario::Crowd) && self.size > 1000;
         Duration::from_secs(match self.kind {
-            Kind::ResumeSame | Kind::ResumeEach => 4,
+            Kind::ResumeSame | Kind::ResumeEach | Kind::ResumeOnly => 4,
             kind if kind == Kind::SlowReader || is_large_crowd => 8,
             _ => 2,
         })
@@ -139,7 +141,7 @@ impl Neighbours {
         match self.kind {
             Kind::Copies | Kind::Group | Kind::GroupClients => Reading::Everything,
             Kind::SlowReader => Reading::BytesPerSecond(self.size * 1000),
-            Kind::ResumeSame | Kind::ResumeEach => Reading::Resuming,
+            Kind::ResumeSame | Kind::ResumeEach | Kind::ResumeOnly => Reading::Resuming,
             _ => Reading::Never,
         }
     }
@@ -157,7 +159,7 @@ impl Neighbours {
         let (connections, subscriptions_each) = match self.kind {
             Kind::Calm | Kind::Consumers => return Vec::new(),
             Kind::Disconnect | Kind::Drop | Kind::Conflate | Kind::GroupClients => (self.size, 1),
-            Kind::ResumeSame | Kind::ResumeEach => {
+            Kind::ResumeSame | Kind::ResumeEach | Kind::ResumeOnly => {
                 return vec![follower::HANDSHAKE.to_vec(); self.size as usize];
             }
             Kind::SlowReader => (1, 1),

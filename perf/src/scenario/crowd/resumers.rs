@@ -1,5 +1,6 @@
 //! The neighbours that all resume at one moment. Every message that they get is checked.
 
+use std::io::Write;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,13 +19,15 @@ const AGE_MIN: Duration = Duration::from_secs(1);
 const LIVE_LAG_MAX: Duration = Duration::from_millis(20);
 const READ_BYTES: usize = 64 << 10;
 
-/// Has each client resume at `at`, and read to the end of the stage. They take the selections in
-/// turn. Returns when the last of them was live, which is the stage's end if one never was.
+/// Has each client resume at `at`, and read until it is live, or to the end of the stage if it
+/// `stays`. They take the selections in turn. Returns when the last of them was live, which is the
+/// stage's end if one never was.
 pub fn resume(
     sockets: &mut [TcpStream],
     selections: &[Selection],
     (stage, numbering): (&Stage, &str),
     at: Instant,
+    stays: bool,
 ) -> Result<Instant> {
     idle_this_thread()?;
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1024));
@@ -54,7 +57,13 @@ pub fn resume(
                 let (now, last) = (Instant::now(), client.expected.last_number);
                 *live_at = (last >= stage.sent_by(now - LIVE_LAG_MAX)).then_some(now);
             }
-            unfinished -= usize::from(was_owed.is_some() && is_owed.is_none());
+            if was_owed.is_some() && (is_owed.is_none() || live_at.is_some() && !stays) {
+                if !stays {
+                    client.socket.write_all(b"UNSUB 1\r\n")?;
+                }
+                poll.registry().deregister(client.socket)?;
+                unfinished -= 1;
+            }
         }
     }
     Ok(clients.iter().map(|client| client.2.unwrap_or(stage.end)).max().unwrap_or(at))

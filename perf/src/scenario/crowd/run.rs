@@ -133,9 +133,10 @@ impl<'a> Run<'a> {
         let mut arrivals = Vec::with_capacity(self.stage(duration).messages() as usize);
         let stage = self.stage(duration);
         let at = stage.start + self.neighbours.warm_up();
+        let stays = self.neighbours.kind != Kind::ResumeOnly;
         let live_at = thread::scope(|scope| {
-            let crowd =
-                scope.spawn(|| resumers::resume(sockets, &selections, (&stage, &numbering), at));
+            let crowd = scope
+                .spawn(|| resumers::resume(sockets, &selections, (&stage, &numbering), at, stays));
             let first = stage.sent_by(at);
             self.beside_neighbours(&stage, |sequence, arrived| {
                 arrivals.extend((sequence >= first).then_some((sequence, arrived)));
