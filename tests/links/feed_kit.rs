@@ -41,13 +41,18 @@ impl Node {
         }
     }
 
-    /// Waits until its links have announced so many subscriptions to it, in all.
+    /// How many subscriptions its links have announced to it, in all.
+    pub fn interest(&self) -> u64 {
+        let page = self.json("/links");
+        let links = page["links"].as_array().unwrap().iter();
+        links.map(|link| link["subscriptions"].as_u64().unwrap()).sum()
+    }
+
+    /// Waits until so many are in force.
     pub fn wait_for_interest(&self, at_least: u64) {
-        wait_until("interest has crossed", || {
-            let page = self.json("/links");
-            let links = page["links"].as_array().unwrap().iter();
-            links.map(|link| link["subscriptions"].as_u64().unwrap()).sum::<u64>() >= at_least
-        });
+        wait_until("interest has crossed", || self.interest() >= at_least);
+        // They are counted before they are in force, and any later change puts them in force.
+        self.client().sub("$LC.loss").take();
     }
 }
 

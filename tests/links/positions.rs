@@ -8,6 +8,7 @@ use crate::feed_kit::Cable;
 use crate::node::Make::Labelcast;
 use crate::node::{Node, nats_makes};
 
+const MARKERS: u64 = 50;
 const POSITIONS: &str = "LC-Positions: on";
 
 pub fn gap(first: u64, messages: u64) -> Value {
@@ -20,10 +21,12 @@ pub fn outage(link: &str) -> Value {
 
 /// A client of `near` that follows `px.*`, once `far` knows so.
 pub fn follower(near: &Node, far: &[&Node]) -> Client {
+    let before: Vec<_> = far.iter().map(|far| far.interest()).collect();
     let mut client = near.client();
     assert_eq!(client.follow(POSITIONS, "px.*"), "");
-    // The queue's subject, the answer's and the pattern. A probe would count as published.
-    far.iter().for_each(|far| far.wait_for_interest(3));
+    // Interest crosses in order, so these follow the pattern. A probe would count as published.
+    (0..MARKERS).for_each(|it| client.send(format!("SUB {}.{it} m{it}\r\n", fastrand::u64(..))));
+    far.iter().zip(before).for_each(|(far, before)| far.wait_for_interest(before + MARKERS));
     client
 }
 
@@ -136,12 +139,13 @@ fn a_leaf_carries_on_from_its_hub_s_twin_whichever_is_ahead() {
             wait_until("the leaf's interest is at its hubs", || {
                 let has_it = |hub: &&Node| {
                     let links = hub.json("/links")["links"].as_array().unwrap().clone();
-                    links
-                        .iter()
-                        .any(|it| it["name"] == "leaf" && it["subscriptions"].as_u64() >= Some(3))
+                    links.iter().any(|it| {
+                        it["name"] == "leaf" && it["subscriptions"].as_u64() >= Some(MARKERS)
+                    })
                 };
                 hubs.iter().flatten().filter(has_it).count() == wanted
             });
+            hubs.iter().flatten().for_each(|hub| hub.wait_for_interest(0));
         };
         for round in 0..6 {
             let (first, doomed) = (1 + 100 * round, round as usize % 2);
@@ -305,7 +309,7 @@ fn a_sender_that_began_again_while_its_hub_did_too_is_an_outage() {
     let hub = hub.kill().start();
     hub.feed("px.b", 1..10);
     cable.plug_in();
-    hub.wait_for_interest(3);
+    hub.wait_for_interest(MARKERS);
     // Any of these may still come before the link is live.
     let mut number = 10;
     let first = wait_for("something crosses", || {
