@@ -121,6 +121,7 @@ impl Asks {
             }
             return Step::Keeper;
         }
+        values.seeds.note_giving();
         let Pending { ask, sent, limit, .. } = &mut self.queue[0];
         let (mut walk, before, mut block) = (std::mem::take(&mut ask.walk), *sent, Vec::new());
         let slice = walker.slice(&mut walk, slot, |value, age| {

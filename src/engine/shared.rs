@@ -119,6 +119,7 @@ impl Shared {
             client_buffer: self.config.client_buffer,
             total_buffer: self.config.total_buffer,
             history: Arc::clone(&self.routing.history),
+            feeds: Arc::clone(&self.stats.feeds),
             wake_queue: self.store_wake_queue,
             security: Arc::clone(&self.security),
             stats: Arc::clone(&self.stats.store),

@@ -213,6 +213,10 @@ impl Host for Clients {
         self.recorded.remove(stream);
     }
 
+    fn reads_other_feeds(&self, _: &[u8]) -> bool {
+        false
+    }
+
     fn first_number(&self, _: &[u8]) -> Option<u64> {
         None
     }

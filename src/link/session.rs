@@ -21,9 +21,9 @@ use crate::label::PatternLimits;
 use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
 use crate::position::{Position, is_numbering};
-use crate::ring::Slot;
+use crate::ring::{LossCause, Slot};
 use crate::router::topology::Side;
-use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router, Seed, Walker};
+use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router, Walker};
 use crate::sys::clock::Time;
 use crate::sys::memory::equal_short;
 
@@ -237,7 +237,7 @@ impl Session {
             replies.push(&imports.resume_line(&self.link, self.opened_at).line());
         }
         if let Some(taker) = self.taker.as_mut().filter(|_| self.is_introduced.is_none()) {
-            taker.ask(replies);
+            taker.ask(now, replies);
         }
     }
 
@@ -245,12 +245,10 @@ impl Session {
         imports.twins.open(&self.link, now);
         let Some(values) = imports.last_values() else { return };
         // A leaf would mostly give back what it had from here.
-        match (self.link.inlet.location.side(), self.link.peer.takes_positions) {
-            (side @ (Side::Up | Side::Route), true) => {
-                self.taker = Some(Taker::new(values, side == Side::Up))
-            }
-            (Side::Up, false) => Seed::begin(values, true).finish(true),
-            _ => {}
+        let side = self.link.inlet.location.side();
+        if side != Side::Down {
+            let taker = self.taker.insert(Taker::new(values, side == Side::Up));
+            (!self.link.peer.takes_positions).then(|| taker.finish());
         }
     }
 
@@ -258,7 +256,7 @@ impl Session {
     #[inline]
     pub(crate) fn has_values_waiting(&self) -> bool {
         self.giver.as_ref().is_some_and(|giver| !giver.waits_for_peer())
-            || self.taker.as_ref().is_some_and(Taker::waits_for_room)
+            || self.taker.as_ref().is_some_and(Taker::has_more_to_ask)
     }
 
     /// Whether [`give_values`](Self::give_values) would get anywhere.
@@ -269,12 +267,17 @@ impl Session {
         limits: PatternLimits,
     ) -> bool {
         let (slot, is_busy) = (self.link.inlet.slot, is_resuming || self.is_changing());
-        let link = LinkState { slot, is_busy, drained_at: self.drained_at };
+        let link = LinkState {
+            slot,
+            is_to_leaf: self.link.inlet.location.side() == Side::Down,
+            is_busy,
+            drained_at: self.drained_at,
+        };
         self.giver.as_mut().is_some_and(|giver| giver.prepare(&link, walker, limits))
     }
 
     pub(crate) fn give_values(&mut self, walker: &mut Walker, replies: &mut Replies) -> Gave {
-        let link = (self.link.inlet.slot, self.opened_at);
+        let link = self.link.inlet.slot;
         let gave = self.giver.as_mut().and_then(|giver| giver.give(link, walker, replies));
         self.giver.take_if(|_| gave.is_none());
         gave.unwrap_or(Gave::Enough)
@@ -402,7 +405,10 @@ impl Session {
                 // A later release may have causes that this one has not.
                 let notice = serde_json::from_slice::<LossNotice<'_>>(json);
                 let notice = notice.unwrap_or_else(|_| outage(&link.peer.name, None));
-                imports.take_notice(link, (&notice, line), router);
+                match notice.cause {
+                    LossCause::Unkept => self.taker.iter_mut().for_each(Taker::repeat),
+                    _ => imports.take_notice(link, (&notice, line), router),
+                }
             }
             Operation::Resume(line) => {
                 let heard_at = line
@@ -420,13 +426,12 @@ impl Session {
             Operation::Last(_) if imports.last_values().is_none() => {
                 replies.push(&ValuesPage { end: ValuesEnd::Whole, body: b"" }.frame())
             }
-            Operation::Last(subjects) => self.giver = Some(Box::new(Giver::new(subjects))),
+            Operation::Last(subjects) => self.giver = Some(Box::new(Giver::new(subjects, now))),
             Operation::More => self.giver.iter_mut().for_each(|giver| giver.allow_more()),
             Operation::Values(page) => {
-                match self.taker.take().map_or(Ok(None), |it| it.take(&page, self.opened_at)) {
-                    Ok(taker) => self.taker = taker,
-                    Err(fault) => self.fail(fault),
-                }
+                imports.watch_seeds(link, now);
+                let taken = self.taker.as_mut().map_or(Ok(()), |taker| taker.take(&page));
+                taken.unwrap_or_else(|fault| self.fail(fault));
             }
             Operation::Sums(b"END") => imports.twins.note_clean_end(link),
             Operation::Sums(arguments) => match Sums::parse(arguments) {

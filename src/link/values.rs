@@ -1,7 +1,7 @@
 //! How a link that comes up passes on the last values that it will not bring as live messages.
 //!
-//! Each value's age is counted up to the opening of the link, and so whatever the link brings live
-//! is newer than all of them.
+//! Each value's age is counted up to the request, and so whatever the link brings live after that is
+//! newer than all of them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,12 @@ const SUBJECT_BYTES_MAX: usize = 32 << 10;
 /// The end that asks.
 pub(super) struct Taker {
     seed: Seed,
-    /// Its `LAST`, until that has been sent.
+    /// Its `LAST`.
     request: Vec<u8>,
+    /// `None` until that has been sent for the present fetch.
+    asked_at: Option<Time>,
+    /// Its peer has had news since that fetch began.
+    must_repeat: bool,
     /// The pages for which it has yet to ask for another.
     unanswered: u32,
 }
@@ -32,6 +36,7 @@ pub(super) struct Taker {
 /// The end that has been asked.
 pub(super) struct Giver {
     subjects: Vec<u8>,
+    asked_at: Time,
     stage: Stage,
     walk: ValueWalk,
     page: Vec<u8>,
@@ -54,6 +59,7 @@ enum Stage {
 /// What a giver needs to know of its link.
 pub(super) struct LinkState {
     pub(super) slot: Slot,
+    pub(super) is_to_leaf: bool,
     /// Its interest or its resume is still being worked on.
     pub(super) is_busy: bool,
     pub(super) drained_at: Time,
@@ -64,43 +70,58 @@ impl Taker {
         let subjects = Some(spell_all(&values.alternatives()).join(&b' '));
         let subjects = subjects.filter(|it| it.len() <= SUBJECT_BYTES_MAX);
         let request = [b"LAST ", subjects.as_deref().unwrap_or(b">"), b"\r\n"].concat();
-        Self { seed: Seed::begin(values, is_hub), request, unanswered: 0 }
+        let seed = Seed::new(values, is_hub);
+        Self { seed, request, asked_at: None, must_repeat: false, unanswered: 0 }
     }
 
     /// Asks for what the keeper has room for.
-    pub(super) fn ask(&mut self, replies: &mut Replies) {
-        replies.push(&std::mem::take(&mut self.request));
-        if self.seed.has_room() {
+    pub(super) fn ask(&mut self, now: Time, replies: &mut Replies) {
+        if self.seed.is_fetching() && self.asked_at.is_none() {
+            self.asked_at = Some(now);
+            replies.push(&self.request);
+        }
+        if self.unanswered > 0 && self.seed.has_room() {
             replies.push(&b"MORE\r\n".repeat(std::mem::take(&mut self.unanswered) as usize));
         }
     }
 
-    pub(super) fn waits_for_room(&self) -> bool {
-        self.unanswered > 0
+    pub(super) fn has_more_to_ask(&self) -> bool {
+        self.unanswered > 0 || self.seed.is_fetching() && self.asked_at.is_none()
     }
 
-    /// Returns itself if more pages are to come.
-    pub(super) fn take(
-        mut self,
-        page: &ValuesPage<'_>,
-        opened_at: Time,
-    ) -> Result<Option<Self>, Fault> {
-        page.read(|value, age| {
-            self.seed.offer(value, age.max(Duration::from_nanos(1)), opened_at)
-        })?;
+    /// Fetches again, because its peer has values that it has not sent.
+    pub(super) fn repeat(&mut self) {
+        self.must_repeat = self.seed.is_fetching();
+        if !self.must_repeat {
+            self.seed.begin();
+        }
+    }
+
+    /// For a peer that has none to give.
+    pub(super) fn finish(&mut self) {
+        self.seed.finish(true);
+    }
+
+    pub(super) fn take(&mut self, page: &ValuesPage<'_>) -> Result<(), Fault> {
+        let before = self.asked_at.ok_or(Fault::UnknownOperation)?.before(Duration::from_nanos(1));
+        page.read(|value, age| self.seed.offer(value, age, before))?;
         self.seed.note_progress();
+        self.unanswered = WINDOW_PAGES.min(self.unanswered + 1);
         if page.end != ValuesEnd::More {
             self.seed.finish(page.end == ValuesEnd::Whole);
-            return Ok(None);
+            (self.asked_at, self.unanswered) = (None, 0);
+            if self.must_repeat {
+                self.repeat();
+            }
         }
-        self.unanswered = WINDOW_PAGES.min(self.unanswered + 1);
-        Ok(Some(self))
+        Ok(())
     }
 }
 
 impl Giver {
-    pub(super) fn new(subjects: &[u8]) -> Self {
+    pub(super) fn new(subjects: &[u8], asked_at: Time) -> Self {
         Self {
+            asked_at,
             subjects: subjects.to_vec(),
             stage: Stage::Resume,
             walk: ValueWalk::default(),
@@ -127,7 +148,10 @@ impl Giver {
         limits: PatternLimits,
     ) -> bool {
         let (values, routing) = (walker.values(), walker.routing());
-        if self.stage == Stage::Resume && !link.is_busy && !values.seeds.is_hub_s_awaited() {
+        // A member waits for hubs alone, so that no two wait for each other.
+        let waits = || (link.is_to_leaf || values.seeds.lack_a_hub()) && values.seeds.are_awaited();
+        if self.stage == Stage::Resume && !link.is_busy && !waits() {
+            link.is_to_leaf.then(|| values.seeds.note_giving());
             let scope = Scope::of_subjects(&std::mem::take(&mut self.subjects), limits);
             self.walk = ValueWalk::new(scope, values.order_generation(routing));
             values.wake_when_passed(self.walk.until(), link.slot);
@@ -144,17 +168,16 @@ impl Giver {
     /// Adds a few values to a page. Returns `None` after the last page.
     pub(super) fn give(
         &mut self,
-        (slot, opened_at): (Slot, Time),
+        slot: Slot,
         walker: &mut Walker,
         replies: &mut Replies,
     ) -> Option<Gave> {
         if self.stage != Stage::Giving || self.window == 0 || replies.len() > 0 {
             return Some(Gave::Enough);
         }
-        let link_age = opened_at.until(Time::now());
+        let waited = self.asked_at.until(Time::now());
         let end = match walker.slice(&mut self.walk, slot, |value, age| {
-            self.has_skipped |=
-                !ValuesPage::add(&mut self.page, value, age.saturating_sub(link_age))
+            self.has_skipped |= !ValuesPage::add(&mut self.page, value, age.saturating_sub(waited))
         }) {
             Slice::Locked => return Some(Gave::Nothing),
             Slice::Partly if self.page.len() < PAGE_BYTES => return Some(Gave::Little),

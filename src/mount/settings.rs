@@ -102,14 +102,15 @@ impl Mount {
             .ok_or_else(|| refusal("expected PREFIX=URL, such as site.ny=nats://HOST:4222"))?;
         let prefix = prefix.parse().map_err(|error| refusal(format!("as a prefix, {error}")))?;
         // A password or a file's name may hold a comma.
-        let starts_url =
-            |&at: &usize| [",nats://", ",tls://"].iter().any(|it| urls[at..].starts_with(it));
+        let starts_url = |&at: &usize| {
+            ["nats://", "tls://"].iter().any(|it| urls[at + 1..].trim_start().starts_with(it))
+        };
         let mut ends =
             urls.match_indices(',').map(|(at, _)| at).filter(starts_url).chain([urls.len()]);
         let mut end = ends.next().expect("the text ends");
-        let mut mount = Self::new(prefix, parse_url(&urls[..end], resolve)?)?;
+        let mut mount = Self::new(prefix, parse_url(urls[..end].trim_end(), resolve)?)?;
         for next_end in ends {
-            mount = mount.twin(parse_url(&urls[end + 1..next_end], resolve)?);
+            mount = mount.twin(parse_url(urls[end + 1..next_end].trim(), resolve)?);
             end = next_end;
         }
         Ok(mount)

@@ -55,6 +55,8 @@ impl Turn<'_> {
             Ok(LossNotice { cause: LossCause::Expired, .. }) => {
                 self.resume.announce((self.prefix, self.importer))
             }
+            // The sub-broker's last values do not come up.
+            Ok(LossNotice { cause: LossCause::Unkept, .. }) => {}
             Ok(notice) => self.importer.pass_on(self.prefix, notice),
             Err(_) => self.importer.announce_outage(self.prefix, None),
         }

@@ -20,7 +20,9 @@ pub enum Error {
         cause: io::Error,
     },
     /// The server was silent for too long.
-    #[error("the server did not answer in time; check that the URL names its client port")]
+    #[error(
+        "the server did not answer in time; check that it is running, and that the URL names its client port"
+    )]
     TimedOut,
     /// The server does not speak the NATS protocol.
     #[error("the server sent {0}; check that the URL names its client port")]

@@ -206,8 +206,8 @@ impl Queue {
             // The first tag gives up the others' patterns only once they have them.
             requests.extend(self.tags.iter().rev().map(|tag| set(tag, QueueOptions::new())));
         }
-        let is_whole = is_screen
-            || all.iter().all(|it| is_loss(it.as_bytes()))
+        // A screen is not, since the next server may have started too late for some values.
+        let is_whole = all.iter().all(|it| is_loss(it.as_bytes()))
             || self.every.is_none() && self.bookmarks.cover_everything();
         Restoration { requests, is_whole }
     }

@@ -40,6 +40,9 @@ pub(crate) trait Host {
 
     fn stop_recording(&mut self, stream: &str);
 
+    /// Whether this server reads any feed but the one of this name, as positions have it.
+    fn reads_other_feeds(&self, feed: &[u8]) -> bool;
+
     /// The first of a feed's numbers that this server routed, with any label, if that is known.
     fn first_number(&self, numbering: &[u8]) -> Option<u64>;
 

@@ -152,6 +152,7 @@ impl Streams {
                              and the history did not have them";
                 stream.count_missed(lost, cause.into());
             }
+            LossNotice { cause: LossCause::Unkept, .. } => {}
             _ => stream.holes.note(notice, &stream.config),
         }
     }

@@ -226,7 +226,7 @@ fn a_first_published_message_that_falls_in_a_break_is_an_outage() {
 }
 
 #[test]
-fn a_screen_gets_its_last_values_again_and_an_interval_alone_is_an_outage() {
+fn a_screen_gets_its_last_values_again_and_any_interval_is_an_outage() {
     with_multicast(|network| {
         let mut feed = Prices::new(network);
         let mut twins = feed.twins(&["--last-values=*"]);
@@ -244,7 +244,7 @@ fn a_screen_gets_its_last_values_again_and_an_interval_alone_is_an_outage() {
         twins.kill(0);
         feed.send("a b");
         twins.servers[1].wait_for_metric("feed_messages_total", 4);
-        expect(&mut screen, "a 3");
+        expect(&mut screen, &format!("{OUTAGE}, a 3"));
         expect(&mut paced, &format!("{OUTAGE}, b 4"));
     });
 }

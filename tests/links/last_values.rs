@@ -27,8 +27,8 @@ fn screen(node: &Node) -> BTreeMap<String, String> {
     let mut client = node.client();
     client.send("SUB $LC.loss loss\r\nSUB $LC.last.px.* 1\r\n");
     let all = client.take().into_iter().map(|it| (it.subject.clone(), it.text().to_owned()));
-    // Two members that dial each other at once end one of the links.
-    all.filter(|it| !it.1.contains("outage")).collect()
+    // A notice that names a link is for all who listen, and may meet any request.
+    all.filter(|it| !it.1.contains("link")).collect()
 }
 
 fn prices(labels: Range<u32>, price: &str) -> impl Iterator<Item = (String, String)> {
@@ -143,4 +143,36 @@ fn a_hub_that_keeps_none_or_is_a_nats_server_leaves_nothing_to_wait_for() {
         publish(&leaf, 0..2, "1");
         assert_eq!(screen(&leaf), prices(0..2, "1").collect());
     }
+}
+
+#[test]
+fn screens_at_any_depth_are_told_to_ask_again_once_what_an_outage_lost_has_come() {
+    let hub = keeping("hub").start();
+    publish(&hub, 0..3, "1");
+    let cable = Cable::to(hub.leaf_address());
+    let middle = keeping("middle").hub(cable.url()).start();
+    let leaf = keeping("leaf").below(&middle).start();
+    let mut clients = [&middle, &leaf].map(|node| node.client().sub("$LC.loss"));
+    assert_eq!(screen(&leaf), prices(0..3, "1").collect());
+    cable.pull();
+    wait_until("it says that they may be stale", || screen(&middle).contains_key("$LC.loss"));
+    publish(&hub, 1..4, "2");
+    cable.plug_in();
+    for (client, (node, link)) in clients.iter_mut().zip([(&middle, "hub"), (&leaf, "middle")]) {
+        let notices = std::iter::repeat_with(|| client.next().json());
+        assert_eq!(
+            notices.into_iter().find(|it| it["cause"] == "unkept").unwrap(),
+            json!({"cause": "unkept", "link": link, "messages": 3, "exact": false})
+        );
+        assert_eq!(screen(node), prices(0..1, "1").chain(prices(1..4, "2")).collect());
+    }
+}
+
+#[test]
+fn a_leaf_of_a_member_that_is_starting_waits_for_all_that_the_member_fetches() {
+    let first = keeping("a").cluster("c").start();
+    publish(&first, 0..20_000, "1");
+    let second = keeping("b").beside(&first).start();
+    let leaf = keeping("leaf").below(&second).start();
+    assert!(screen(&leaf) == prices(0..20_000, "1").collect());
 }

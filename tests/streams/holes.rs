@@ -113,6 +113,23 @@ fn a_restart_says_how_many_numbers_it_missed() {
 }
 
 #[test]
+fn one_feed_that_goes_on_unbroken_says_nothing_of_another() {
+    for signal in SIGNALS {
+        let (feed, other) = (Feed::new(), Feed::new());
+        let mut site = Site::start(&[&feed.flag(), &other.flag().replace("name=", "name=other")]);
+        let mut js = site.client();
+        js.add_stream(json!({}));
+        js.add_consumer(json!({}));
+        feed.send(1, &["s.a 1"]);
+        await_last(&mut js, 1);
+        let mut js = site.restart(signal);
+        feed.send(2, &["s.a 2"]);
+        await_last(&mut js, 2);
+        assert_eq!(told(&mut js), [json!(null), json!([uncounted()])]);
+    }
+}
+
+#[test]
 fn a_stream_of_part_of_a_feed_is_told_of_a_restart_unless_the_feed_went_on_unbroken() {
     for (signal, next, expected) in [
         (libc::SIGTERM, 6, json!(null)),

@@ -33,6 +33,7 @@ use crate::sys::clock::Time;
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// A thread that takes this long between steps has not been listening.
 const STALL_TIME: Duration = Duration::from_millis(250);
+const SEED_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// A peer may name any number of feeds. Further ones are routed, but neither compared nor resumed.
 const FEEDS_MAX: usize = 4096;
@@ -68,6 +69,8 @@ pub(crate) struct Imports {
     woke_at: Time,
     next_check: Time,
     next_sweep: Time,
+    /// The last link that brought last values, and when to look whether they have changed any.
+    seeded: Option<(Arc<Link>, Time)>,
 }
 
 impl Imports {
@@ -85,6 +88,7 @@ impl Imports {
             woke_at: Time::default(),
             next_check: Time::NEVER,
             next_sweep: Time::NEVER,
+            seeded: None,
         }
     }
 
@@ -95,7 +99,12 @@ impl Imports {
     /// When a [step](Self::step) next has something to do.
     #[inline]
     pub(crate) fn due(&self) -> Time {
-        self.next_check.min(self.next_sweep).min(self.outages.due()).min(self.twins.due())
+        let seeds = self.seeded.as_ref().map_or(Time::NEVER, |it| it.1);
+        self.next_check
+            .min(self.next_sweep)
+            .min(self.outages.due())
+            .min(self.twins.due())
+            .min(seeds)
     }
 
     /// Does a little of what is due. The caller commits the router.
@@ -107,6 +116,7 @@ impl Imports {
         if self.twins.due() <= now {
             self.twins.step(&mut self.index, router, (now, self.woke_at));
         }
+        self.announce_seeds(router, now);
         let Self { routing, index, feeds, outages, queue_bytes_max, .. } = self;
         let context = &mut Context {
             routing,
@@ -135,6 +145,22 @@ impl Imports {
             self.next_sweep = if has_more { now + SWEEP_INTERVAL } else { Time::NEVER };
         }
         self.waiting_since = (self.next_check.min(self.twins.due()) != Time::NEVER).then_some(now);
+    }
+
+    pub(super) fn watch_seeds(&mut self, link: &Arc<Link>, now: Time) {
+        self.seeded = Some((Arc::clone(link), now + SEED_POLL_INTERVAL));
+    }
+
+    fn announce_seeds(&mut self, router: &mut Router, now: Time) {
+        let Some((link, _)) = self.seeded.take_if(|it| it.1 <= now) else { return };
+        let Some(values) = self.last_values().cloned() else { return };
+        if !values.seeds.are_settled() {
+            self.watch_seeds(&link, now);
+        }
+        if let Some(notice) = values.seeds.take_notice() {
+            let notice = LossNotice { link: Some(link.peer.name.as_str().into()), ..notice };
+            router.announce_from(&notice, link.inlet.location);
+        }
     }
 
     /// Tells junior twins of the last messages, so that none serves them again.

@@ -157,7 +157,8 @@ impl Keeper {
                 Offer::End(outcome) => {
                     // Those who wait for it must find both changes, or neither.
                     let mut table = self.table();
-                    table.lacks_labels |= values.seeds.end(outcome);
+                    let changed = std::mem::take(&mut table.changed_by_offers);
+                    table.lacks_labels |= values.seeds.end(outcome, changed);
                 }
             }
         }

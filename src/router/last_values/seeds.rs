@@ -1,15 +1,18 @@
 //! The values that a hub or a member had before this server linked to it, which are its **seed**.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crossbeam::queue::SegQueue;
 
 use super::LastValues;
+use crate::ring::LossCause;
 use crate::router::frame;
+use crate::router::loss::LossNotice;
 use crate::router::message::Message;
+use crate::supervisor::lock;
 use crate::sys::clock::Time;
 
 /// The values that may wait for the keeper. Peers are asked for no more from half of this.
@@ -26,10 +29,13 @@ pub(super) enum Offer {
     End(Outcome),
 }
 
+/// How a fetch or its link has ended.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outcome {
     is_from_hub: bool,
+    is_fetching: bool,
     has_values: bool,
+    was_whole: bool,
     is_whole: bool,
 }
 
@@ -37,16 +43,22 @@ pub(super) struct Outcome {
 pub(crate) struct Seeds {
     offers: SegQueue<Offer>,
     offered_bytes: AtomicUsize,
-    /// Those that have begun and are not all in the table yet, of members and of hubs.
-    unfinished: [AtomicU32; 2],
-    /// The settings name a hub, and none has given all that it has.
-    lacks_hub: AtomicBool,
+    /// The fetches that have begun and are not all in the table yet.
+    unfinished: AtomicU32,
+    has_hub: AtomicBool,
+    /// The hubs that are linked, and have given all that they have.
+    whole_hubs: AtomicU32,
     has_had_values: AtomicBool,
     starts_until: AtomicU64,
     patient_until: AtomicU64,
+    /// A client or a leaf has been given values, and one has while those of a hub were lacking.
+    has_given: AtomicBool,
+    has_given_in_part: AtomicBool,
+    /// How many values have changed behind their backs, if they are yet to be told.
+    news: Mutex<Option<u64>>,
 }
 
-/// One that is coming in. It ends when it is dropped.
+/// One link's part in them, for as long as that link is up.
 pub(crate) struct Seed {
     values: Arc<LastValues>,
     outcome: Outcome,
@@ -55,27 +67,37 @@ pub(crate) struct Seed {
 
 impl Seeds {
     pub(crate) fn expect(&self, has_hub: bool, has_cluster: bool) {
-        self.lacks_hub.store(has_hub, Relaxed);
+        self.has_hub.store(has_hub, Relaxed);
         if has_hub || has_cluster {
             self.starts_until.store((Time::now() + START_TIME).0, Relaxed);
         }
     }
 
-    /// Whether a client that asks for values should wait for more of them.
+    /// Whether a client or a leaf that asks for values should wait for more of them.
     pub(crate) fn are_awaited(&self) -> bool {
         let now = Time::now().0;
         now < self.starts_until.load(Acquire)
-            || self.unfinished.iter().any(|count| count.load(Acquire) > 0)
-                && now < self.patient_until.load(Relaxed)
+            || !self.are_settled() && now < self.patient_until.load(Relaxed)
     }
 
-    /// The same for a linked server. It waits for hubs alone, so that no two wait for each other.
-    pub(crate) fn is_hub_s_awaited(&self) -> bool {
-        self.lack_hub_s() && self.are_awaited()
+    pub(crate) fn are_settled(&self) -> bool {
+        self.unfinished.load(Acquire) == 0
     }
 
-    pub(super) fn lack_hub_s(&self) -> bool {
-        self.unfinished[1].load(Acquire) > 0 || self.lacks_hub.load(Acquire)
+    pub(crate) fn lack_a_hub(&self) -> bool {
+        self.has_hub.load(Relaxed) && self.whole_hubs.load(Acquire) == 0
+    }
+
+    /// Precedes the giving of values to a client or a leaf.
+    pub(crate) fn note_giving(&self) {
+        self.has_given.store(true, Release);
+        self.has_given_in_part.fetch_or(self.lack_a_hub(), Release);
+    }
+
+    /// What tells those who have had values to ask again.
+    pub(crate) fn take_notice(&self) -> Option<LossNotice<'static>> {
+        let changed = lock(&self.news).take()?;
+        Some(LossNotice { exact: Some(false), ..LossNotice::new(LossCause::Unkept, changed) })
     }
 
     /// Those that wait now.
@@ -87,27 +109,45 @@ impl Seeds {
         })
     }
 
-    /// Follows a seed's last value into the table. Returns whether the table lacks labels for good.
-    pub(super) fn end(&self, Outcome { is_from_hub, has_values, is_whole }: Outcome) -> bool {
+    /// Follows a fetch's last value into the table, of which `changed` were news. Returns whether the
+    /// table lacks labels for good.
+    pub(super) fn end(&self, outcome: Outcome, changed: u64) -> bool {
+        let Outcome { is_from_hub, is_fetching, has_values, was_whole, is_whole } = outcome;
         let is_first = has_values && !self.has_had_values.swap(true, Relaxed);
         if is_from_hub {
-            self.lacks_hub.store(!is_whole, Release);
+            let change = u32::from(is_whole).wrapping_sub(was_whole.into());
+            self.whole_hubs.fetch_add(change, Release);
         }
-        if is_from_hub || has_values && !self.lacks_hub.load(Relaxed) {
+        let is_repaired = !self.lack_a_hub() && self.has_given_in_part.swap(false, Acquire);
+        if is_repaired || changed > 0 && self.has_given.load(Acquire) {
+            *lock(&self.news).get_or_insert(0) += changed;
+        }
+        if is_from_hub || has_values && !self.lack_a_hub() {
             self.starts_until.store(0, Release);
         }
-        self.unfinished[usize::from(is_from_hub)].fetch_sub(1, Release);
+        self.unfinished.fetch_sub(is_fetching.into(), Release);
         is_first && !is_from_hub && !is_whole
     }
 }
 
 impl Seed {
-    pub(crate) fn begin(values: &Arc<LastValues>, is_from_hub: bool) -> Self {
+    /// Begins its first fetch.
+    pub(crate) fn new(values: &Arc<LastValues>, is_from_hub: bool) -> Self {
         let outcome = Outcome { is_from_hub, ..Outcome::default() };
-        let seed = Self { values: Arc::clone(values), outcome, has_dropped_some: false };
-        seed.note_progress();
-        values.seeds.unfinished[usize::from(is_from_hub)].fetch_add(1, Release);
+        let mut seed = Self { values: Arc::clone(values), outcome, has_dropped_some: false };
+        seed.begin();
         seed
+    }
+
+    pub(crate) fn is_fetching(&self) -> bool {
+        self.outcome.is_fetching
+    }
+
+    /// Begins another, after the last has been [finished](Self::finish).
+    pub(crate) fn begin(&mut self) {
+        (self.outcome.is_fetching, self.has_dropped_some) = (true, false);
+        self.note_progress();
+        self.values.seeds.unfinished.fetch_add(1, Release);
     }
 
     /// Takes a value that was `age` old at a time. It is kept unless the label has had a message
@@ -136,14 +176,17 @@ impl Seed {
         self.values.seeds.offered_bytes.load(Relaxed) < OFFERED_BYTES_MAX / 2
     }
 
-    pub(crate) fn finish(mut self, is_whole: bool) {
-        self.outcome.is_whole = is_whole && !self.has_dropped_some;
+    pub(crate) fn finish(&mut self, is_whole: bool) {
+        let is_whole = is_whole && !self.has_dropped_some;
+        self.values.seeds.offers.push(Offer::End(Outcome { is_whole, ..self.outcome }));
+        self.values.doorbell.ring();
+        let is_from_hub = self.outcome.is_from_hub;
+        self.outcome = Outcome { is_from_hub, was_whole: is_whole, ..Outcome::default() };
     }
 }
 
 impl Drop for Seed {
     fn drop(&mut self) {
-        self.values.seeds.offers.push(Offer::End(self.outcome));
-        self.values.doorbell.ring();
+        self.finish(false);
     }
 }

@@ -82,6 +82,7 @@ pub(super) struct Table {
     pub(super) values: u64,
     /// Some labels have had messages, and have no entry.
     pub(super) lacks_labels: bool,
+    pub(super) changed_by_offers: u64,
     /// When the newest message came for whose label there was no room.
     refused_at: i64,
 }
@@ -98,6 +99,7 @@ impl Table {
             bytes: 0,
             values: 0,
             lacks_labels: false,
+            changed_by_offers: 0,
             refused_at: i64::MIN,
         }
     }
@@ -135,7 +137,18 @@ impl Table {
         let track = arrival.track.map_or(Entry::NO_TRACK, |track| track as u16);
         // Only one track is in order, and the keeper reads the tracks one after another.
         let is_next = track == entry.track && arrival.track.is_some();
-        if !is_next && arrival.born < entry.born {
+        if arrival.track.is_none() {
+            let old = (entry.epoch == self.epoch).then(|| entry.message());
+            // Two servers' times differ by the way between them, but a feed's numbers do not.
+            let is_later = old.is_some_and(|old| {
+                old.origin.numbering == origin.numbering && old.origin.sequence < origin.sequence
+            });
+            if !is_later && arrival.born < entry.born {
+                return true;
+            }
+            self.changed_by_offers +=
+                u64::from(old.is_none_or(|old| (old.headers, old.payload) != (headers, payload)));
+        } else if !is_next && arrival.born < entry.born {
             return true;
         }
         let had = entry.bytes.len();

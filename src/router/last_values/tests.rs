@@ -173,7 +173,7 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     rig.publish(0, "px.a", "live");
     let day = Duration::from_secs(86_400);
     let values = rig.walker.routing().last_values.clone().unwrap();
-    let mut seed = super::Seed::begin(&values, true);
+    let mut seed = super::Seed::new(&values, true);
     for (label, payload, age) in [
         ("px.a", "old", day),
         ("px.b", "older", 2 * day),
@@ -183,7 +183,7 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     ] {
         seed.offer(&Message::new(label, payload.as_bytes()), age, Time::now());
     }
-    seed.finish(true);
+    drop(seed);
     assert_eq!(rig.describe(">"), "px.a=live px.b=old ");
     let scope = Scope::new(patterns(&["px.b"])[0].alternatives());
     rig.walker
@@ -192,10 +192,11 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     assert_eq!(rig.describe("px.b"), "px.b=live ");
 
     let large = vec![0; 1 << 20];
-    let mut seed = super::Seed::begin(&values, true);
+    values.seeds.expect(true, false);
+    let mut seed = super::Seed::new(&values, true);
     (0..100).for_each(|_| seed.offer(&Message::new("px.c", &large), day, Time::now()));
     assert!(!seed.has_room());
     seed.finish(true);
     rig.keeper.run_once();
-    assert!(values.seeds.lack_hub_s(), "what found no room must be told of");
+    assert!(values.seeds.lack_a_hub(), "what found no room must be told of");
 }

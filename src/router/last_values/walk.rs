@@ -78,7 +78,6 @@ impl ValueWalk {
     fn advance(
         &mut self,
         table: &Table,
-        lacks_labels: bool,
         mut visit: impl FnMut(&Scope, &[u8], Option<&Entry>) -> bool,
     ) {
         while let Some((start, extent)) = self.scope.span(self.span) {
@@ -86,7 +85,7 @@ impl ValueWalk {
             if extent == Extent::Literal {
                 wants_more = visit(&self.scope, start, table.get(start));
             } else {
-                self.is_inexact |= lacks_labels;
+                self.is_inexact |= table.lacks_labels;
                 let from = std::mem::take(&mut self.next_label);
                 let rest = table.starting_at(if from.is_empty() { start } else { &from });
                 for (label, entry) in rest.take_while(|(label, _)| label.starts_with(start)) {
@@ -138,14 +137,13 @@ impl Walker {
         let snapshot = self.routing.enter();
         let (rules, now, until) = (snapshot.rules.get(slot), Time::now(), walk.until);
         let (mut labels, mut bytes, mut unkept, mut is_inexact) = (0, 0, 0, false);
-        let lacks_labels = table.lacks_labels || self.values.seeds.lack_hub_s();
-        walk.advance(&table, lacks_labels, |scope, label, entry| {
+        walk.advance(&table, |scope, label, entry| {
             let is_wanted = !label.is_empty()
                 && scope.matches(label, &mut self.walk)
                 && rules.is_none_or(|rules| self.checker.permits(rules, label));
             match entry.map(|entry| (entry, table.value(entry))) {
                 _ if !is_wanted => {}
-                None => is_inexact |= lacks_labels,
+                None => is_inexact |= table.lacks_labels,
                 Some((entry, _)) if entry.generation >= until => {}
                 Some((_, None)) => unkept += 1,
                 Some((entry, Some(value))) => {
@@ -159,7 +157,7 @@ impl Walker {
         });
         self.routing.leave(snapshot);
         walk.unkept += unkept;
-        walk.is_inexact |= is_inexact;
+        walk.is_inexact |= is_inexact || self.values.seeds.lack_a_hub();
         if walk.scope.span(walk.span).is_some() { Slice::Partly } else { Slice::Done }
     }
 }

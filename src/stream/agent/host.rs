@@ -238,6 +238,10 @@ impl Host for EngineHost {
         self.context.stats.hide(stream);
     }
 
+    fn reads_other_feeds(&self, feed: &[u8]) -> bool {
+        self.context.feeds.has_other_than(feed)
+    }
+
     fn first_number(&self, numbering: &[u8]) -> Option<u64> {
         numbers::first(&self.context.history, numbering)
     }

@@ -28,6 +28,7 @@ use crate::auth::{Security, SharedSecurity};
 use crate::client::inbox::Batch;
 use crate::client::local;
 use crate::error::Error;
+use crate::feed::FeedList;
 use crate::history::History;
 use crate::ring::{Fabric, WakeQueue};
 use crate::router::Router;
@@ -50,6 +51,7 @@ pub(crate) struct Context {
     pub client_buffer: usize,
     pub total_buffer: usize,
     pub history: Arc<History>,
+    pub feeds: Arc<FeedList>,
     pub wake_queue: usize,
     pub security: SharedSecurity,
     pub stats: Arc<StoreStats>,

@@ -202,7 +202,8 @@ impl Holes {
     ) -> Option<LossNotice<'static>> {
         let (anchor, origin) = match (restart, arrival) {
             (Restart::After(anchor), Arrival::Feed(origin))
-                if anchor.numbering.as_bytes() == origin.numbering =>
+                if anchor.numbering.as_bytes() == origin.numbering
+                    && !host.reads_other_feeds(origin.feed()) =>
             {
                 (anchor, origin)
             }

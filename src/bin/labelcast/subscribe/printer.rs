@@ -147,6 +147,9 @@ fn describe(notice: &Map<String, Value>) -> String {
         (Some("expired"), Some(count)) => {
             format!("lost {count} messages of {feed} that were older than the server's history")
         }
+        (Some("unrecorded"), Some(count)) => format!("the stream did not record {count} messages"),
+        (Some("unrecorded"), None) => "the stream's server was down; messages may be lost".into(),
+        (Some("unkept"), _) => "some last values are missing or out of date".into(),
         (Some("gap"), Some(count)) => format!("lost {count} messages in a gap on {feed}"),
         (Some("overrun"), Some(count)) => format!("lost {count} datagrams in an overrun of {feed}"),
         (Some("unverified"), Some(count)) => {
