@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Line;
 use super::format::Malformed;
 use crate::counter::Counter;
-use crate::position::{Position, escaped};
+use crate::position::Position;
 use crate::supervisor::lock;
 
 /// One feed's totals. Only its decoder writes them, and `/feeds` shows them by these names.
@@ -131,11 +131,6 @@ impl FeedList {
     /// Whether this server itself reads the feed of a position.
     pub(crate) fn reads(&self, position: &Position) -> bool {
         matches!(position.mount_and_feed(), (None, name) if lock(&self.feeds).iter().any(|it| it.name == name))
-    }
-
-    /// `feed` is a name as positions have it.
-    pub(crate) fn has_other_than(&self, feed: &[u8]) -> bool {
-        lock(&self.feeds).iter().any(|it| escaped(&it.name) != feed)
     }
 
     pub(super) fn set(&self, feeds: &[Arc<FeedStats>]) {

@@ -14,6 +14,7 @@ use super::{Context, numbers};
 use crate::error::Error;
 use crate::label::has_empty_segment;
 use crate::nats::jetstream::{NOT_RECORDED, drop_readers, shown};
+use crate::position::escaped;
 use crate::router::{
     Annotations, Ingress, LABELS_MAX, LOSS_SUBJECT, Matches, Message, Permissions, Requester,
     Router, Rules,
@@ -239,7 +240,7 @@ impl Host for EngineHost {
     }
 
     fn reads_other_feeds(&self, feed: &[u8]) -> bool {
-        self.context.feeds.has_other_than(feed)
+        self.context.feeds.read().iter().any(|it| escaped(&it.name) != feed)
     }
 
     fn first_number(&self, numbering: &[u8]) -> Option<u64> {
