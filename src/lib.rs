@@ -80,9 +80,10 @@ mod history;
 mod label;
 mod ring;
 
+mod position;
+
 mod counter;
 pub mod escape;
-mod position;
 mod supervisor;
 mod sys;
 

@@ -122,6 +122,10 @@ impl<'a> Context<'a> {
         Cursor { known_at: self.cursor.offset, ..self.cursor }
     }
 
+    pub(super) fn via(&self) -> u64 {
+        self.cursor.stamp.via
+    }
+
     /// When the last message was read, and when the kernel received it.
     #[inline]
     pub(super) fn times(&self) -> (Time, Time) {

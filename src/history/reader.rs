@@ -106,6 +106,11 @@ impl<'a> Entries<'a> {
     pub(crate) fn read_at(&self) -> Time {
         self.context.times().0
     }
+
+    /// As [`Entry::via`](super::Entry::via), for the last message.
+    pub(crate) fn via(&self) -> u64 {
+        self.context.via()
+    }
 }
 
 impl<'a> Iterator for Entries<'a> {

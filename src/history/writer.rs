@@ -111,10 +111,10 @@ impl Writer {
         Origin { numbering: &self.numbering, sequence, received_ns }
     }
 
-    /// The time of reading that the next message will have, if any.
+    /// What the next message would have, if that is known.
     #[inline]
-    pub(crate) fn next_read_at(&self) -> Option<Time> {
-        self.stamp.map(|stamp| Time(stamp.read_at))
+    pub(crate) fn next_stamp(&self) -> Option<Stamp> {
+        self.stamp
     }
 
     /// Appends a message or a notice, and returns its offset. `None` if it is longer than a chunk,

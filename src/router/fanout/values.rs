@@ -18,12 +18,12 @@ impl Router {
 
     /// Gives the next record its time, by which the keeper orders two threads' values of one label.
     #[inline]
-    fn stamp_value(&mut self) {
+    fn stamp_value(&mut self, via: u64) {
         let (track, now) = (&mut self.published_track, self.frames.writer.now);
         track.set_time(now);
         track.set_numbering(b"");
-        if track.next_read_at() != Some(now) {
-            track.set_stamp(Stamp { read_at: now.0, ..Stamp::default() });
+        if track.next_stamp().is_none_or(|next| (next.read_at, next.via) != (now.0, via)) {
+            track.set_stamp(Stamp { read_at: now.0, via, ..Stamp::default() });
         }
     }
 
@@ -39,7 +39,7 @@ impl Router {
     ) -> bool {
         // One with a position gets its time with that.
         if !message.origin.is_some() {
-            self.stamp_value();
+            self.stamp_value(ingress.location.to_bits());
         }
         let is_appended = match is_for_others {
             true => self.append_published(message, ingress, snapshot),

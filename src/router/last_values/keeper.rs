@@ -9,13 +9,14 @@ use arrayvec::ArrayVec;
 use super::LastValues;
 use super::scope::trie_of;
 use super::seeds::Offer;
-use super::table::{Arrival, Table};
+use super::table::{Arrival, Table, Way};
 use crate::history::{Candidate, Cursor, Offset, Overrun, Track};
 use crate::label::Pattern;
 use crate::ring::Slot;
 use crate::router::frame;
 use crate::router::message::Message;
 use crate::router::table::RoutingTable;
+use crate::router::topology::{Location, Side};
 use crate::router::trie::{LABELS_MAX, Trie, Walk};
 use crate::supervisor::{Phase, Supervisor};
 use crate::sys::clock::Time;
@@ -136,7 +137,9 @@ impl Keeper {
                 let ahead = generation.wrapping_sub(in_force as u32).cast_signed();
                 let generation = in_force.saturating_add_signed(ahead.into());
                 let born = entries.read_at().0.cast_signed();
-                batch.push((message, is_whole, Arrival { generation, born, track: Some(track) }));
+                let is_from_hub = Location::from_bits(entries.via()).side() == Side::Up;
+                let way = Way::Track(track);
+                batch.push((message, is_whole, Arrival { generation, born, is_from_hub, way }));
             }
         }
         self.cursors[track] = entries.cursor();
@@ -148,10 +151,10 @@ impl Keeper {
         let values = Arc::clone(&self.values);
         for offer in values.seeds.take() {
             match offer {
-                Offer::Value(frame, born) => {
+                Offer::Value(frame, arrival) => {
                     let message = frame::read_local(&frame).0;
                     if values.may_keep(&message) {
-                        self.put(&[(message, true, Arrival { generation: 0, born, track: None })]);
+                        self.put(&[(message, true, arrival)]);
                     }
                 }
                 Offer::End(outcome) => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crossbeam::queue::SegQueue;
 
 use super::LastValues;
+use super::table::{Arrival, Way};
 use crate::ring::LossCause;
 use crate::router::frame;
 use crate::router::loss::LossNotice;
@@ -24,8 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the keeper is to do next.
 pub(super) enum Offer {
-    /// A local frame, and when it was new.
-    Value(Vec<u8>, i64),
+    /// With a local frame.
+    Value(Vec<u8>, Arrival),
     End(Outcome),
 }
 
@@ -162,7 +163,9 @@ impl Seed {
         frame::write_local(&mut frame, message);
         seeds.offered_bytes.fetch_add(frame.len(), Relaxed);
         let age = i64::try_from(age.as_nanos()).unwrap_or(i64::MAX);
-        seeds.offers.push(Offer::Value(frame, at.0.cast_signed().saturating_sub(age)));
+        let (asked_at, is_from_hub) = (at.0.cast_signed(), self.outcome.is_from_hub);
+        let (born, way) = (asked_at.saturating_sub(age), Way::Offer { asked_at });
+        seeds.offers.push(Offer::Value(frame, Arrival { generation: 0, born, is_from_hub, way }));
         self.outcome.has_values = true;
     }
 

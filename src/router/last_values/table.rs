@@ -26,8 +26,17 @@ pub(super) struct Arrival {
     pub(super) generation: u64,
     /// As a `Time`. Another server's value may be older than this process.
     pub(super) born: i64,
-    /// `None` for another server's value.
-    pub(super) track: Option<Track>,
+    pub(super) is_from_hub: bool,
+    pub(super) way: Way,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Way {
+    Track(Track),
+    /// It is another server's value.
+    Offer {
+        asked_at: i64,
+    },
 }
 
 pub(super) struct Entry {
@@ -36,6 +45,7 @@ pub(super) struct Entry {
     label_bytes: u16,
     numbering_bytes: u16,
     headers_bytes: u16,
+    /// With [`FROM_HUB`](Self::FROM_HUB).
     track: u16,
     payload_bytes: u32,
     /// It has a value only if this is the table's epoch.
@@ -47,12 +57,26 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    const NO_TRACK: u16 = u16::MAX;
+    const FROM_HUB: u16 = 1 << 15;
+    const NO_TRACK: u16 = !Self::FROM_HUB;
     const NO_EPOCH: u32 = 0;
 
     #[inline]
     fn label(&self) -> &[u8] {
         &self.bytes[..self.label_bytes.into()]
+    }
+
+    /// Whether another server's value is newer. Times mislead where a link has lagged, so they
+    /// decide only what a feed's numbers, or a value's way through the hub, do not.
+    fn yields_to(&self, origin: &Origin<'_>, arrival: &Arrival, asked_at: i64) -> bool {
+        let is_of_one_feed = origin.is_some()
+            && self.epoch != Self::NO_EPOCH
+            && self.message().origin.numbering == origin.numbering;
+        if is_of_one_feed && self.sequence <= origin.sequence {
+            return self.sequence < origin.sequence;
+        }
+        let had_it = !is_of_one_feed && arrival.is_from_hub && self.track & Self::FROM_HUB != 0;
+        self.born <= if had_it { asked_at } else { arrival.born }
     }
 
     #[inline]
@@ -134,23 +158,22 @@ impl Table {
         let found = self.find(hash, label).or_else(|| self.add(hash, label, needed, arrival.born));
         let Some(index) = found else { return false };
         let entry = &mut self.entries[index];
-        let track = arrival.track.map_or(Entry::NO_TRACK, |track| track as u16);
-        // Only one track is in order, and the keeper reads the tracks one after another.
-        let is_next = track == entry.track && arrival.track.is_some();
-        if arrival.track.is_none() {
-            let old = (entry.epoch == self.epoch).then(|| entry.message());
-            // Two servers' times differ by the way between them, but a feed's numbers do not.
-            let is_later = old.is_some_and(|old| {
-                old.origin.numbering == origin.numbering && old.origin.sequence < origin.sequence
-            });
-            if !is_later && arrival.born < entry.born {
-                return true;
+        let track = match arrival.way {
+            // Only one track is in order, and the keeper reads the tracks one after another.
+            Way::Track(track) if track == usize::from(entry.track & !Entry::FROM_HUB) => {
+                track as u16
             }
-            self.changed_by_offers +=
-                u64::from(old.is_none_or(|old| (old.headers, old.payload) != (headers, payload)));
-        } else if !is_next && arrival.born < entry.born {
-            return true;
-        }
+            Way::Track(track) if arrival.born >= entry.born => track as u16,
+            Way::Offer { asked_at } if entry.yields_to(&origin, &arrival, asked_at) => {
+                let old = (entry.epoch == self.epoch).then(|| entry.message());
+                let differs =
+                    old.is_none_or(|old| (old.headers, old.payload) != (headers, payload));
+                self.changed_by_offers += u64::from(differs);
+                Entry::NO_TRACK
+            }
+            _ => return true,
+        };
+        let track = track | if arrival.is_from_hub { Entry::FROM_HUB } else { 0 };
         let had = entry.bytes.len();
         let fits = is_whole
             && (origin.numbering.len() | headers.len()) <= u16::MAX.into()

@@ -168,12 +168,26 @@ fn after_an_overrun_no_older_value_is_given() {
 }
 
 #[test]
+fn a_hub_s_value_replaces_what_came_through_a_hub_however_late_that_came() {
+    let mut rig = Rig::new(patterns(&["px.*"]), 8 << 20, 16);
+    rig.publish(0, "px.local", "here");
+    let values = rig.walker.routing().last_values.clone().unwrap();
+    let mut seed = super::Seed::new(&values, true);
+    for (payload, seconds) in [("late", 0), ("newer", 60)] {
+        let age = Duration::from_secs(seconds);
+        seed.offer(&Message::new("px.a", payload.as_bytes()), age, Time::now());
+    }
+    seed.offer(&Message::new("px.local", b"old"), Duration::from_secs(60), Time::now());
+    assert_eq!(rig.describe(">"), "px.a=newer px.local=here ");
+}
+
+#[test]
 fn an_offer_is_taken_only_where_nothing_is_newer() {
     let mut rig = Rig::new(patterns(&["px.*"]), 8 << 20, 16);
     rig.publish(0, "px.a", "live");
     let day = Duration::from_secs(86_400);
     let values = rig.walker.routing().last_values.clone().unwrap();
-    let mut seed = super::Seed::new(&values, true);
+    let mut seed = super::Seed::new(&values, false);
     for (label, payload, age) in [
         ("px.a", "old", day),
         ("px.b", "older", 2 * day),
@@ -183,7 +197,7 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     ] {
         seed.offer(&Message::new(label, payload.as_bytes()), age, Time::now());
     }
-    drop(seed);
+    seed.finish(true);
     assert_eq!(rig.describe(">"), "px.a=live px.b=old ");
     let scope = Scope::new(patterns(&["px.b"])[0].alternatives());
     rig.walker
