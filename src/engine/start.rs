@@ -207,7 +207,8 @@ fn start_dataplane(
             let _claims = claims;
             let is_pinned =
                 core.is_none_or(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-            dataplane.run(move || _ = ready.send(is_pinned));
+            // It is only borrowed, or this thread might free the channel once it is at work.
+            dataplane.run(|| _ = ready.send(is_pinned));
         })?);
         if let (Some(core), Ok(false)) = (core, pinned.recv()) {
             return Err(Error::Config(format!(
