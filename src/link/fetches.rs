@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::identity::feed_key;
-use super::widen::spell_all;
+use super::widen::spell_within;
 use super::wire::{FetchLine, OwnedPage};
 use crate::ring::Slot;
 use crate::router::topology::{Location, Side};
@@ -55,9 +55,8 @@ impl Fetches {
 
     pub(super) fn ask(&mut self, registry: &mut Registry, request: PageRequest) {
         let alternatives = registry.alternatives_of(request.muted, SUBJECT_BYTES_MAX / 16);
-        let subjects = alternatives.map(|all| spell_all(&all).join(&b' '));
         let subjects =
-            subjects.filter(|it| it.len() <= SUBJECT_BYTES_MAX).unwrap_or_else(|| b">".to_vec());
+            alternatives.map_or_else(|| b">".to_vec(), |all| spell_within(&all, SUBJECT_BYTES_MAX));
         let (position, bytes) = (request.position.clone(), request.bytes.max(subjects.len()));
         let from = self.location_of(request.muted.slot());
         self.pass_on(

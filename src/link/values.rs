@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::widen::spell_all;
+use super::widen::spell_within;
 use super::wire::{Fault, ValuesEnd, ValuesPage};
 use crate::client::{Gave, Replies};
 use crate::label::PatternLimits;
@@ -67,9 +67,8 @@ pub(super) struct LinkState {
 
 impl Taker {
     pub(super) fn new(values: &Arc<LastValues>, is_hub: bool) -> Self {
-        let subjects = Some(spell_all(&values.alternatives()).join(&b' '));
-        let subjects = subjects.filter(|it| it.len() <= SUBJECT_BYTES_MAX);
-        let request = [b"LAST ", subjects.as_deref().unwrap_or(b">"), b"\r\n"].concat();
+        let subjects = spell_within(&values.alternatives(), SUBJECT_BYTES_MAX);
+        let request = [b"LAST ", &subjects[..], b"\r\n"].concat();
         let seed = Seed::new(values, is_hub);
         Self { seed, request, asked_at: None, must_repeat: false, unanswered: 0 }
     }

@@ -36,6 +36,12 @@ pub(crate) fn spell_all(alternatives: &[Vec<Step>]) -> Vec<Vec<u8>> {
     }))
 }
 
+/// What [`spell_all`] gives, with spaces between, or `>` if that would be over `bytes_max`.
+pub(crate) fn spell_within(alternatives: &[Vec<Step>], bytes_max: usize) -> Vec<u8> {
+    let subjects = spell_all(alternatives).join(&b' ');
+    if subjects.len() <= bytes_max { subjects } else { b">".to_vec() }
+}
+
 /// Widens a subject under `$LC.match` that [`spell_all`] could have made. `None` for any other.
 pub(crate) fn widen_spelled(subject: &[u8]) -> Option<Vec<u8>> {
     spelled_steps(subject).map(|steps| widen(&steps))

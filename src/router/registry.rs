@@ -2,6 +2,7 @@
 
 mod copies;
 mod detach;
+mod ending;
 mod links;
 mod release;
 mod resume;
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use self::copies::{COPIES_MAX, Copies};
+use self::copies::Copies;
 use self::detach::Detached;
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
@@ -567,55 +568,6 @@ impl Registry {
         let limit = self.limits.patterns_per_client;
         let fits = self.client(slot).patterns + added - removed <= limit;
         fits.then_some(()).ok_or(SubscribeError::Patterns(limit))
-    }
-
-    fn end(&mut self, slot: Slot, sid: &[u8]) {
-        let client = self.clients.entry(slot).or_default();
-        let Some(subscription) = client.subscriptions.remove(sid) else { return };
-        let patterns = 1 + subscription.extras.as_ref().map_or(0, |extras| extras.tagged_patterns);
-        client.patterns -= patterns;
-        client.throttled -= usize::from(subscription.is_throttled());
-        client.copies.remove(&subscription.subject);
-        if client.has_been_detached && client.subscriptions.len() == COPIES_MAX as usize {
-            for (sid, other) in &mut client.subscriptions {
-                if std::mem::take(&mut other.is_surplus) {
-                    self.detached.enqueue(slot, sid);
-                }
-            }
-        }
-        self.patterns -= patterns;
-        self.listeners_changed.extend(client.listeners.remove(sid).map(|_| slot));
-        if subscription.detachment != 0 {
-            self.detached.leave(slot, subscription.detachment, sid);
-        }
-        self.following.end(slot, subscription.target);
-        self.retire(subscription);
-    }
-
-    fn retire(&mut self, subscription: Subscription) {
-        self.mark_ended(&subscription);
-        match subscription.detachment {
-            0 => self.removals.push(subscription),
-            _ => self.detached.removals.push(subscription),
-        }
-    }
-
-    fn mark_ended(&mut self, subscription: &Subscription) {
-        let target = self.routing.targets.get(subscription.target);
-        target.add_flags(Egress::DEAD);
-        self.leave_group(subscription.queue_group(), target.egress().is_link());
-        self.watches.touch(&subscription.subject);
-        self.builder.refund(subscription.name_bytes());
-        if subscription.detachment != 0 {
-            self.refund_detached(subscription);
-        }
-        self.changed = true;
-    }
-
-    fn leave_group(&mut self, name: Option<&[u8]>, is_link: bool) {
-        let Some(name) = name else { return };
-        self.dropped_targets.extend(self.groups.leave(name, !is_link, &self.routing.targets));
-        self.changed = true;
     }
 
     fn attach(

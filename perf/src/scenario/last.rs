@@ -13,9 +13,9 @@ use labelcast::remote::{Client, Received, Streams, Wait};
 use labelcast::tooling::load::labels::quote_label;
 use labelcast_perf::metric::Metric;
 use labelcast_perf::server::Server;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::load::{self, TIMEOUT};
+use super::load::{self, INBOX, TIMEOUT, call};
 use crate::side::Side;
 use crate::tally::{Samples, Tally};
 use crate::testbed::{Placement, Testbed};
@@ -26,7 +26,6 @@ const CROWD: usize = 1000;
 /// Each label has had so many messages, and each payload begins with its round.
 const ROUNDS: u8 = 2;
 const PAYLOAD_BYTES: usize = 64;
-const INBOX: &str = "_INBOX.perf";
 const DURATION: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_micros(500);
 
@@ -100,7 +99,9 @@ fn serve(testbed: &Testbed, side: Side, placement: Placement) -> Result<(Server,
         let config = json!({
             "name": "LAST", "subjects": ["md.>"], "storage": "memory", "max_msgs_per_subject": 1,
         });
-        call(&mut load::connect(address)?, "STREAM.CREATE.LAST", &config)?;
+        let mut creator = load::connect(address)?;
+        creator.subscribe(INBOX.as_bytes(), 1)?;
+        call(&mut creator, "STREAM.CREATE.LAST", &config)?;
     }
     Ok((server, address))
 }
@@ -141,6 +142,7 @@ fn read_once(server: SocketAddr, side: Side) -> Result<Duration> {
             "deliver_subject": to, "ack_policy": "none", "max_deliver": 1, "mem_storage": true,
         });
         let request = json!({ "stream_name": "LAST", "config": config });
+        creator.subscribe(INBOX.as_bytes(), 1)?;
         call(&mut creator, "CONSUMER.CREATE.LAST.c.md.>", &request)?;
     } else {
         client.subscribe(b"$LC.last.md.>", 1)?;
@@ -154,20 +156,6 @@ fn read_once(server: SocketAddr, side: Side) -> Result<Duration> {
         }
     }
     Ok(began.elapsed())
-}
-
-fn call(client: &mut Client, api: &str, request: &Value) -> Result<()> {
-    client.subscribe(INBOX.as_bytes(), 1)?;
-    let (subject, request) = (format!("$JS.API.{api}"), request.to_string());
-    client.publish(subject.as_bytes(), Some(INBOX.as_bytes()), request.as_bytes())?;
-    loop {
-        load::exchange(client)?;
-        if let Some(answer) = client.next_message()? {
-            let answer: Value = serde_json::from_slice(answer.payload)?;
-            ensure!(answer["error"].is_null(), "{api} failed: {}", answer["error"]);
-            return Ok(());
-        }
-    }
 }
 
 fn probe(client: &mut Client, duration: Duration, quantiles: &[(Metric, f64)]) -> Result<Samples> {

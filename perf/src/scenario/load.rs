@@ -11,10 +11,12 @@ use labelcast::tooling::load::traffic::{MessageSpec, Payloads, Traffic};
 use labelcast::tooling::load::workload::{Preset, Workload};
 use labelcast::tooling::process::Process;
 use labelcast_perf::metric::Metric;
+use serde_json::Value;
 
 use crate::tally::Samples;
 use crate::testbed::Placement;
 
+pub(super) const INBOX: &str = "_INBOX.perf";
 /// Few enough for nats-server's cache of matches, which is its best case.
 pub const LABELS: usize = 1000;
 /// How long a server may owe something and give nothing.
@@ -112,5 +114,19 @@ impl<'a> Clocks<'a> {
                 vec![(names.by_wall, messages / seconds), (names.generator, busy / seconds)]
             }
         })
+    }
+}
+
+/// Makes a request of JetStream, for a client that has subscribed to [`INBOX`].
+pub(super) fn call(client: &mut Client, api: &str, request: &Value) -> Result<()> {
+    let (subject, request) = (format!("$JS.API.{api}"), request.to_string());
+    client.publish(subject.as_bytes(), Some(INBOX.as_bytes()), request.as_bytes())?;
+    loop {
+        exchange(client)?;
+        if let Some(answer) = client.next_message()? {
+            let answer: Value = serde_json::from_slice(answer.payload)?;
+            ensure!(answer["error"].is_null(), "{api} failed: {}", answer["error"]);
+            return Ok(());
+        }
     }
 }

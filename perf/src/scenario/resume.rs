@@ -10,10 +10,10 @@ use labelcast::tooling::load::sender::MoldSender;
 use labelcast::tooling::process::Process;
 use labelcast_perf::metric::Metric;
 use labelcast_perf::server::Server;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::follower::{self, Expected, Follower, HANDSHAKE, PAYLOAD_BYTES, Selection};
-use super::load::{self, Clocks, Messages, TIMEOUT, Throughput};
+use super::load::{self, Clocks, INBOX, Messages, TIMEOUT, Throughput, call};
 use super::store::STREAM;
 use crate::side::{Side, feed_url};
 use crate::tally::{Samples, Tally};
@@ -27,7 +27,6 @@ const WARM_UP: u64 = 3_000_000;
 const LIVE: u64 = 4_000_000;
 const WINDOW: u64 = 8192;
 const READ_BYTES: usize = 256 << 10;
-const INBOX: &str = "_INBOX.perf";
 
 const ALL: Throughput = Throughput {
     by_cpu: Metric::rate("all_per_cpu_second", "history read for every label, by server CPU"),
@@ -233,18 +232,4 @@ fn read_until(client: &mut Follower<'_, TcpStream>, buffer: &mut [u8], end: u64)
         ensure!(client.read(buffer)? > 0, "message {next} did not come in {TIMEOUT:?}");
     }
     Ok(())
-}
-
-/// Makes a request of JetStream, for a client that has subscribed to [`INBOX`].
-fn call(client: &mut Client, api: &str, request: &Value) -> Result<()> {
-    let (subject, request) = (format!("$JS.API.{api}"), request.to_string());
-    client.publish(subject.as_bytes(), Some(INBOX.as_bytes()), request.as_bytes())?;
-    loop {
-        load::exchange(client)?;
-        if let Some(answer) = client.next_message()? {
-            let answer: Value = serde_json::from_slice(answer.payload)?;
-            ensure!(answer["error"].is_null(), "{api} failed: {}", answer["error"]);
-            return Ok(());
-        }
-    }
 }

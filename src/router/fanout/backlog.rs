@@ -8,6 +8,7 @@ use arrayvec::ArrayVec;
 use super::{Ingress, Router, Source};
 use crate::history::{self, Cursor, Item, Record};
 use crate::ring::Mark;
+use crate::router::claims::Held;
 use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::table::Snapshot;
@@ -150,6 +151,19 @@ impl Router {
         self.frames.writer.is_kept = false;
     }
 
+    /// Pushes what is left of a feed's notice, without the numbers that a link has supplied.
+    #[cold]
+    fn push_unclaimed(&mut self, body: &[u8], claims: &mut Held<'_>) {
+        let Some(notice) = LossNotice::read_record(body) else {
+            return self.push_notices(body, true);
+        };
+        if let Some(rest) = claims.narrow(notice) {
+            let mut body = Vec::new();
+            rest.write_record(Location::LOCAL, &mut body);
+            self.push_notices(&body, true);
+        }
+    }
+
     fn mark_feed(&mut self) {
         let track = self.feed_track();
         self.frames.writer.mark = Mark { track: track.track(), offset: track.routed().offset() };
@@ -203,18 +217,9 @@ impl Router {
                 }
                 Item::Notice(body) => {
                     self.frames.writer.keep_at(entry.offset);
-                    match claims
-                        .as_mut()
-                        .zip(routing.as_ref().and_then(|_| LossNotice::read_record(body)))
-                    {
+                    match &mut claims {
                         None => self.push_notices(body, true),
-                        Some((claims, notice)) => {
-                            let mut body = Vec::new();
-                            claims
-                                .narrow(notice)
-                                .inspect(|it| it.write_record(Location::LOCAL, &mut body));
-                            (!body.is_empty()).then(|| self.push_notices(&body, true));
-                        }
+                        Some(claims) => self.push_unclaimed(body, claims),
                     }
                     return backlog.cursor();
                 }
