@@ -10,6 +10,8 @@ pub(crate) struct Admission {
     /// What the peer gave, or what this end gave if it dialled.
     pub(crate) login: Login,
     is_encrypted: bool,
+    /// It is on no network, so nothing is asked of its TLS.
+    is_local: bool,
     #[cfg(feature = "tls")]
     certificates: Vec<rustls::pki_types::CertificateDer<'static>>,
     /// Certificates are checked as of this time, so that a later expiry closes no connection.
@@ -62,6 +64,7 @@ impl Admission {
             origin,
             login,
             is_encrypted: transport.is_encrypted(),
+            is_local: transport.is_local(),
             #[cfg(feature = "tls")]
             certificates: transport.peer_certificates().to_vec(),
             #[cfg(feature = "tls")]
@@ -117,7 +120,7 @@ impl Security {
     /// Does not block, and may be called before the handshake is over.
     pub(crate) fn review_encryption(&self, admission: &Admission) -> Result<(), Revocation> {
         let is_required = match &admission.origin {
-            Origin::Accepted(listener) => self.tls_of(*listener).is_required,
+            Origin::Accepted(listener) => self.tls_of(*listener).is_required && !admission.is_local,
             Origin::Dialled { port, url, .. } => self.links.dial_as(*port, url).requires_tls,
         };
         if is_required && !admission.is_encrypted { Err(Revocation::InTheClear) } else { Ok(()) }
@@ -128,6 +131,7 @@ impl Security {
     pub(crate) fn review_certificate(&self, admission: &Admission) -> Result<(), Revocation> {
         let (chain, time) = (admission.certificates.split_first(), admission.admitted_at);
         let is_trusted = match (&admission.origin, chain) {
+            _ if admission.is_local => true,
             (Origin::Accepted(listener), _) => {
                 let Some(verifier) = &self.tls_of(*listener).verifier else { return Ok(()) };
                 let (own, issuers) = chain.ok_or(Revocation::NoCertificate)?;

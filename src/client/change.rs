@@ -1,11 +1,10 @@
 //! What a connection asks of the control thread.
 
-use std::net::SocketAddr;
-
 use super::replies::Replies;
 use super::request::Request;
 use crate::label::ShortBytes;
 use crate::nats;
+use crate::net::Peer;
 use crate::ring::Slot;
 use crate::router::{Message, Registry, Subscribe, SubscribeError, asks_for_screen, frame};
 
@@ -52,7 +51,7 @@ impl Change {
         self,
         registry: &mut Registry,
         slot: Slot,
-        peer: SocketAddr,
+        peer: Peer,
         replies: &mut Replies,
     ) -> bool {
         let verbose = match self {

@@ -1,7 +1,7 @@
 //! What the server says of itself, to clients, to other servers and on the monitor.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 
 use crate::auth::Security;
 use crate::nats::Info;
+use crate::net::Peer;
 
 pub(crate) struct ServerInfo {
     pub(crate) id: String,
@@ -39,7 +40,8 @@ pub(crate) struct ClientUrls {
 
 impl ServerInfo {
     /// The `INFO` line for one client.
-    pub(crate) fn line(&self, security: &Security, client_id: u64, client_ip: IpAddr) -> Vec<u8> {
+    pub(crate) fn line(&self, security: &Security, client_id: u64, peer: Peer) -> Vec<u8> {
+        let is_remote = peer.pid().is_none();
         let address = self.address.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
         let (urls, ldm) = (self.client_urls.load(), self.is_lame_duck.load(Relaxed));
         let own_url = urls.own.iter().filter(|_| !ldm);
@@ -50,11 +52,11 @@ impl ServerInfo {
             port: address.port(),
             max_payload: self.max_payload,
             client_id,
-            client_ip,
+            client_ip: peer.address().ip(),
             jetstream: self.has_jetstream,
             auth_required: security.access.is_required(),
-            tls_required: security.tls.is_required,
-            tls_verify: security.tls.requires_certificate,
+            tls_required: is_remote && security.tls.is_required,
+            tls_verify: is_remote && security.tls.requires_certificate,
             ldm,
             cluster: self.cluster.as_deref(),
             connect_urls: own_url.chain(&urls.others).cloned().collect(),

@@ -1,7 +1,5 @@
 //! Acts on what a client sends.
 
-use std::net::SocketAddr;
-
 use arrayvec::ArrayVec;
 
 use super::change::Change;
@@ -10,6 +8,7 @@ use super::replies::Replies;
 use super::request::Request;
 use crate::label::{has_empty_segment, has_wildcard};
 use crate::nats::{self, ConnectOptions, Operation, SizeLimits, Violation};
+use crate::net::Peer;
 use crate::ring::Slot;
 use crate::router::{
     Annotations, Ingress, LABELS_MAX, Message, Permissions, Requester, Router, Subscribe,
@@ -57,7 +56,7 @@ pub(crate) struct Session {
     slot: Slot,
     limits: SizeLimits,
     options: ConnectOptions,
-    peer: SocketAddr,
+    peer: Peer,
     permissions: Permissions,
     /// How streams know it.
     requester: Box<[u8]>,
@@ -74,7 +73,7 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(
         slot: Slot,
-        peer: SocketAddr,
+        peer: Peer,
         limits: SizeLimits,
         permissions: Permissions,
     ) -> Self {

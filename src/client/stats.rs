@@ -1,10 +1,10 @@
 //! What is counted of connections.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::counter::Counter;
+use crate::net::Peer;
 use crate::ring::{Fabric, Slot};
 
 /// What has passed between clients and one worker, or one client and its worker.
@@ -35,12 +35,13 @@ pub(crate) struct Traffic {
 /// One connection. The texts are the client's own, cut to a few hundred bytes.
 pub(crate) struct ClientStats {
     pub(crate) id: u64,
-    pub(crate) peer: SocketAddr,
+    pub(crate) peer: Peer,
     pub(crate) name: String,
     pub(crate) lang: String,
     pub(crate) version: String,
     pub(crate) user: Option<String>,
     pub(crate) is_encrypted: bool,
+    pub(crate) shares_memory: bool,
     pub(crate) connected: SystemTime,
     pub(crate) traffic: Traffic,
     /// With tagged patterns.
@@ -57,7 +58,7 @@ pub(crate) fn shortened(text: &str) -> String {
 
 impl ClientStats {
     /// Of a connection in the clear that has said nothing of itself.
-    pub(crate) fn new(id: u64, peer: SocketAddr, slot: Slot, fabric: &Arc<Fabric>) -> Self {
+    pub(crate) fn new(id: u64, peer: Peer, slot: Slot, fabric: &Arc<Fabric>) -> Self {
         Self {
             id,
             peer,
@@ -66,6 +67,7 @@ impl ClientStats {
             version: String::new(),
             user: None,
             is_encrypted: false,
+            shares_memory: false,
             connected: SystemTime::now(),
             traffic: Traffic::default(),
             subscriptions: Counter::default(),
@@ -75,7 +77,17 @@ impl ClientStats {
         }
     }
 
-    /// The memory of its backlog, apart from what its socket holds.
+    /// The messages that its worker has written, and those that producers have.
+    pub(crate) fn delivered(&self) -> u64 {
+        self.traffic.delivered.get() + self.fabric.written_directly(self.slot).messages
+    }
+
+    /// The same for bytes.
+    pub(crate) fn bytes_out(&self) -> u64 {
+        self.traffic.bytes_out.get() + self.fabric.written_directly(self.slot).bytes
+    }
+
+    /// The memory of its backlog, apart from what its socket or its segment holds.
     pub(crate) fn lag_bytes(&self) -> usize {
         self.fabric.bytes_held(self.slot)
     }

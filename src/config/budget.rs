@@ -24,7 +24,7 @@ struct Share {
     value: fn(&mut Config) -> &mut usize,
 }
 
-const SHARES: [Share; 13] = [
+const SHARES: [Share; 14] = [
     // The pool keeps its pages for a while, and conflation's tables take as many again.
     Share {
         name: "total_buffer",
@@ -46,6 +46,13 @@ const SHARES: [Share; 13] = [
         cost: |config| (!config.last_values.is_empty()).into(),
         least: MIB,
         value: |config| &mut config.last_values_buffer,
+    },
+    Share {
+        name: "local_total_buffer",
+        weight: 3,
+        cost: |config| config.local_listen.is_some().into(),
+        least: 4 * MIB,
+        value: |config| &mut config.local_total_buffer,
     },
     Share {
         name: "max_connections",
@@ -272,7 +279,7 @@ mod tests {
         let feed = |port| format!("udp://127.0.0.1:{port}").parse().unwrap();
         let mut config = (1..=8).map(feed).fold(Config::new(), Config::feed);
         config.store = Some("store".into());
-        config.last_values([">"]).leaf_listen(([127, 0, 0, 1], 0).into())
+        config.last_values([">"]).local_listen("socket").leaf_listen(([127, 0, 0, 1], 0).into())
     }
 
     #[test]
@@ -293,7 +300,7 @@ mod tests {
         let mut storeless = with_everything();
         storeless.store = None;
         assert_eq!(storeless.fitted_to(Some(20 * GIB)).budget.lowered, []);
-        let lowered = with_everything().fitted_to(Some(27 * GIB)).budget.lowered;
+        let lowered = with_everything().fitted_to(Some(29 * GIB)).budget.lowered;
         assert!(matches!(lowered[..], [("max_subject_memory", GIB..)]), "{lowered:?}");
     }
 

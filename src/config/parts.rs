@@ -7,6 +7,7 @@ use crate::feed::FeedLimits;
 use crate::label::{Pattern, PatternLimits};
 use crate::link::LinkSettings;
 use crate::nats::SizeLimits;
+use crate::ring::SegmentSizes;
 use crate::router::RegistryLimits;
 #[cfg(feature = "streams")]
 use crate::stream::{ServiceLimits, StoreSettings};
@@ -15,6 +16,28 @@ use crate::stream::{ServiceLimits, StoreSettings};
 const HEADER_ALLOWANCE_BYTES: usize = 64 * KIB;
 
 impl Config {
+    /// Whether anything may connect, or is dialled, that a worker would serve.
+    pub(crate) fn has_connections(&self) -> bool {
+        self.listen.is_some() || self.local_listen.is_some() || self.has_links()
+    }
+
+    /// For a server with so many threads that read feeds.
+    pub(crate) fn segment_sizes(&self, receivers: usize) -> Result<SegmentSizes, Error> {
+        if self.local_listen.is_none() {
+            return Ok(SegmentSizes::default());
+        }
+        let (ring_bytes, total_bytes) =
+            (self.local_buffer.next_power_of_two(), self.local_total_buffer);
+        let least = (1 + receivers) * ring_bytes;
+        if total_bytes < least {
+            return Err(Error::Config(format!(
+                "local_total_buffer is {total_bytes}, and one client takes {least}; raise it, or lower \
+                 local_buffer"
+            )));
+        }
+        Ok(SegmentSizes { ring_bytes, total_bytes, receivers })
+    }
+
     pub(crate) fn has_links(&self) -> bool {
         self.cluster_listen.is_some() || self.leaf_listen.is_some() || !self.leaves.is_empty()
     }

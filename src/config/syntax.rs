@@ -62,6 +62,7 @@ pub(super) const FILE: Syntax<PathBuf> = Syntax {
     resolve: |path, resolve| resolve(&path),
 };
 pub(super) const DIRECTORY: Syntax<PathBuf> = Syntax { value_name: "DIR", ..FILE };
+pub(super) const SOCKET: Syntax<PathBuf> = Syntax { value_name: "PATH", ..FILE };
 
 macro_rules! choice {
     ($value_name:literal, $($word:literal => $value:expr),+) => {

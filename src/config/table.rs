@@ -82,6 +82,10 @@ settings! {
     name(name: impl Into<String>): Option<String> as NAME else "a random id";
     /// Where NATS clients connect.
     listen(address: SocketAddr): Option<SocketAddr> as ADDRESS, serve_default("127.0.0.1:4222");
+    /// A Unix socket for clients on this host, which then read shared memory.
+    ///
+    /// Their URL is `shm://PATH`. The socket's owner and its group may connect.
+    local_listen(path: impl Into<PathBuf>): Option<PathBuf> as SOCKET;
     /// Where to serve `/healthz`, `/metrics` and the rest of the monitor.
     monitor(address: SocketAddr): Option<SocketAddr> as ADDRESS;
 
@@ -230,6 +234,13 @@ settings! {
     /// Unless it is given, it is at most half of the host's or the cgroup's memory.
     prefault_buffer(bytes: usize): Option<usize> as SIZE(0..=TIB)
         else "none, but all with `idle` spin";
+    /// The size of each ring in a local client's shared memory.
+    ///
+    /// It is rounded up to a power of two. What does not fit waits in the server, up to
+    /// `client_buffer`.
+    local_buffer(bytes: usize): usize as SIZE(64 * KIB..=GIB) = "256KiB";
+    /// The shared memory of all local clients together.
+    local_total_buffer(bytes: usize): usize as SIZE(128 * KIB..=TIB) = "1GiB", lowered_to_fit;
     /// How long messages are kept in the history.
     history(time: Duration): Duration as TIME(SECOND..=DAY) = "30s";
     /// The most memory that the history takes.

@@ -24,7 +24,7 @@ pub(crate) struct ThreadPlan {
 
 pub(crate) fn plan(config: &Config, cores: &[Option<usize>]) -> Vec<ThreadPlan> {
     let feeds = &config.feeds;
-    let listens = config.listen.is_some() || config.has_links();
+    let listens = config.has_connections();
     let is_automatic = config.receivers.is_none() && config.workers.is_none();
     if is_automatic && cores.len() == 1 && listens && !feeds.is_empty() {
         let (name, core) = ("lc-shared".to_owned(), cores[0]);

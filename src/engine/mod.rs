@@ -20,6 +20,7 @@ mod worker;
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -75,6 +76,11 @@ impl Engine {
     /// Where NATS clients connect. Useful when the configured port was 0.
     pub fn client_address(&self) -> Option<SocketAddr> {
         self.shared.stats.server.address
+    }
+
+    /// Where clients on this host connect, as `shm://PATH`.
+    pub fn local_path(&self) -> Option<&Path> {
+        self.shared.config.local_listen.as_deref()
     }
 
     /// Where the monitor answers HTTP.

@@ -93,7 +93,7 @@ fn route(
     let router = router.ok_or_else(|| shared.supervisor.why_stopped())?;
     // Only connections and last values need the time, so without them the clock is not worth reading.
     let keeps_values = shared.routing.last_values.is_some();
-    if keeps_values || shared.config.listen.is_some() || shared.config.has_links() {
+    if keeps_values || shared.config.has_connections() {
         router.set_time(Time::now());
     }
     // Subscribers see nothing of a batch, and changes wait for it, until it is committed.

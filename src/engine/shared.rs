@@ -15,6 +15,7 @@ use crate::net::ConnectionLimit;
 use crate::ring::{Fabric, Writer, Writers};
 use crate::router::{ClientId, Move, Router, RoutingTable};
 use crate::supervisor::{Phase, Supervisor};
+use crate::sys::shared::MemoryFile;
 use crate::{link, mount};
 
 pub(super) struct Shared {
@@ -69,7 +70,7 @@ impl Shared {
 
 /// What each feature is handed.
 impl Shared {
-    pub(super) fn for_acceptor(&self) -> acceptor::Context {
+    pub(super) fn for_acceptor(&self, liveness: Option<MemoryFile>) -> acceptor::Context {
         acceptor::Context {
             limits: self.config.size_limits(),
             tls_timeout: self.config.tls_timeout,
@@ -78,6 +79,8 @@ impl Shared {
             server: Arc::clone(&self.stats.server),
             security: Arc::clone(&self.security),
             refused: Arc::clone(&self.stats.refused),
+            fabric: Arc::clone(&self.routing.fabric),
+            liveness,
             control: self.control.map(Command::Admit),
             supervisor: self.supervisor.clone(),
         }

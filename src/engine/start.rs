@@ -33,12 +33,13 @@ use crate::mailbox::Mailbox;
 use crate::monitor::{Monitor, Stats};
 use crate::mount::Mounts;
 use crate::nats::jetstream;
-use crate::net::{ConnectionLimit, listen};
+use crate::net::{ConnectionLimit, Listener, listen, listen_locally};
 use crate::ring::{Doorbell, Fabric, Rings, Sizes, WakeQueue, Writers};
 use crate::router::{Keeper, LastValues, RoutingTable};
-use crate::supervisor::{Supervisor, lock};
+use crate::supervisor::{Phase, Supervisor, lock};
 use crate::sys::cpu::CoreClaims;
 use crate::sys::host::Host;
+use crate::sys::shared::{Liveness, MemoryFile};
 
 const NO_MEMORY: &str = "cannot reserve address space";
 
@@ -53,7 +54,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let threads = plan(&config, &cores);
     let polls = threads.iter().map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
     // This can take seconds, in which a joined feed would overflow.
-    let Rings { fabric, mut writers, readers } = make_rings(&config, &host, &polls)?;
+    let Rings { fabric, mut writers, readers } = make_rings(&config, &host, &threads, &polls)?;
     let history = make_history(&config, &host, threads.len())?;
     let mounts_lane = writers.split_off_last(1);
     let publisher_lanes = writers.split_off_last(config.max_publishers);
@@ -75,6 +76,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
 
     // Only now that the feeds are joined may a client connect.
     let client_port = config.listen.map(|address| listen(address, "listen")).transpose()?;
+    let local_socket = config.local_listen.as_deref().map(listen_locally).transpose()?;
     let monitor_port = config.monitor.map(|address| listen(address, "monitor")).transpose()?;
     let mut link_ports = Vec::new();
     for (port, address, setting) in [
@@ -168,13 +170,34 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
         engine.support.push(supervisor.spawn("lc-links", || agent.run())?);
         engine.support.push(supervisor.spawn("lc-passwords", || passwords.run())?);
     }
-    if let Some(listener) = client_port {
-        let (acceptor, passwords, waker) = Acceptor::new(shared.for_acceptor(), listener)?;
+    let liveness = local_socket.is_some().then(|| show_liveness(&mut engine)).transpose()?;
+    let listeners: Vec<_> =
+        client_port.map(Listener::Tcp).into_iter().chain(local_socket).collect();
+    if !listeners.is_empty() {
+        let (acceptor, passwords, waker) = Acceptor::new(shared.for_acceptor(liveness), listeners)?;
         engine.acceptors.push(waker);
         engine.support.push(supervisor.spawn("lc-gate", || acceptor.run())?);
         engine.support.push(supervisor.spawn("lc-passwords", || passwords.run())?);
     }
     engine.health().map(|()| engine)
+}
+
+/// Starts the thread whose end tells local clients of the server's, and returns what they watch.
+fn show_liveness(engine: &mut Engine) -> io::Result<MemoryFile> {
+    let ((liveness, file), supervisor) = (Liveness::create()?, engine.shared.supervisor.clone());
+    let (is_held, held) = channel::bounded(1);
+    let thread = engine.shared.supervisor.spawn("lc-liveness", move || {
+        liveness.hold(|| {
+            _ = is_held.send(());
+            while !supervisor.has_reached(Phase::Stopped) {
+                std::thread::park();
+            }
+        });
+    })?;
+    let parked = engine.support.push_mut(thread).thread().clone();
+    engine.shared.supervisor.on_phase(move |_| parked.unpark());
+    _ = held.recv();
+    Ok(file)
 }
 
 fn doorbell_mailbox<T: Send + 'static>(
@@ -221,7 +244,12 @@ fn start_dataplane(
 
 /// The wake queues are the dataplane's, then the tasks', the store's, and the subscribers' slow
 /// path's. The lanes are the dataplane's, then the store's, then the publishers', then the mounts'.
-fn make_rings(config: &Config, host: &Host, polls: &[Poll]) -> Result<Rings, Error> {
+fn make_rings(
+    config: &Config,
+    host: &Host,
+    threads: &[ThreadPlan],
+    polls: &[Poll],
+) -> Result<Rings, Error> {
     let (slots, prefault_bytes) = (config.slots(), config.prefault_bytes(host)?);
     let mut wake_queues = Vec::new();
     for poll in polls {
@@ -238,7 +266,8 @@ fn make_rings(config: &Config, host: &Host, polls: &[Poll]) -> Result<Rings, Err
         total_bytes: config.total_buffer,
         prefault_bytes,
     };
-    Rings::new(sizes, wake_queues)
+    let receivers = threads.iter().filter(|thread| thread.reads_feeds).count();
+    Rings::with_segments(sizes, config.segment_sizes(receivers)?, wake_queues)
         .map_err(|error| explain(error, NO_MEMORY, "lower total_buffer or max_connections"))
 }
 

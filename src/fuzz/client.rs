@@ -5,6 +5,7 @@ use super::node::{CONNECTION, LIMITS, Node, is_watched, piece_sizes};
 use super::wire::{Parsed, other_case, read_checked, read_output};
 use crate::client::{Replies, Session, Stop};
 use crate::nats::{self, Hello, Operation};
+use crate::net::Peer;
 use crate::router::Message;
 
 /// However the bytes are split, the client is told the same, in sound frames. What it publishes
@@ -37,15 +38,13 @@ pub fn check(input: &[u8]) -> usize {
 }
 
 fn converse(input: &[u8], piece_bytes: usize) -> (Node, (usize, Stop)) {
-    let (mut node, mut session) = (
-        Node::new(),
-        Session::new(CONNECTION, ([127, 0, 0, 1], 1).into(), LIMITS, Default::default()),
-    );
+    let (mut node, mut session) =
+        (Node::new(), Session::new(CONNECTION, Peer::Local { pid: 1 }, LIMITS, Default::default()));
     let ending = node.receive(input, piece_bytes, |node, bytes| {
         let outcome = node.route(|router, replies| session.handle_bytes(bytes, router, replies));
         if let Some(changes) = session.take_changes() {
             for change in changes {
-                let (peer, mut replies) = (([127, 0, 0, 1], 1).into(), Replies::default());
+                let (peer, mut replies) = (Peer::Local { pid: 1 }, Replies::default());
                 change.apply(&mut node.registry, CONNECTION, peer, &mut replies);
                 node.put_in_force(replies);
             }

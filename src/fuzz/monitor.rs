@@ -34,7 +34,7 @@ static STATS: LazyLock<Stats> = LazyLock::new(|| {
     let stats = Stats::new(Arc::new(server), &routing, 1, Supervisor::default());
     let client = |slot| ClientStats {
         name: "\\\n".into(),
-        ..ClientStats::new(u64::from(slot) + 1, ([127, 0, 0, 1], 1).into(), slot, &fabric)
+        ..ClientStats::new(u64::from(slot) + 1, crate::net::Peer::Local { pid: 1 }, slot, &fabric)
     };
     stats.clients.lock().unwrap().extend((0..3).map(client).map(|it| (it.id, Arc::new(it))));
     stats

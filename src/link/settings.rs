@@ -41,6 +41,13 @@ impl LinkSettings {
             let cure = "set cluster_tls_ca to the authority of the members' certificates";
             return refuse(format!("cluster_tls_cert is set without an authority; {cure}"));
         }
+        for (key, port) in [("routes", &self.cluster), ("leaves", &self.leaf)] {
+            if port.dial.iter().any(|server| server.path.is_some()) {
+                return refuse(format!(
+                    "{key} has an shm:// URL, which is for clients; use nats://"
+                ));
+            }
+        }
         for (name, port) in [("cluster", &self.cluster), ("leaf", &self.leaf)] {
             match (&port.user, &port.password) {
                 (Some(_), None) => return refuse(format!("{name}_user needs {name}_password")),

@@ -22,9 +22,9 @@ const SORTS: [(&str, Rank); 10] = [
     ("lost", |client| [client.lost(), client.lag_bytes() as u64]),
     ("cost", |client| [client.cost_thousandths.get(), 0]),
     ("subs", |client| [client.subscriptions.get(), 0]),
-    ("msgs_to", |client| [client.traffic.delivered.get(), 0]),
+    ("msgs_to", |client| [client.delivered(), 0]),
     ("msgs_from", |client| [client.traffic.messages_in.get(), 0]),
-    ("bytes_to", |client| [client.traffic.bytes_out.get(), 0]),
+    ("bytes_to", |client| [client.bytes_out(), 0]),
     ("bytes_from", |client| [client.traffic.message_bytes_in.get(), 0]),
 ];
 
@@ -54,6 +54,9 @@ struct Connection {
     authorized_user: Option<String>,
 
     // Our own.
+    /// Of a client at the local socket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<i32>,
     tls: bool,
     detached: bool,
     cost: f64,
@@ -88,21 +91,22 @@ impl Connection {
         Self {
             cid: client.id,
             kind: "Client",
-            r#type: "nats",
-            ip: client.peer.ip().to_canonical(),
-            port: client.peer.port(),
+            r#type: if client.shares_memory { "shm" } else { "nats" },
+            ip: client.peer.address().ip().to_canonical(),
+            port: client.peer.address().port(),
             start: timestamp_micros(client.connected),
             uptime: uptime(age(client.connected)),
             pending_bytes: client.lag_bytes(),
             in_msgs: traffic.messages_in.get(),
-            out_msgs: traffic.delivered.get(),
+            out_msgs: client.delivered(),
             in_bytes: traffic.message_bytes_in.get(),
-            out_bytes: traffic.bytes_out.get(),
+            out_bytes: client.bytes_out(),
             subscriptions: client.subscriptions.get(),
             name: client.name.clone(),
             lang: client.lang.clone(),
             version: client.version.clone(),
             authorized_user: client.user.clone(),
+            pid: client.peer.pid(),
             tls: client.is_encrypted,
             detached: client.is_detached(),
             cost: client.cost(),

@@ -71,7 +71,7 @@ impl Link {
             server_id: link.server_id.clone(),
             cluster: link.cluster.clone(),
             version: connection.version.clone(),
-            address: connection.peer,
+            address: connection.peer.address(),
             dialled: link.is_dialled,
             tls: connection.is_encrypted,
             start: timestamp_micros(connection.connected),

@@ -53,7 +53,13 @@ impl Stats {
     }
 
     pub(super) fn deliveries(&self) -> u64 {
-        self.traffic(|worker| &worker.delivered) + self.delivered_locally.load(Relaxed)
+        self.traffic(|worker| &worker.delivered)
+            + self.delivered_locally.load(Relaxed)
+            + self.fabric.segments.written().messages
+    }
+
+    pub(super) fn bytes_out(&self) -> u64 {
+        self.traffic(|worker| &worker.bytes_out) + self.fabric.segments.written().bytes
     }
 
     /// With those that intervals have skipped.

@@ -105,7 +105,7 @@ pub(super) fn describe(stats: &Stats) -> Varz<'_> {
         in_msgs: stats.routed(|router| &router.messages),
         out_msgs: stats.deliveries(),
         in_bytes: stats.feeds.total_bytes() + stats.traffic(|worker| &worker.message_bytes_in),
-        out_bytes: stats.traffic(|worker| &worker.bytes_out),
+        out_bytes: stats.bytes_out(),
         slow_consumers: control.closed_slow.get(),
 
         lame_duck: server.is_lame_duck.load(Relaxed),

@@ -61,7 +61,7 @@ impl Dial {
             let connect = |address| lock(&shared).connect(address);
             let client = addresses
                 .and_then(|addresses| connect_to_any(&addresses, CONNECT_TIMEOUT, connect))
-                .map_err(|cause| Error::Unreachable { url: server.to_string(), cause })
+                .map_err(|cause| Error::unreachable(&server, cause))
                 .and_then(|transport| Client::over(transport, &server, &name));
             lock(&shared).socket = None;
             _ = done.send(client);

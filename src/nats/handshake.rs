@@ -68,6 +68,8 @@ pub(crate) struct Hello {
     pub(crate) user: Option<String>,
     pub(crate) pass: Option<String>,
     pub(crate) auth_token: Option<String>,
+    /// It will read shared memory, which only a local client can.
+    pub(crate) labelcast_shm: Option<bool>,
 }
 
 impl Hello {

@@ -6,10 +6,12 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Range;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::net::TcpStream;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Endpoint, Transport};
 
@@ -30,6 +32,15 @@ impl Transport {
     /// Begins to connect. The socket becomes writable once the outcome is known.
     pub(crate) fn connect(address: SocketAddr) -> io::Result<Self> {
         TcpStream::connect(address).map(Self::new)
+    }
+
+    /// Blocks while the server has too many connections to accept.
+    pub(crate) fn connect_locally(path: &Path, timeout: Duration) -> io::Result<Self> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_write_timeout(Some(timeout))?;
+        socket.connect(&SockAddr::unix(path)?)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self::local(socket.into()))
     }
 
     pub(crate) fn has_connected(&self) -> io::Result<bool> {
@@ -79,8 +90,6 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use std::net::TcpListener;
-
-    use socket2::{Domain, Socket, Type};
 
     use super::*;
 

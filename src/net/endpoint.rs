@@ -1,8 +1,9 @@
 //! All that it takes to reach a server.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
-#[cfg(feature = "tls")]
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -20,6 +21,9 @@ pub(crate) const LEAF_PORT: u16 = 7422;
 /// It parses from `[SCHEME://][TOKEN@ | USER:PASSWORD@]HOST[:PORT]`, with the credentials
 /// percent-encoded. The schemes are `nats`, `tls`, `nats-route` and `nats-leaf`.
 ///
+/// `shm://[TOKEN@ | USER:PASSWORD@]PATH` names the [`local_listen`](crate::Config::local_listen) of a
+/// server on this host, whose messages are then read from shared memory. It never uses TLS.
+///
 /// ```
 /// use labelcast::remote::Endpoint;
 ///
@@ -33,6 +37,8 @@ pub struct Endpoint {
     /// A name or an address, without brackets.
     pub(crate) host: String,
     pub(crate) port: u16,
+    /// A Unix socket, in place of those two.
+    pub(crate) path: Option<PathBuf>,
     pub(crate) requires_tls: bool,
     credentials: Credentials,
     #[cfg(feature = "tls")]
@@ -67,6 +73,7 @@ impl Endpoint {
         Self {
             host,
             port,
+            path: None,
             requires_tls: false,
             credentials: Credentials::None,
             #[cfg(feature = "tls")]
@@ -78,13 +85,14 @@ impl Endpoint {
     pub(crate) fn parse(url: &str, default_port: u16) -> Result<Self, EndpointError> {
         let (scheme, rest) = match url.split_once("://") {
             None => ("nats", url),
+            Some(("shm", rest)) => return Self::parse_local(rest),
             Some((scheme, rest)) => (scheme, rest.strip_suffix('/').unwrap_or(rest)),
         };
         let default_port = match scheme {
             "nats" | "tls" => default_port,
             "nats-route" => ROUTE_PORT,
             "nats-leaf" => LEAF_PORT,
-            _ => return Err(EndpointError("unknown scheme; use nats:// or tls://")),
+            _ => return Err(EndpointError("unknown scheme; use nats://, tls:// or shm://")),
         };
         let (userinfo, authority) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (host, port) = match authority.rsplit_once(':') {
@@ -98,6 +106,19 @@ impl Endpoint {
         };
         let credentials = parse_userinfo(userinfo).map_err(EndpointError)?;
         Ok(Self { requires_tls: scheme == "tls", credentials, ..Self::new(host.to_owned(), port) })
+    }
+
+    fn parse_local(rest: &str) -> Result<Self, EndpointError> {
+        // Both a secret and a path may hold an `@`, and a secret must never pass for a path.
+        let before_path = rest.rfind("@/").or_else(|| rest.rfind("@."));
+        let at = before_path.or_else(|| rest.rfind('@').filter(|_| !rest.starts_with(['/', '.'])));
+        let (userinfo, path) = at.map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
+        if path.is_empty() {
+            return Err(EndpointError("expected shm://PATH, such as shm:///run/labelcast.sock"));
+        }
+        let path = Some(OsString::from_vec(percent_decode_str(path).collect()).into());
+        let credentials = parse_userinfo(userinfo).map_err(EndpointError)?;
+        Ok(Self { path, credentials, ..Self::new(String::new(), 0) })
     }
 
     /// Splits `URL,URL`. A comma that is followed by an `@` before any scheme is a password's, so
@@ -120,9 +141,9 @@ impl Endpoint {
             .scan(0, |start, end| Some(list[std::mem::replace(start, end + 1)..end].trim_ascii()))
     }
 
-    /// Compares the host as it is written, and the port.
+    /// Compares the host and the port, or the path, as they are written.
     pub(crate) fn has_same_address(&self, other: &Self) -> bool {
-        (&self.host, self.port) == (&other.host, other.port)
+        (&self.host, self.port, &self.path) == (&other.host, other.port, &other.path)
     }
 
     /// What the client will present.
@@ -230,7 +251,9 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port, requires_tls, .. } = self;
         let scheme = if *requires_tls { "tls" } else { "nats" };
-        if host.contains(':') {
+        if let Some(path) = &self.path {
+            write!(f, "shm://{}", path.display())
+        } else if host.contains(':') {
             write!(f, "{scheme}://[{host}]:{port}")
         } else {
             write!(f, "{scheme}://{host}:{port}")
@@ -264,6 +287,25 @@ mod tests {
         assert!(credentials("nats://t%2Fk@a") == Credentials::Token("t/k".into()));
         let (name, password) = ("u".into(), "p:@/ ".into());
         assert!(credentials("u:p:@/%20@a:1") == Credentials::User { name, password });
+    }
+
+    #[test]
+    fn a_path_is_told_from_the_credentials_before_it() {
+        let user = Credentials::User { name: "u".into(), password: "p/@x".into() };
+        for (url, path, credentials) in [
+            ("shm:///run/a.sock", "/run/a.sock", Credentials::None),
+            ("shm:///run/labelcast@1/a%20b", "/run/labelcast@1/a b", Credentials::None),
+            ("shm://a.sock", "a.sock", Credentials::None),
+            ("shm://u:p/@x@/run/a@b", "/run/a@b", user.clone()),
+            ("shm://u:p/@x@../a", "../a", user),
+            ("shm:///token@/a", "/a", Credentials::Token("/token".into())),
+            ("shm://token@a", "a", Credentials::Token("token".into())),
+        ] {
+            let endpoint = Endpoint::from_str(url).unwrap();
+            assert_eq!(endpoint.to_string(), format!("shm://{path}"));
+            assert!(endpoint.credentials == credentials, "{url}");
+        }
+        assert!(Endpoint::from_str("shm://").is_err() && Endpoint::from_str("shm://t@").is_err());
     }
 
     #[test]

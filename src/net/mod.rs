@@ -1,4 +1,4 @@
-//! TCP and TLS, for every kind of connection: clients, links, mounts and the client library.
+//! Sockets and TLS, for every kind of connection: clients, links, mounts and the client library.
 //!
 //! A [`Transport`] is accepted through a [`PendingSet`], or dialled at an [`Endpoint`]. Its first
 //! lines are read with [`Transport::read_line`], and TLS may start before or after any of them.
@@ -7,9 +7,11 @@ mod dial;
 mod endpoint;
 mod handshake;
 mod listen;
+mod peer;
 mod pending;
 mod permit;
 mod port_tls;
+mod shared_output;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 mod tls_error;
@@ -20,7 +22,8 @@ pub use endpoint::{Credentials, Endpoint, EndpointError};
 #[cfg(feature = "config-file")]
 pub(crate) use endpoint::{LEAF_PORT, ROUTE_PORT};
 pub(crate) use handshake::Progress;
-pub(crate) use listen::listen;
+pub(crate) use listen::{Listener, listen, listen_locally};
+pub(crate) use peer::Peer;
 pub(crate) use pending::{Accepted, PendingSet};
 pub(crate) use permit::{ConnectionLimit, ConnectionPermit};
 pub(crate) use port_tls::PortTls;

@@ -3,14 +3,12 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token, Waker};
 
-use super::Transport;
+use super::{Listener, Peer, Transport};
 use crate::sys::{descriptors, tcp};
 
 /// A connection's token is its id, which starts at 1.
@@ -29,7 +27,7 @@ pub(crate) struct PendingSet<T> {
     poll: Poll,
     events: Events,
     pub(crate) waker: Arc<Waker>,
-    listeners: Vec<TcpListener>,
+    listeners: Vec<Listener>,
     /// With this many connections, no more are accepted.
     capacity: usize,
     connections: HashMap<u64, (Instant, T)>,
@@ -46,14 +44,14 @@ pub(crate) struct Accepted {
     /// Its place among the listeners.
     pub(crate) listener: usize,
     pub(crate) transport: Transport,
-    pub(crate) peer: SocketAddr,
+    pub(crate) peer: Peer,
 }
 
 impl<T> PendingSet<T> {
-    pub(crate) fn new(mut listeners: Vec<TcpListener>, capacity: usize) -> io::Result<Self> {
+    pub(crate) fn new(mut listeners: Vec<Listener>, capacity: usize) -> io::Result<Self> {
         let poll = Poll::new()?;
         for listener in &mut listeners {
-            poll.registry().register(listener, LISTENER, Interest::READABLE)?;
+            poll.registry().register(listener.source(), LISTENER, Interest::READABLE)?;
         }
         Ok(Self {
             waker: Arc::new(Waker::new(poll.registry(), WAKER)?),
@@ -84,13 +82,7 @@ impl<T> PendingSet<T> {
             // Each is first in turn, so that a crowd at one port does not shut another.
             let listener = (self.last_id as usize + step) % self.listeners.len();
             match self.listeners[listener].accept() {
-                Ok((stream, peer)) => {
-                    return Ok(Some(Accepted {
-                        listener,
-                        transport: Transport::new(stream),
-                        peer,
-                    }));
-                }
+                Ok((transport, peer)) => return Ok(Some(Accepted { listener, transport, peer })),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {
                     self.accept_again = Some(Duration::ZERO);
@@ -106,7 +98,9 @@ impl<T> PendingSet<T> {
 
     /// Sets up a new socket, and gives it an id that is never used again.
     pub(crate) fn register(&mut self, transport: &mut Transport) -> io::Result<u64> {
-        tcp::prepare(&transport.stream)?;
+        if !transport.is_local() {
+            tcp::prepare(&transport.stream)?;
+        }
         self.last_id += 1;
         let (token, both) = (Token(self.last_id as usize), Interest::READABLE | Interest::WRITABLE);
         self.poll.registry().register(&mut transport.stream, token, both)?;

@@ -1,22 +1,29 @@
-//! A connection's socket, with or without TLS. No read or write blocks.
+//! A connection's socket, with TLS, shared memory or neither. No read or write blocks.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
-use mio::Interest;
 use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+use super::shared_output::SharedOutput;
 #[cfg(feature = "tls")]
 use super::tls::Session;
 use super::{Endpoint, TlsError};
+use crate::ring::{NewSegment, PipeWriter};
+use crate::sys::shared::MemoryFile;
 use crate::sys::tcp::QuietWriter;
 
 pub(crate) struct Transport {
+    /// A local one is a Unix socket, which takes the same calls but for TCP's options and addresses.
     pub(crate) stream: TcpStream,
+    is_local: bool,
+    /// Where the output goes, in place of the socket.
+    shared: Option<Box<SharedOutput>>,
     #[cfg(feature = "tls")]
     tls: Option<Box<Session>>,
 }
@@ -32,9 +39,53 @@ impl Transport {
     pub(crate) fn new(stream: TcpStream) -> Self {
         Self {
             stream,
+            is_local: false,
+            shared: None,
             #[cfg(feature = "tls")]
             tls: None,
         }
+    }
+
+    /// Takes a Unix socket that is connected, and does not block.
+    pub(super) fn local(socket: OwnedFd) -> Self {
+        Self { is_local: true, ..Self::new(TcpStream::from_std(socket.into())) }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.is_local
+    }
+
+    /// Gives a local client a segment, to which all later output goes.
+    pub(crate) fn share(&mut self, segment: NewSegment, liveness: &MemoryFile) -> io::Result<()> {
+        self.shared = Some(Box::new(SharedOutput::offer(&self.stream, segment, liveness)?));
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn shared_pipe(&mut self) -> Option<&mut PipeWriter> {
+        self.shared.as_mut().map(|shared| &mut shared.pipe)
+    }
+
+    /// Follows the writes to shared memory, whether the worker or a producer made them.
+    #[inline]
+    pub(crate) fn wake_client(&mut self) {
+        self.shared.iter_mut().for_each(|shared| shared.wake_client(&self.stream));
+    }
+
+    /// Has a worker's poll report input, and room for output.
+    pub(crate) fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
+        let Some(shared) = &self.shared else {
+            let interest = Interest::READABLE | Interest::WRITABLE;
+            return registry.register(&mut self.stream, token, interest);
+        };
+        // Otherwise each wake-up that the client reads would wake its worker in turn.
+        registry.register(&mut self.stream, token, Interest::READABLE)?;
+        shared.register(registry, token)
+    }
+
+    pub(crate) fn deregister(&mut self, registry: &Registry) {
+        _ = registry.deregister(&mut self.stream);
+        self.shared.iter().for_each(|shared| _ = shared.deregister(registry));
     }
 
     /// Starts TLS at the end that accepted. Reading drives the handshake.
@@ -98,6 +149,9 @@ impl Transport {
             return tls.read(&self.stream, space);
         }
         let bytes = self.stream.read(space)?;
+        if let Some(shared) = &mut self.shared {
+            shared.note_input()?;
+        }
         Ok(Received { bytes, is_drained: bytes < space.len() })
     }
 
@@ -127,6 +181,7 @@ impl Transport {
             tls.connection.send_close_notify();
             _ = self.flush();
         }
+        self.shared_pipe().into_iter().for_each(PipeWriter::close);
         _ = self.stream.shutdown(Shutdown::Write);
     }
 
@@ -151,6 +206,9 @@ impl Write for Transport {
         #[cfg(feature = "tls")]
         if let Some(tls) = &mut self.tls {
             return tls.write(&self.stream, slices);
+        }
+        if let Some(shared) = &mut self.shared {
+            return shared.write(slices);
         }
         match slices {
             [only] => QuietWriter::new(&self.stream).write(only),

@@ -7,6 +7,7 @@ use mio::Interest;
 use socket2::SockRef;
 
 use super::Error;
+use super::shared_input::SharedInput;
 use crate::net::{Endpoint, Progress, Received, Transport};
 
 /// A client has one connection, and can afford a buffer that saves system calls.
@@ -24,6 +25,8 @@ pub enum Wait {
 
 pub(super) struct BlockingTransport {
     pub(super) inner: Transport,
+    /// Where the input comes from, in place of the socket.
+    pub(super) shared: Option<Box<SharedInput>>,
     wait: Wait,
     /// The kernel does the waiting, and a call that would block has waited already.
     socket_blocks: bool,
@@ -31,13 +34,14 @@ pub(super) struct BlockingTransport {
 
 impl BlockingTransport {
     pub(super) fn new(inner: Transport, wait: Wait) -> Self {
-        Self { inner, wait, socket_blocks: false }
+        Self { inner, shared: None, wait, socket_blocks: false }
     }
 
     /// Call only once TLS is settled. A socket in the clear then blocks by itself, which saves two
-    /// system calls for each message that is waited for. TLS needs one that never blocks.
+    /// system calls for each message that is waited for. TLS and shared memory need one that
+    /// never blocks.
     pub(super) fn set_wait(&mut self, wait: Wait) -> io::Result<()> {
-        let blocks = wait != Wait::Never && !self.inner.is_encrypted();
+        let blocks = wait != Wait::Never && !self.inner.is_encrypted() && !self.inner.is_local();
         let socket = SockRef::from(&self.inner.stream);
         if blocks
             && (wait != self.wait || !self.socket_blocks)
@@ -79,6 +83,21 @@ impl BlockingTransport {
             Some(Received { bytes: 0, .. }) => Err(Error::Closed),
             received => Ok(received),
         }
+    }
+
+    /// Appends to the first `end` bytes of `input`, and returns whether anything came before the wait
+    /// ran out. `None` unless the input is shared memory.
+    #[inline]
+    pub(super) fn read_shared(
+        &mut self,
+        input: &mut Vec<u8>,
+        end: &mut usize,
+    ) -> Option<Result<bool, Error>> {
+        let shared = self.shared.as_mut()?;
+        input.truncate(*end);
+        let outcome = shared.read(&mut self.inner, self.wait, input);
+        *end = input.len();
+        Some(outcome)
     }
 
     /// Returns `None` if the wait ran out.

@@ -1,6 +1,7 @@
 //! A connection to a server.
 
 mod failover;
+mod look_ahead;
 mod published;
 mod tagged;
 
@@ -13,11 +14,13 @@ use std::time::{Duration, Instant};
 use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
 
 use self::failover::Failover;
+pub(super) use self::look_ahead::Found;
 use self::published::Published;
 use super::Error;
 use super::blocking::{BlockingTransport, Wait};
 use super::parser::{self, Malformed, Message, Operation};
 use super::queue::is_loss;
+use super::shared_input::SharedInput;
 use super::subscriptions::{Plain, Subscriptions};
 use crate::net::{Endpoint, Transport, connect_to_any};
 
@@ -67,11 +70,16 @@ struct ServerNews {
 /// [`Client::subscribe`], [`Client::publish`] and their like only queue; [`Client::send`] writes.
 /// [`Client::receive`] reads; [`Client::next_message`] yields what was read, without a copy. The
 /// same calls serve a blocking program and an event loop, as [`Wait`] decides.
+///
+/// With an `shm://` endpoint it reads shared memory, and its policy is to drop. Unless it listens
+/// for loss, the notices of its own losses have the sid 0.
 pub struct Client {
     server: Endpoint,
     transport: BlockingTransport,
     input: Vec<u8>,
     unparsed: Range<usize>,
+    /// How far the input has been searched for an answer.
+    looked_at: usize,
     output: Vec<u8>,
     /// How much of `output` has been written.
     sent_bytes: usize,
@@ -92,21 +100,26 @@ impl Client {
     /// Connects, and returns once the server has accepted the client, which its monitor will list
     /// as `name`. Calls block for a few seconds at most until [`Client::set_wait`] says otherwise.
     pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
-        let transport = server
-            .resolve()
-            .and_then(|addresses| connect_to_any(&addresses, HANDSHAKE_TIMEOUT, Transport::connect))
-            .map_err(|cause| Error::Unreachable { url: server.to_string(), cause })?;
-        Self::over(transport, server, name)
+        let connect =
+            |addresses: Vec<_>| connect_to_any(&addresses, HANDSHAKE_TIMEOUT, Transport::connect);
+        let transport = match &server.path {
+            Some(path) => Transport::connect_locally(path, HANDSHAKE_TIMEOUT),
+            None => server.resolve().and_then(connect),
+        };
+        Self::over(transport.map_err(|cause| Error::unreachable(server, cause))?, server, name)
     }
 
     /// The same, over a socket that is connected already.
     pub(crate) fn over(inner: Transport, server: &Endpoint, name: &str) -> Result<Self, Error> {
-        inner.stream.set_nodelay(true)?;
+        let is_local = inner.is_local();
+        if !is_local {
+            inner.stream.set_nodelay(true)?;
+        }
         let mut transport = BlockingTransport::new(inner, Wait::UpTo(HANDSHAKE_TIMEOUT));
         let mut input = transport.read_line(parser::LINE_MAX_BYTES + 1)?;
         let (info, info_bytes) = parse_greeting(&input).map_err(Error::Malformed)?;
         let mut unparsed = info_bytes..input.len();
-        let uses_tls = server.requires_tls || info.tls_required;
+        let uses_tls = !is_local && (server.requires_tls || info.tls_required);
         if uses_tls {
             if !info.tls_required && !info.tls_available {
                 return Err(Error::TlsNotOffered);
@@ -122,6 +135,7 @@ impl Client {
             transport,
             input,
             unparsed,
+            looked_at: 0,
             output: Vec::new(),
             sent_bytes: 0,
             unanswered_pings: 0,
@@ -141,9 +155,24 @@ impl Client {
             "headers": info.headers, "no_responders": info.headers,
         });
         server.credentials().add_to(&mut options);
+        if is_local {
+            options["labelcast_shm"] = true.into();
+        }
         client.queue([b"CONNECT ", options.to_string().as_bytes(), b"\r\n"]);
+        if is_local {
+            client.map_shared_memory()?;
+        }
         client.flush(HANDSHAKE_TIMEOUT, |_| {})?;
         Ok(client)
+    }
+
+    fn map_shared_memory(&mut self) -> Result<(), Error> {
+        // A server that has refused the connection may have said why.
+        _ = self.write();
+        let line = self.input[std::mem::take(&mut self.unparsed)].to_vec();
+        let shared = SharedInput::accept(&self.transport.inner, line, HANDSHAKE_TIMEOUT)?;
+        self.transport.shared = Some(Box::new(shared));
+        Ok(())
     }
 
     /// Whether the verifier accepts the certificate that the server showed. It is judged as of the
@@ -289,8 +318,14 @@ impl Client {
     fn read(&mut self) -> Result<Received, Error> {
         if self.unparsed.start > 0 {
             self.input.copy_within(self.unparsed.clone(), 0);
+            self.looked_at = self.looked_at.saturating_sub(self.unparsed.start);
             self.unparsed = 0..self.unparsed.len();
-        } else if self.unparsed.end == self.input.len() {
+        }
+        if let Some(outcome) = self.transport.read_shared(&mut self.input, &mut self.unparsed.end) {
+            return outcome
+                .map(|has_read| if has_read { Received::Part } else { Received::Nothing });
+        }
+        if self.unparsed.end == self.input.len() {
             self.input.resize(self.input.len() * 2, 0);
         }
         let Some(read) = self.transport.read(&mut self.input[self.unparsed.end..])? else {
@@ -387,8 +422,11 @@ fn check_field(field: &[u8]) -> Result<&[u8], Error> {
     Ok(field)
 }
 
+/// Over shared memory, it says only that [`Client::receive`] is worth calling. Once it has been asked
+/// for, a `receive` that finds nothing makes a system call.
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.transport.shared.iter().for_each(|shared| shared.watch());
         self.transport.inner.stream.as_fd()
     }
 }

@@ -4,14 +4,14 @@ use std::io;
 
 use super::parser::Malformed;
 use crate::escape::printable_message;
-use crate::net::{TlsError, TlsFault};
+use crate::net::{Endpoint, TlsError, TlsFault};
 
 /// Why a [`Client`](super::Client)'s call failed. No error holds a secret.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Nothing accepted the connection.
-    #[error("cannot connect to {url}: {cause}; start a server there, or name another")]
+    #[error("cannot connect to {url}: {cause}; {}", cure(cause))]
     #[non_exhaustive]
     Unreachable {
         /// The server, without credentials.
@@ -25,7 +25,7 @@ pub enum Error {
     )]
     TimedOut,
     /// The server does not speak the NATS protocol.
-    #[error("the server sent {0}; check that the URL names its client port")]
+    #[error("the server sent {0}; {cure}", cure = .0.cure())]
     Malformed(Malformed),
     /// The endpoint requires TLS, and the server has none.
     #[error(
@@ -96,7 +96,20 @@ pub enum Error {
     Io(#[source] io::Error),
 }
 
+fn cure(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "run as a user who may reach it: for a socket's file, its owner or one of its group"
+        }
+        _ => "start a server there, or name another",
+    }
+}
+
 impl Error {
+    pub(crate) fn unreachable(server: &Endpoint, cause: io::Error) -> Self {
+        Self::Unreachable { url: server.to_string(), cause }
+    }
+
     /// The error for an `-ERR` with this text.
     pub(crate) fn refusal(reason: &[u8]) -> Self {
         let reason = printable_message(&String::from_utf8_lossy(reason));

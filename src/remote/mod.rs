@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A [`Subscriber`] only receives, and is the simplest way to read a labelcast's shared memory.
 //! [`Client::connect_to_any`] makes one that moves between servers, and resumes where it was.
 //! [`Streams`] manages the streams of any server with the JetStream API, and a [`Durable`] reads one.
 
@@ -26,7 +27,9 @@ mod error;
 pub(crate) mod parser;
 mod queue;
 mod redial;
+mod shared_input;
 mod streams;
+mod subscriber;
 mod subscriptions;
 
 pub use blocking::Wait;
@@ -37,6 +40,7 @@ pub use streams::{
     ConsumerInfo, Delivery, Durable, Keep, Start, Storage, StreamConfig, StreamError, StreamInfo,
     StreamState, Streams,
 };
+pub use subscriber::Subscriber;
 
 pub use crate::net::{Credentials, Endpoint, EndpointError, TlsFault};
 
@@ -48,3 +52,7 @@ struct StreamManual;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guides/high-availability.md")]
 struct FailoverManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guides/same-host.md")]
+struct SameHostManual;

@@ -110,6 +110,18 @@ pub enum Malformed {
     /// The greeting is missing, or is not the JSON expected.
     #[error("no valid INFO")]
     NoInfo,
+    /// It is missing, or has a layout that this release does not know.
+    #[error("no shared memory that this release can read")]
+    BadSegment,
+}
+
+impl Malformed {
+    pub(super) fn cure(&self) -> &'static str {
+        match self {
+            Self::BadSegment => "use a client of the server's own release, or nats://",
+            _ => "check that the URL names its client port",
+        }
+    }
 }
 
 impl From<TokenError> for Malformed {

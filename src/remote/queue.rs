@@ -1,6 +1,7 @@
 //! One response queue: its tags' patterns, how far it has come, and the requests that restore it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use super::{Error, Message};
@@ -13,6 +14,8 @@ pub(super) enum Action {
     Add,
     Remove,
     Set,
+    List,
+    Clear,
 }
 
 /// A tagged request.
@@ -25,11 +28,25 @@ pub(super) struct Request {
 }
 
 impl Request {
+    pub(super) fn new(
+        action: Action,
+        tag: &str,
+        patterns: impl IntoIterator<Item: AsRef<str>>,
+        options: &QueueOptions,
+    ) -> Self {
+        // Only a signal filter can span lines, and to JSON a space is as good.
+        let line = |pattern: &str| pattern.trim_ascii().replace('\n', " ");
+        let patterns = patterns.into_iter().map(|pattern| line(pattern.as_ref())).collect();
+        Self { action, tag: tag.to_owned(), patterns, options: options.clone() }
+    }
+
     pub(super) fn subject(&self) -> String {
         let action = match self.action {
             Action::Add => "add",
             Action::Remove => "remove",
             Action::Set => "set",
+            Action::List => "list",
+            Action::Clear => "clear",
         };
         format!("$LC.{action}{}{}", if self.tag.is_empty() { "" } else { "." }, self.tag)
     }
@@ -63,6 +80,13 @@ pub(super) fn is_loss(subject: &[u8]) -> bool {
     matches!(subject.strip_prefix(LOSS_SUBJECT.as_bytes()), Some(b"" | b".conflate"))
 }
 
+/// Fails if an answer says that its request changed nothing.
+pub(super) fn rejection(answer: &Message<'_>) -> Result<(), Error> {
+    let Some(reason) = answer.header("Nats-Service-Error") else { return Ok(()) };
+    let code = answer.header("Nats-Service-Error-Code").and_then(|it| it.parse().ok());
+    Err(Error::Rejected { code: code.unwrap_or(0), reason: printable_message(reason) })
+}
+
 pub(super) struct Queue {
     /// Its subject, on which the answers come.
     pub(super) inbox: String,
@@ -93,8 +117,10 @@ pub(super) struct Restoration {
 
 impl Queue {
     pub(super) fn new() -> Self {
+        // Not fastrand, whose seeding leaves a block that a C program's leak checker reports.
+        let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
         Self {
-            inbox: format!("_INBOX.{:032x}", fastrand::u128(..)),
+            inbox: format!("_INBOX.{high:016x}{low:016x}"),
             bookmarks: Bookmarks::default(),
             tags: BTreeMap::new(),
             has_positions: false,
@@ -115,6 +141,11 @@ impl Queue {
         self.tags.values().any(has_loss)
     }
 
+    /// Whether the next answer's body has patterns, and not notices.
+    pub(super) fn awaits_list(&self) -> bool {
+        self.unanswered.front().is_some_and(|request| request.action == Action::List)
+    }
+
     pub(super) fn sent(&mut self, request: Request) {
         self.unanswered.push_back(request);
     }
@@ -123,13 +154,7 @@ impl Queue {
     pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<bool, Error> {
         let restoring = self.restoring.pop_front();
         let request = if restoring.is_none() { self.unanswered.pop_front() } else { None };
-        if let Some(reason) = answer.header("Nats-Service-Error") {
-            let code = answer.header("Nats-Service-Error-Code").and_then(|it| it.parse().ok());
-            return Err(Error::Rejected {
-                code: code.unwrap_or(0),
-                reason: printable_message(reason),
-            });
-        }
+        rejection(answer)?;
         request.into_iter().for_each(|request| self.apply(request));
         let Some(Restoring::Resume { is_whole }) = restoring else { return Ok(false) };
         Ok(self.bookmarks.has_missed_published(answer.published_ago()) && is_whole)
@@ -140,7 +165,8 @@ impl Queue {
         match action {
             Action::Add => kept.extend(patterns),
             Action::Remove => patterns.iter().for_each(|pattern| _ = kept.remove(pattern)),
-            Action::Set => *kept = patterns,
+            Action::Set | Action::Clear => *kept = patterns,
+            Action::List => {}
         }
         self.tags.retain(|_, patterns| !patterns.is_empty());
         options.after.iter().for_each(|position| self.bookmarks.begin_at(position));

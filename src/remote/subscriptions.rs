@@ -64,10 +64,13 @@ impl Subscriptions {
                 self.report_outage(message.sid);
             }
         } else if message.label == queue.inbox.as_bytes() {
+            let is_list = queue.awaits_list();
             if queue.answered(message)? {
                 self.report_outage(message.sid);
             }
-            self.report_answer(message);
+            if !is_list {
+                self.report_answer(message);
+            }
             return Ok(false);
         } else if message.label != LOSS_SUBJECT.as_bytes()
             && message.header(POSITION_HEADER).is_none()
@@ -103,6 +106,10 @@ impl Subscriptions {
     pub(super) fn next_notice(&mut self) -> Option<Message<'_>> {
         let sid;
         (sid, self.shown) = self.notices.pop_front()?;
-        Some(Message::new(LOSS_SUBJECT.as_bytes(), sid, &self.shown))
+        Some(self.shown_notice(sid))
+    }
+
+    pub(super) fn shown_notice(&self, sid: u64) -> Message<'_> {
+        Message::new(LOSS_SUBJECT.as_bytes(), sid, &self.shown)
     }
 }

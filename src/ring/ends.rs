@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::fabric::{Fabric, Lane, Sizes, Slot};
 use super::reader::Reader;
+use super::shared::SegmentSizes;
 use super::wake::WakeQueue;
 use super::writer::Writer;
 
@@ -18,8 +19,18 @@ pub(crate) struct Rings {
 }
 
 impl Rings {
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn new(sizes: Sizes, wake_queues: Vec<WakeQueue>) -> io::Result<Self> {
-        let fabric = Arc::new(Fabric::new(sizes, wake_queues)?);
+        Self::with_segments(sizes, SegmentSizes::default(), wake_queues)
+    }
+
+    /// The same, with room for clients in other processes.
+    pub(crate) fn with_segments(
+        sizes: Sizes,
+        segments: SegmentSizes,
+        wake_queues: Vec<WakeQueue>,
+    ) -> io::Result<Self> {
+        let fabric = Arc::new(Fabric::new(sizes, segments, wake_queues)?);
         let writers = Writers { fabric: Arc::clone(&fabric), unopened: 0..sizes.lanes };
         let unopened = 0..sizes.slots as Slot;
         let readers = Readers { fabric: Arc::clone(&fabric), unopened, recycled: Vec::new() };

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::pool::Pool;
 use super::record::{LossCause, Losses, Span, Spans};
+use super::shared::{Segment, SegmentSizes, Segments, Written};
 use super::wake::{WakeFlag, WakeQueue};
 use crate::sys::clock::Time;
 use crate::sys::memory::{BLOCK_BYTES, Slab, Zeroable};
@@ -95,6 +96,8 @@ pub(super) struct ClientState {
     pub(super) detachments: AtomicU32,
     /// What waits for it on the slow path, in blocks. Others may share that memory.
     pub(super) deferred_blocks: AtomicU32,
+    /// One more than the number of its segment, if it has one.
+    pub(super) segment: AtomicU32,
 }
 
 impl ClientState {
@@ -114,6 +117,7 @@ impl ClientState {
 
 pub(crate) struct Fabric {
     pub(super) pool: Pool,
+    pub(crate) segments: Segments,
     rings: Slab<Ring>,
     clients: Slab<ClientState>,
     wake_queues: Vec<WakeQueue>,
@@ -126,12 +130,17 @@ pub(crate) struct Fabric {
 }
 
 impl Fabric {
-    pub(super) fn new(sizes: Sizes, wake_queues: Vec<WakeQueue>) -> io::Result<Self> {
+    pub(super) fn new(
+        sizes: Sizes,
+        segments: SegmentSizes,
+        wake_queues: Vec<WakeQueue>,
+    ) -> io::Result<Self> {
         let blocks = |bytes: usize| {
             u32::try_from(bytes / BLOCK_BYTES).map_err(|_| io::ErrorKind::OutOfMemory)
         };
         let mut fabric = Self {
             pool: Pool::new(blocks(sizes.total_bytes)?, sizes.lanes)?,
+            segments: Segments::new(segments, sizes.lanes, sizes.slots)?,
             rings: Slab::zeroed(sizes.lanes * sizes.slots)?,
             clients: Slab::zeroed(sizes.slots)?,
             wake_queues,
@@ -222,6 +231,11 @@ impl Fabric {
     /// The messages for which a client has had no room.
     pub(crate) fn dropped(&self, slot: Slot) -> u64 {
         (0..self.lanes_open()).map(|lane| self.ring(lane, slot).losses()[LossCause::Slow]).sum()
+    }
+
+    /// What producers have given a client in shared memory, without its worker.
+    pub(crate) fn written_directly(&self, slot: Slot) -> Written {
+        self.segment_of(slot).map_or_else(Written::default, |(_, segment)| segment.written())
     }
 
     /// Whether a client is near its limit and still reading, so that a publisher should wait.
@@ -351,6 +365,14 @@ impl Fabric {
 
     pub(super) fn wake_queue_of(&self, slot: Slot) -> Option<usize> {
         (self.client(slot).wake_queue.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    /// With its number.
+    #[inline]
+    pub(super) fn segment_of(&self, slot: Slot) -> Option<(u32, &Segment)> {
+        // Pairs with the Release in `Reader::attach`.
+        let number = self.client(slot).segment.load(Acquire).checked_sub(1)?;
+        Some((number, self.segments.get(number)))
     }
 
     pub(super) fn open_lane(&self, lane: Lane) {

@@ -5,9 +5,12 @@
 //! as they will go on the wire, so a worker writes to its socket straight from the blocks. A
 //! drained ring gives its last block back, and then costs one cache line.
 //!
+//! A client in another process also has rings in [shared memory](shared), which a producer prefers.
+//!
 //! The `unsafe` blocks of the two ends rely on every file of this module, and on nothing outside
 //! it. A caller that misuses what is exported here may get a panic or a wrong stream of frames,
-//! but no data race.
+//! but no data race. There is one exception: a reader with a segment must not be recycled while a
+//! producer may still push to its slot.
 
 mod ends;
 mod fabric;
@@ -16,6 +19,9 @@ mod reader;
 mod ready;
 mod record;
 mod release;
+mod shared;
+#[cfg(test)]
+mod shared_tests;
 #[cfg(test)]
 mod tests;
 mod wake;
@@ -28,5 +34,8 @@ pub(crate) use ready::ReadySet;
 pub use record::LossCause;
 pub(crate) use record::{Losses, Mark, Span, Spans};
 pub(crate) use release::Release;
+pub(crate) use shared::{
+    BadSegment, NewSegment, Piece, PipeWriter, SegmentReader, SegmentSizes, Segments,
+};
 pub(crate) use wake::{Doorbell, WakeQueue};
 pub(crate) use writer::{SHORT_FRAME_BYTES_MAX, Writer};

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::fabric::{ClientState, Fabric, Lane, Pace, Slot};
 use super::pool::Block;
 use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Spans, Tail};
+use super::shared::{Lease, PipeWriter};
 use super::writer::payload_blocks;
 use crate::sys::clock::Stamp;
 use crate::sys::memory::BLOCK_BYTES;
@@ -58,6 +59,8 @@ pub(crate) struct Reader {
     delivered: u64,
     /// Messages that were consumed, and wait in the client's conflation table.
     conflated_messages: u64,
+    /// Held until the slot is recycled, since producers may write to the segment until then.
+    lease: Option<Arc<Lease>>,
 }
 
 impl Reader {
@@ -73,11 +76,28 @@ impl Reader {
             mid_frame: false,
             delivered: 0,
             conflated_messages: 0,
+            lease: None,
         }
     }
 
     pub(crate) fn slot(&self) -> Slot {
         self.slot
+    }
+
+    /// Gives a new client the segment of this pipe, which its frames may reach directly.
+    pub(crate) fn attach(&mut self, pipe: &PipeWriter) {
+        assert!(self.lease.is_none(), "a client has one segment");
+        let lease = self.lease.insert(Arc::clone(&pipe.lease));
+        self.fabric.client(self.slot).segment.store(lease.number + 1, Release);
+    }
+
+    pub(crate) fn has_segment(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Has every frame come through these rings, until a [flush](PipeWriter::end_flush) is whole.
+    pub(crate) fn divert_direct_frames(&self) {
+        self.lease.iter().for_each(|lease| lease.segment().shut());
     }
 
     /// The messages consumed since the last call.
@@ -351,6 +371,8 @@ impl Reader {
         self.set_conflates(false);
         self.fabric.client(self.slot).suspect_until.store(0, Relaxed);
         self.fabric.client(self.slot).detachments.store(0, Relaxed);
+        self.fabric.client(self.slot).segment.store(0, Relaxed);
+        self.lease = None;
         messages
     }
 

@@ -93,7 +93,7 @@ fn every_message_is_delivered_whole_and_in_order_or_reported_lost() {
                     }
                     for slot in 0..SLOTS as Slot {
                         match writer.is_sharing() {
-                            true => writer.push_shared(slot, &[head.as_bytes()]),
+                            true => writer.push_shared(slot, &[head.as_bytes()], 1),
                             false => writer.push(slot, &[head.as_bytes(), body.as_bytes()]),
                         };
                     }
@@ -222,7 +222,7 @@ fn a_commit_counts_the_holders_of_a_payload_that_is_still_shared() {
     let Rings { fabric, mut writers, mut readers } = rings(1, 2, 64 << 10, 1 << 20);
     let mut writer = writers.open().unwrap();
     writer.begin_sharing(&[b"payload\n"]);
-    (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[b"head "])));
+    (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[b"head "], 1)));
     writer.commit();
     assert!(!writer.is_sharing());
     (0..2).for_each(|_| assert_eq!(client(&mut readers).finish(), "head payload\n"));

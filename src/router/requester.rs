@@ -4,7 +4,7 @@
 //! subject, a space, and the requester. Between labelcasts it crosses in the
 //! [`Annotations`](super::Annotations).
 
-use std::net::SocketAddr;
+use std::fmt::Display;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -29,7 +29,7 @@ impl<'a> Requester<'a> {
     }
 
     /// The text for a connection, from that of its user.
-    pub(crate) fn of_client(user: Option<&str>, peer: SocketAddr) -> Box<[u8]> {
+    pub(crate) fn of_client(user: Option<&str>, peer: impl Display) -> Box<[u8]> {
         format!("{}/{peer}", user.unwrap_or("/")).into_bytes().into()
     }
 
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn any_name_stays_one_field_of_one_word() {
-        let peer = "[::1]:7".parse().unwrap();
+        let peer = "[::1]:7";
         for name in ["a", "a b\t/c%20\r\n", "é.*/r"] {
             let text = Requester::of_client(Some(&Requester::of_user(name, false, Some(1))), peer);
             let address = [b"inbox ", &*text].concat();

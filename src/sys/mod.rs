@@ -11,6 +11,7 @@ pub(crate) mod netlink;
 pub(crate) mod region;
 pub(crate) mod release;
 pub(crate) mod reverse_path;
+pub(crate) mod shared;
 pub(crate) mod sync;
 pub(crate) mod tcp;
 pub(crate) mod udp;

@@ -10,6 +10,7 @@ mod history;
 #[allow(unused_imports, unfulfilled_lint_expectations)]
 mod position;
 mod ring;
+mod segment;
 mod sys;
 #[path = "../../src/router/target.rs"]
 mod target;
@@ -179,7 +180,7 @@ fn a_shared_payload_is_reused_only_after_its_last_reader() {
         let Rings { fabric, mut writers, mut readers } = rings(1, 2, 8, Vec::new());
         let mut writer = writers.open().unwrap();
         writer.begin_sharing(&[&[7; FRAME_BYTES / 2]]);
-        (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[&[7; FRAME_BYTES / 2]])));
+        (0..2).for_each(|slot| assert!(writer.push_shared(slot, &[&[7; FRAME_BYTES / 2]], 1)));
         writer.end_sharing();
         writer.commit();
         let mut read = || {

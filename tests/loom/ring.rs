@@ -12,15 +12,19 @@ mod reader;
 mod ready;
 #[path = "../../src/ring/record.rs"]
 mod record;
+#[path = "../../src/ring/shared/mod.rs"]
+#[allow(unused_imports)]
+mod shared;
 #[path = "../../src/ring/wake.rs"]
 mod wake;
-#[path = "../../src/ring/writer.rs"]
+#[path = "../../src/ring/writer/mod.rs"]
 mod writer;
 
 pub(crate) use ends::{Rings, Writers};
-pub(crate) use fabric::{Lane, Sizes, Slot};
+pub(crate) use fabric::{Fabric, Lane, Sizes, Slot};
 pub(crate) use reader::{Reader, Report};
 pub(crate) use record::LossCause;
+pub(crate) use shared::{Piece, PipeWriter, SegmentReader, SegmentSizes, Segments};
 pub(crate) use wake::{Doorbell, WakeQueue};
 
 #[test]

@@ -155,3 +155,74 @@ pub mod region {
         }
     }
 }
+
+pub mod shared {
+    use std::io;
+    use std::ops::Range;
+    use std::sync::{Arc, OnceLock};
+
+    use super::memory::Slab;
+    use super::region::Region;
+    use super::sync::AtomicU64;
+
+    /// A word and the bytes at its offset are apart here, as no code reads one as the other.
+    #[derive(Clone)]
+    pub struct MemoryFile(Arc<(Region, Slab<AtomicU64>)>);
+
+    impl MemoryFile {
+        pub fn create(_name: &str, bytes: usize) -> io::Result<Self> {
+            Ok(Self(Arc::new((Region::reserve(bytes)?, Slab::zeroed(bytes / 8)?))))
+        }
+
+        pub fn seal(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    pub struct Mapping(OnceLock<MemoryFile>);
+
+    impl Mapping {
+        pub fn reserve(_bytes: usize) -> io::Result<Self> {
+            Ok(Self(OnceLock::new()))
+        }
+
+        pub fn of(file: MemoryFile) -> Self {
+            Self(file.into())
+        }
+
+        pub unsafe fn attach(&self, file: &MemoryFile) -> io::Result<()> {
+            self.0.set(file.clone()).map_err(|_| io::Error::other("a model has one client"))
+        }
+
+        pub unsafe fn detach(&self) -> io::Result<()> {
+            Ok(())
+        }
+
+        pub fn bytes(&self) -> usize {
+            8 * self.memory().1.len()
+        }
+
+        pub fn word(&self, offset: usize) -> &AtomicU64 {
+            &self.memory().1[offset / 8]
+        }
+
+        pub unsafe fn read(&self, range: Range<usize>) -> &[u8] {
+            // SAFETY: the caller's promise is the real type's.
+            unsafe { self.memory().0.read(range) }
+        }
+
+        #[expect(clippy::mut_from_ref)]
+        pub unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
+            // SAFETY: the caller's promise is the real type's.
+            unsafe { self.memory().0.write(range) }
+        }
+
+        pub fn prefault(&self, _range: Range<usize>) {}
+
+        pub fn prefetch(&self, _offset: usize) {}
+
+        fn memory(&self) -> &(Region, Slab<AtomicU64>) {
+            &self.0.get().unwrap().0
+        }
+    }
+}

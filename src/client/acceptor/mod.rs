@@ -1,15 +1,13 @@
-//! The agent at the client port. It accepts, shakes hands and authenticates, so that a worker
+//! The agent at the client port and the local socket. It accepts, shakes hands and authenticates, so that a worker
 //! never meets a stranger, and a storm of connections delays no feed and no subscription.
 
 mod pending;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use mio::Waker;
-use mio::net::TcpListener;
 pub(crate) use pending::PendingConnection;
 use pending::{Rejection, State};
 
@@ -20,9 +18,11 @@ use crate::auth::{
 };
 use crate::mailbox::Mailbox;
 use crate::nats::{self, Hello, SizeLimits};
-use crate::net::{Accepted, ConnectionLimit, PendingSet, Progress, Transport};
+use crate::net::{self, Accepted, ConnectionLimit, Peer, PendingSet, Progress, Transport};
+use crate::ring::{Fabric, Segments};
 use crate::supervisor::{Phase, Supervisor};
 use crate::sys::descriptors;
+use crate::sys::shared::MemoryFile;
 
 /// Clients may not have the last descriptors, which the monitor and a reload need.
 const DESCRIPTORS_KEPT: u64 = 16;
@@ -38,6 +38,9 @@ pub(crate) struct Context {
     pub server: Arc<ServerInfo>,
     pub security: SharedSecurity,
     pub refused: Arc<RefusedCounters>,
+    pub fabric: Arc<Fabric>,
+    /// What shows local clients that the server lives, if it has a socket for them.
+    pub liveness: Option<MemoryFile>,
     /// Takes each connection that has said who it is.
     pub control: Mailbox<(Box<PendingConnection>, Identity)>,
     pub supervisor: Supervisor,
@@ -56,10 +59,10 @@ impl Acceptor {
     /// The waker makes the acceptor look at a reload's new settings.
     pub(crate) fn new(
         context: Context,
-        listener: TcpListener,
+        listeners: Vec<net::Listener>,
     ) -> io::Result<(Self, PasswordChecker, Arc<Waker>)> {
         // The limit on connections bounds these too.
-        let pending = PendingSet::new(vec![listener], usize::MAX)?;
+        let pending = PendingSet::new(listeners, usize::MAX)?;
         let waker = Arc::clone(&pending.waker);
         context.supervisor.wake_on_phase(&waker);
         let (authenticator, checker) = Authenticator::new(Arc::clone(&waker), usize::MAX);
@@ -85,7 +88,10 @@ impl Acceptor {
             self.step(id, Self::advance);
         }
         while let Some((id, outcome)) = self.authenticator.next_outcome() {
-            self.step(id, |_, connection| conclude(connection, outcome, &security));
+            self.step(id, |this, connection| {
+                let identity = conclude(connection, outcome, &security)?;
+                this.share_memory(connection).map(|()| identity)
+            });
         }
         let now = Instant::now();
         while let Some(id) = self.pending.first_expired(now) {
@@ -119,11 +125,11 @@ impl Acceptor {
         Ok(())
     }
 
-    fn greet(&mut self, mut transport: Transport, peer: SocketAddr) -> io::Result<()> {
+    fn greet(&mut self, mut transport: Transport, peer: Peer) -> io::Result<()> {
         let id = self.pending.register(&mut transport)?;
         let security = self.context.security.load();
         let urls = self.context.server.client_urls.load_full();
-        transport.write_lines(&self.context.server.line(&security, id, peer.ip()))?;
+        transport.write_lines(&self.context.server.line(&security, id, peer))?;
         let permit = match descriptors::spare_after(&transport.stream) {
             ..DESCRIPTORS_KEPT => Err("few descriptors are left; raise the limit on open files"),
             _ => self.context.connection_limit.take().ok_or("max_connections is reached; raise it"),
@@ -136,8 +142,10 @@ impl Acceptor {
                 return Ok(());
             }
         };
-        security.tls.start(&mut transport)?;
-        let (state, timeout) = match security.tls.is_required {
+        if !transport.is_local() {
+            security.tls.start(&mut transport)?;
+        }
+        let (state, timeout) = match transport.is_encrypted() {
             true => (State::TlsHandshake, self.context.tls_timeout),
             false => (State::Connect, self.context.connect_timeout),
         };
@@ -213,7 +221,7 @@ impl Acceptor {
         }
         let security = self.context.security.load();
         connection.parse_hello(limits, &security)?;
-        let source = (connection.peer.ip(), Listener::Client);
+        let source = (connection.peer.address().ip(), Listener::Client);
         let _pending =
             self.authenticator.submit(connection.id, source, connection.login(), &security);
         connection.state = State::Password { _pending };
@@ -223,10 +231,31 @@ impl Acceptor {
         Ok(None)
     }
 
+    /// Gives a client that has been admitted its segment, if it has asked for one.
+    fn share_memory(&self, connection: &mut PendingConnection) -> Result<(), Rejection> {
+        let is_wanted =
+            connection.transport.is_local() && connection.hello.labelcast_shm == Some(true);
+        let Some(liveness) = self.context.liveness.as_ref().filter(|_| is_wanted) else {
+            return Ok(());
+        };
+        let shared = Segments::open(&self.context.fabric).and_then(|segment| {
+            segment.map(|segment| connection.transport.share(segment, liveness)).transpose()
+        });
+        let detail = match shared {
+            Ok(Some(())) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Rejection::Gone),
+            Ok(None) => "local_total_buffer is used up; raise it, or lower local_buffer".to_owned(),
+            Err(error) => format!(
+                "cannot share memory: {error}; raise the limits on open files and on memory"
+            ),
+        };
+        Err(Rejection::new(Refused::Limit, nats::TOO_MANY_CONNECTIONS, detail))
+    }
+
     fn reject(
         &mut self,
         transport: Transport,
-        peer: SocketAddr,
+        peer: Peer,
         hello: Option<&Hello>,
         rejection: Rejection,
     ) {

@@ -1,20 +1,19 @@
 //! A connection from its arrival until it has said who it is.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::auth::{Admission, Listener, Login, Origin, PendingLogin, Revocation, Security};
 use crate::client::{ClientUrls, Refused};
 use crate::nats::{self, Hello, Operation, SizeLimits, Violation};
-use crate::net::{ConnectionPermit, Progress, Transport};
+use crate::net::{ConnectionPermit, Peer, Progress, Transport};
 
 pub(crate) struct PendingConnection {
     pub(crate) transport: Transport,
     pub(crate) permit: ConnectionPermit,
     pub(crate) id: u64,
-    pub(crate) peer: SocketAddr,
+    pub(crate) peer: Peer,
     /// All that it has sent, `CONNECT` included. A worker acts on it.
     pub(crate) input: Vec<u8>,
     pub(crate) hello: Hello,

@@ -33,6 +33,7 @@ impl Outbox {
     /// for queued messages wait too.
     pub(crate) fn hold(&mut self) {
         self.catch_up.holds += 1;
+        self.reader.divert_direct_frames();
     }
 
     pub(crate) fn release(&mut self) {

@@ -87,6 +87,7 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn new(client: ClientId, reader: Reader) -> Self {
+        let listeners = or_own_losses(Listeners::default(), &reader);
         Self {
             client,
             reader,
@@ -99,7 +100,7 @@ impl Outbox {
             catch_up: CatchUp::default(),
             screen: None,
             unapplied_batches: 0,
-            listeners: Listeners::default(),
+            listeners,
             conflation: None,
             counts: Counts::default(),
             is_abandoned: false,
@@ -116,12 +117,17 @@ impl Outbox {
 
     pub(crate) fn set_listeners(&mut self, listeners: Listeners) {
         self.reader.set_conflates(listeners.conflates);
-        self.listeners = listeners;
+        self.listeners = or_own_losses(listeners, &self.reader);
     }
 
     /// Whether it has chosen to lose messages rather than be closed.
     pub(crate) fn accepts_loss(&self) -> bool {
         !self.listeners.sids.is_empty()
+    }
+
+    /// Whether a frame would go out unchanged, with nothing to precede it but what its ring holds.
+    pub(crate) fn passes_frames_as_they_come(&self) -> bool {
+        !(self.is_held() || self.owes_values() || self.has_intervals() || self.reader.is_detached())
     }
 
     /// What has happened since the last call.
@@ -365,6 +371,14 @@ impl Outbox {
             }
         }
         if is_told { Ok(None) } else { Err(Closed::Slow) }
+    }
+}
+
+/// A client in shared memory is never closed for being slow, and so must be told what it loses.
+fn or_own_losses(listeners: Listeners, reader: &Reader) -> Listeners {
+    match listeners.sids.is_empty() && reader.has_segment() {
+        true => Listeners { sids: [b"0"[..].into()].into(), conflates: false },
+        false => listeners,
     }
 }
 

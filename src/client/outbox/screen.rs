@@ -51,6 +51,7 @@ impl Outbox {
         self.unapplied_batches += 1;
         if may_ask {
             self.screen.get_or_insert_default().awaited_batches = self.unapplied_batches;
+            self.reader.divert_direct_frames();
         }
     }
 

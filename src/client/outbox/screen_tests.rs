@@ -15,6 +15,7 @@ use crate::client::{Change, Replies};
 use crate::history::{Fields, History, Record, Retention};
 use crate::label::{Pattern, PatternLimits};
 use crate::nats::jetstream::HOOKS;
+use crate::net::Peer;
 use crate::remote::parser::{self, Operation};
 use crate::ring::{Doorbell, Rings, Sizes, Slot};
 use crate::router::{
@@ -197,12 +198,7 @@ impl World {
             else {
                 continue;
             };
-            assert!(change.apply(
-                &mut self.registry,
-                slot,
-                ([127, 0, 0, 1], 0).into(),
-                &mut replies
-            ));
+            assert!(change.apply(&mut self.registry, slot, Peer::Local { pid: 1 }, &mut replies));
             made.push((slot, replies));
         }
         self.registry.tidy();

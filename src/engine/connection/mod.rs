@@ -12,7 +12,7 @@ use crate::client::{ClientStats, Closed, Flushed, Outbox, Stop, Traffic};
 use crate::link::Imports;
 use crate::nats;
 use crate::net::{Received, Transport};
-use crate::ring::{Pace, Reader, Slot};
+use crate::ring::{Pace, PipeWriter, Reader, Slot};
 use crate::router::{ClientId, Review, Router, SlowPath};
 use crate::sys::clock::{Stamp, Time};
 use crate::sys::tcp;
@@ -379,7 +379,9 @@ impl Connection {
     fn fit_socket(&mut self) {
         // A socket that has failed holds nothing.
         match (self.outbox.reader().is_detached(), self.unsent_limit) {
-            (true, None) => self.unsent_limit = tcp::hold_little(&self.transport.stream).ok(),
+            (true, None) if !self.transport.is_local() => {
+                self.unsent_limit = tcp::hold_little(&self.transport.stream).ok();
+            }
             (false, Some(bytes)) => {
                 _ = tcp::set_unsent_limit(&self.transport.stream, bytes);
                 self.unsent_limit = None;
@@ -409,10 +411,15 @@ impl Connection {
         // The poll reports room only when there is a lot of it, which is too late for a
         // publisher that asks whether this client still reads.
         let should_try = self.outbox.reader().take_probe() || self.is_writable;
+        self.transport.shared_pipe().into_iter().for_each(PipeWriter::begin_flush);
         let flushed = match should_try && !self.outbox.is_abandoned() {
             true => self.outbox.flush(&mut self.transport, written, slow_path),
             false => Ok(Flushed::Blocked),
         };
+        if let Some(pipe) = self.transport.shared_pipe() {
+            pipe.end_flush(flushed == Ok(Flushed::All) && self.outbox.passes_frames_as_they_come());
+            self.transport.wake_client();
+        }
         // A peer that has gone may have sent publishes first. They are still to be read, and
         // the end of its input then closes the connection.
         let flushed = match (flushed, self.state) {

@@ -16,9 +16,10 @@ use crate::supervisor::lock;
 impl Control {
     pub(super) fn admit(&mut self, pending: PendingConnection, identity: Identity) {
         let worker = self.least_busy_worker();
-        let (slot, reader) = self.open_connection_slot(worker);
+        let (slot, mut reader) = self.open_connection_slot(worker);
         self.record_admission(ConnectionId::Client(slot), Arc::new(pending.admission()));
-        let PendingConnection { transport, permit, id, peer, input, hello, urls, .. } = pending;
+        let PendingConnection { mut transport, permit, id, peer, input, hello, urls, .. } = pending;
+        transport.shared_pipe().into_iter().for_each(|pipe| reader.attach(pipe));
         let [name, lang, version] = [hello.name, hello.lang, hello.version]
             .map(|text| shortened(&text.unwrap_or_default()));
         let stats = Arc::new(ClientStats {
@@ -27,6 +28,7 @@ impl Control {
             version,
             user: if let Identity::User(name) = &identity { Some(name.clone()) } else { None },
             is_encrypted: transport.is_encrypted(),
+            shares_memory: reader.has_segment(),
             ..ClientStats::new(id, peer, slot, &self.shared.routing.fabric)
         });
         self.shared.stats.control.accepted.add(1);
@@ -108,7 +110,7 @@ impl Control {
         let ConnectionRecord { client, stats, .. } = &self.connections[&slot];
         if client.as_ref().is_some_and(|client| client.takes_info_updates) {
             let security = self.shared.security.load();
-            let line = self.shared.stats.server.line(&security, stats.id, stats.peer.ip());
+            let line = self.shared.stats.server.line(&security, stats.id, stats.peer);
             self.send_to_worker(slot, WorkerCommand::SendInfo { slot, line });
         }
     }

@@ -68,7 +68,12 @@ impl Control {
             name: shortened(&peer_info.server_name),
             version: shortened(&peer_info.version),
             is_encrypted: transport.is_encrypted(),
-            ..ClientStats::new(id, address, slot, &self.shared.routing.fabric)
+            ..ClientStats::new(
+                id,
+                crate::net::Peer::Tcp(address),
+                slot,
+                &self.shared.routing.fabric,
+            )
         });
         self.stand_by(peer.side, &identity);
         let limits =

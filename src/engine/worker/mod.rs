@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam::channel::Receiver;
-use mio::{Interest, Registry, Token};
+use mio::{Registry, Token};
 
 use self::large_messages::{LARGE_BYTES, LargeMessages};
 use self::screens::Screens;
@@ -289,8 +289,7 @@ impl Worker {
     }
 
     fn adopt(&mut self, slot: Slot, mut connection: Box<Connection>) {
-        let (token, interest) = (Token(slot as usize), Interest::READABLE | Interest::WRITABLE);
-        let registered = self.registry.register(&mut connection.transport.stream, token, interest);
+        let registered = connection.transport.register(&self.registry, Token(slot as usize));
         self.connections.resize_with(self.connections.len().max(slot as usize + 1), || None);
         connection.count_greeting(&self.shared.stats.workers[self.lane]);
         if let Protocol::Link(session) = &mut connection.session {
@@ -442,7 +441,11 @@ impl Worker {
     }
 
     fn schedule_ping(&mut self, slot: Slot) {
-        let Some(connection) = find(&mut self.connections, slot) else { return };
+        // The kernel tells of a local client's end, and one that only polls should make no call.
+        let connection = find(&mut self.connections, slot);
+        let Some(connection) = connection.filter(|it| !it.outbox.reader().has_segment()) else {
+            return;
+        };
         let (config, is_link) = (&self.shared.config, connection.session.is_link());
         let interval = if is_link { config.link_ping_interval } else { config.ping_interval };
         // Rounded up, so that thousands of idle connections share a few wake-ups.
@@ -517,7 +520,7 @@ impl Worker {
         self.pings.remove(&(connection.next_ping, slot));
         self.screens.cancel_timer(slot, &mut connection);
         self.end_large_message(slot);
-        _ = self.registry.deregister(&mut connection.transport.stream);
+        connection.transport.deregister(&self.registry);
         self.shared.control.send(Command::Disconnected { slot, connection, reason });
     }
 }

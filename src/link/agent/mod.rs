@@ -159,7 +159,7 @@ impl LinkAgent {
         let (mut ports, mut sockets) = (Vec::new(), Vec::new());
         for (port, listener) in listeners {
             ports.push((port, listener.local_addr()?));
-            sockets.push(listener);
+            sockets.push(crate::net::Listener::Tcp(listener));
         }
         let pending = PendingSet::new(sockets, HANDSHAKES_MAX)?;
         let waker = Arc::clone(&pending.waker);

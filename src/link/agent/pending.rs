@@ -42,6 +42,7 @@ pub(super) fn own_ip(transport: &Transport) -> io::Result<IpAddr> {
 impl LinkAgent {
     pub(super) fn greet(&mut self, accepted: Accepted) -> io::Result<()> {
         let Accepted { listener, mut transport, peer } = accepted;
+        let peer = peer.address();
         let (id, own_ip) = (self.pending.register(&mut transport)?, own_ip(&transport)?);
         let (port, _) = self.ports[listener];
         let has_our_addresses = port == Port::Cluster

@@ -32,7 +32,7 @@ pub(super) fn write(stats: &Stats, out: &mut Exposition) {
     let family = out.gauge("client_lag_bytes", "Backlogs of the clients that lag most.");
     sample(family, |&(_, lag_bytes, _)| lag_bytes);
     let family = out.counter("client_deliveries_total", "Deliveries to those clients.");
-    sample(family, |(client, ..)| client.traffic.delivered.get());
+    sample(family, |(client, ..)| client.delivered());
     let family = out.counter("client_deliveries_lost_total", "Deliveries that they lost.");
     sample(family, |&(.., lost)| lost);
 

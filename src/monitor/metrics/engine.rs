@@ -62,7 +62,7 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
     count("deliveries_cancelled_total", "Matches that were past an UNSUB limit.", cancelled);
     let read = stats.traffic(|worker| &worker.bytes_in);
     count("read_bytes_total", "Bytes read from clients.", read);
-    let written = stats.traffic(|worker| &worker.bytes_out);
+    let written = stats.bytes_out();
     count("written_bytes_total", "Bytes written to clients.", written);
     let denied = stats.traffic(|worker| &worker.denied);
     count("publishes_denied_total", "Publishes that permissions refused.", denied);

@@ -21,7 +21,7 @@ impl Client {
         patterns: impl IntoIterator<Item: AsRef<str>>,
         options: &QueueOptions,
     ) -> Result<(), Error> {
-        self.edit(sid, request(Action::Set, tag, patterns, options))
+        self.edit(sid, Request::new(Action::Set, tag, patterns, options)).map(drop)
     }
 
     /// The same, but the tag keeps the patterns that it has.
@@ -32,7 +32,7 @@ impl Client {
         patterns: impl IntoIterator<Item: AsRef<str>>,
         options: &QueueOptions,
     ) -> Result<(), Error> {
-        self.edit(sid, request(Action::Add, tag, patterns, options))
+        self.edit(sid, Request::new(Action::Add, tag, patterns, options)).map(drop)
     }
 
     /// Queues a request that takes the patterns with the same text from a tag.
@@ -42,7 +42,7 @@ impl Client {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.edit(sid, request(Action::Remove, tag, patterns, &QueueOptions::new()))
+        self.edit(sid, Request::new(Action::Remove, tag, patterns, &QueueOptions::new())).map(drop)
     }
 
     /// How far a response queue has been read, in each feed. It is fresher than the last message's
@@ -52,7 +52,26 @@ impl Client {
         self.subscriptions.queues.get(&sid).map_or_else(Vec::new, |it| it.bookmarks.positions())
     }
 
-    fn edit(&mut self, sid: u64, mut request: Request) -> Result<(), Error> {
+    /// Queues the SUB of a response queue, unless it has one.
+    pub(in crate::remote) fn open_queue(&mut self, sid: u64) {
+        let queue = self.take_queue(sid);
+        self.subscriptions.queues.insert(sid, queue);
+    }
+
+    fn take_queue(&mut self, sid: u64) -> Queue {
+        self.subscriptions.queues.remove(&sid).unwrap_or_else(|| {
+            let queue = Queue::new();
+            self.queue_subscription(queue.inbox.as_bytes(), None, sid);
+            queue
+        })
+    }
+
+    /// Returns how many answers will come, of which the last is the request's own.
+    pub(in crate::remote) fn edit(
+        &mut self,
+        sid: u64,
+        mut request: Request,
+    ) -> Result<usize, Error> {
         if !self.is_labelcast {
             return Err(Error::NotLabelcast);
         }
@@ -67,17 +86,14 @@ impl Client {
         if bytes > max_bytes {
             return Err(Error::PayloadTooLarge { bytes, max_bytes });
         }
-        let mut queue = self.subscriptions.queues.remove(&sid).unwrap_or_else(|| {
-            let queue = Queue::new();
-            self.queue_subscription(queue.inbox.as_bytes(), None, sid);
-            queue
-        });
-        for request in request.listening_first().into_iter().chain([request]) {
+        let (mut queue, first) = (self.take_queue(sid), request.listening_first());
+        let answers = 1 + usize::from(first.is_some());
+        for request in first.into_iter().chain([request]) {
             self.queue_tagged(&request, &queue);
             queue.sent(request);
         }
         self.subscriptions.queues.insert(sid, queue);
-        Ok(())
+        Ok(answers)
     }
 
     pub(super) fn queue_tagged(&mut self, request: &Request, queue: &Queue) {
@@ -102,16 +118,4 @@ impl Client {
         self.queue([verb.as_bytes(), subject, b" ", reply, sizes.as_bytes()]);
         self.queue([headers.as_bytes(), body, b"\r\n"]);
     }
-}
-
-fn request(
-    action: Action,
-    tag: &str,
-    patterns: impl IntoIterator<Item: AsRef<str>>,
-    options: &QueueOptions,
-) -> Request {
-    // Only a signal filter can span lines, and to JSON a space is as good.
-    let line = |pattern: &str| pattern.trim_ascii().replace('\n', " ");
-    let patterns = patterns.into_iter().map(|pattern| line(pattern.as_ref())).collect();
-    Request { action, tag: tag.to_owned(), patterns, options: options.clone() }
 }

@@ -264,7 +264,7 @@ impl FrameWriter {
 /// The last two parts are the payload and its end, which a shared copy replaces.
 fn push(writer: &mut Writer, slot: Slot, parts: &[&[u8]]) -> bool {
     match writer.is_sharing() {
-        true => writer.push_shared(slot, &parts[..parts.len() - 2]),
+        true => writer.push_shared(slot, parts, parts.len() - 2),
         false => writer.push(slot, parts),
     }
 }

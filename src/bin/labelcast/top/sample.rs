@@ -174,6 +174,8 @@ pub struct Client {
     pub name: Option<String>,
     pub ip: IpAddr,
     pub port: u16,
+    pub r#type: String,
+    pub pid: Option<i32>,
     pub subscriptions: u64,
     pub pending_bytes: u64,
     pub out_msgs: u64,

@@ -7,6 +7,8 @@ use labelcast::tooling::units::{format_bytes, format_nanoseconds};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
+use labelcast::escape;
+
 use super::cell::{self, Cell};
 use super::history::History;
 use super::sample::{Client, Feed};
@@ -158,7 +160,10 @@ fn client_row(history: &History, client: &Client) -> Vec<Cell> {
     vec![
         client.name.as_deref().map_or_else(cell::unknown, cell::name),
         client.cid.to_string().into(),
-        SocketAddr::new(client.ip, client.port).to_string().into(),
+        match client.pid {
+            Some(pid) => format!("{} pid {pid}", escape::printable_message(&client.r#type)).into(),
+            None => SocketAddr::new(client.ip, client.port).to_string().into(),
+        },
         cell::count(client.subscriptions),
         lag,
         bar,

@@ -1,6 +1,8 @@
 //! The producing ends of one lane's rings. Nothing here waits, locks or allocates.
 #![allow(unsafe_code)]
 
+mod direct;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -30,10 +32,23 @@ const SUSPECT_TIME: Duration = Duration::from_secs(1);
 /// less keeps the blocks in cache.
 const BURST_OVERFLOW_BLOCKS_MAX: u32 = 128;
 
+/// Which way a client's frames have gone since the last commit.
+#[derive(Clone, Copy, PartialEq, Zeroable)]
+struct Path(u8);
+
+impl Path {
+    const NEITHER: Self = Self(0);
+    /// To its segment.
+    const DIRECT: Self = Self(1);
+    /// To its ring, which is claimed. Some may have gone directly before.
+    const CLAIMED: Self = Self(2);
+}
+
 /// The private state of one ring's writer.
 #[derive(Zeroable)]
 #[repr(align(32))]
 struct WriteCursor {
+    /// While a direct run is open, its block is the number of the client's segment.
     at: Position,
     /// What a frame may add to the open run. 0 without one, so the fast path has a single test.
     room: u32,
@@ -44,8 +59,7 @@ struct WriteCursor {
     run_stamp: u32,
     /// The messages of the present block's closed runs, and perhaps [`MIXED`].
     block_messages: u32,
-    /// The ring has been claimed since the last commit.
-    claimed: bool,
+    path: Path,
     /// Something was lost after the last record.
     lossy: bool,
     /// That was so already when the ring was claimed.
@@ -81,6 +95,8 @@ pub(crate) struct Writer {
     lane: Lane,
     cursors: Slab<WriteCursor>,
     claimed: Vec<Slot>,
+    /// The clients whose segments have been written since the last commit.
+    direct: Vec<Slot>,
     /// One of those rings is read by another thread.
     has_cross_thread_reader: bool,
     wake_queues_to_ring: Box<[bool]>,
@@ -109,6 +125,7 @@ impl Writer {
             lane,
             cursors: Slab::zeroed(fabric.slots())?,
             claimed: Vec::with_capacity(fabric.slots()),
+            direct: Vec::with_capacity(fabric.slots()),
             has_cross_thread_reader: false,
             wake_queues_to_ring: vec![false; fabric.wake_queues().len()].into(),
             spare: NO_BLOCK,
@@ -143,11 +160,17 @@ impl Writer {
         cursor.at.offset += bytes as u32;
         cursor.room -= bytes as u32;
         cursor.run_messages += 1;
+        let range = start..start + bytes + SLACK_BYTES;
+        if cursor.path == Path::DIRECT {
+            // SAFETY: this is the lane's writer, and the slice borrows all of it.
+            return Some(unsafe {
+                self.fabric.segments.run_space(cursor.at.block, self.lane, range)
+            });
+        }
         // A lagging client's blocks are cold, and the commit's fence would wait for each miss.
         for ahead in [64, 128] {
             self.fabric.pool.memory.prefetch(cursor.at.block, start + bytes + ahead);
         }
-        let range = start..start + bytes + SLACK_BYTES;
         // SAFETY: the range is past the committed tail of a claimed ring, where no reader looks.
         Some(unsafe { self.fabric.pool.memory.write(cursor.at.block, range) })
     }
@@ -156,11 +179,9 @@ impl Writer {
     pub(crate) fn push(&mut self, slot: Slot, parts: &[&[u8]]) -> bool {
         let bytes = total_len(parts);
         if bytes <= SHORT_FRAME_BYTES_MAX {
-            let Some(mut space) = self.reserve(slot, bytes) else { return false };
-            for part in parts.iter().filter(|part| !part.is_empty()) {
-                space[..part.len()].copy_from_slice(part);
-                space = &mut space[part.len()..];
-            }
+            return self.reserve(slot, bytes).map(|space| gather(parts, space)).is_some();
+        }
+        if self.push_directly(slot, parts) {
             return true;
         }
         let written = self.write_across_blocks(slot, parts);
@@ -172,11 +193,14 @@ impl Writer {
         written
     }
 
-    /// Appends a frame made of `head` and the payload that [is shared](Self::is_sharing). Without
-    /// room it counts the message as lost.
-    pub(crate) fn push_shared(&mut self, slot: Slot, head: &[&[u8]]) -> bool {
+    /// Appends a frame whose first `head_parts` are followed by the payload that
+    /// [is shared](Self::is_sharing). Without room it counts the message as lost.
+    pub(crate) fn push_shared(&mut self, slot: Slot, parts: &[&[u8]], head_parts: usize) -> bool {
+        if self.push_directly(slot, parts) {
+            return true;
+        }
         let SharedPayload { first, bytes, holders } = self.shared.expect("a payload is shared");
-        let written = self.write_across_blocks(slot, head);
+        let written = self.write_across_blocks(slot, &parts[..head_parts]);
         if written {
             self.end_run(slot, false);
             self.shared = Some(SharedPayload { first, bytes, holders: holders + 1 });
@@ -285,22 +309,27 @@ impl Writer {
     /// Shows the readers all that was pushed, and wakes those that asked, each thread once.
     pub(crate) fn commit(&mut self) {
         self.end_sharing();
-        if self.claimed.is_empty() {
+        if self.claimed.is_empty() && self.direct.is_empty() {
             return;
         }
+        self.commit_direct_runs();
         for index in 0..self.claimed.len() {
             let slot = self.claimed[index];
             self.end_run(slot, true);
             let cursor = &mut self.cursors[slot as usize];
-            cursor.claimed = false;
+            cursor.path = Path::NEITHER;
             let tail = Tail::new(cursor.at, cursor.lossy);
             // Release pairs with the Acquire in `Reader::begin_round`.
             self.fabric.ring(self.lane, slot).tail.store(tail.0, Release);
+            if let Some((_, segment)) = self.fabric.segment_of(slot) {
+                segment.count_spill(self.lane);
+            }
         }
         self.free_spares();
         self.has_cross_thread_reader = false;
         // Pairs with the fence in `WakeFlag::arm`.
         fence(SeqCst);
+        self.pass_on_sleepers();
         for slot in self.claimed.drain(..) {
             // A reader with a full socket is not armed, yet must apply its policy to a loss.
             let WriteCursor { lossy, was_lossy, .. } = self.cursors[slot as usize];
@@ -326,7 +355,8 @@ impl Writer {
 
     /// Whether any client that was given something since the last commit keeps up.
     pub(crate) fn has_reader_that_keeps_up(&self) -> bool {
-        self.claimed.iter().any(|&slot| self.fabric.keeps_up(slot, self.now))
+        !self.direct.is_empty()
+            || self.claimed.iter().any(|&slot| self.fabric.keeps_up(slot, self.now))
     }
 
     /// Whether enough was pushed in this burst to make for large writes.
@@ -353,6 +383,9 @@ impl Writer {
     #[inline(never)]
     fn open_run(&mut self, slot: Slot, bytes: usize) -> bool {
         assert!((1..=SHORT_FRAME_BYTES_MAX).contains(&bytes), "a short frame of {bytes} bytes");
+        if self.open_direct_run(slot, bytes) {
+            return true;
+        }
         self.claim(slot);
         let cursor = &self.cursors[slot as usize];
         let is_detached = self.fabric.is_detached(slot);
@@ -423,9 +456,12 @@ impl Writer {
 
     /// Keeps the reader from freeing the last block until the commit, unless it already has.
     fn claim(&mut self, slot: Slot) {
+        if self.cursors[slot as usize].path == Path::DIRECT {
+            self.end_direct_run(slot);
+        }
         let cursor = &mut self.cursors[slot as usize];
-        if !cursor.claimed {
-            cursor.claimed = true;
+        if cursor.path != Path::CLAIMED {
+            cursor.path = Path::CLAIMED;
             // Acquire pairs with the exchange in `Reader::end_round`: its last look at `first`
             // precedes our next store to it.
             let tail = self.fabric.ring(self.lane, slot).tail.fetch_or(Tail::WRITING, Acquire);
@@ -555,6 +591,13 @@ impl Writer {
 
 fn fits(at: Position, bytes: usize) -> bool {
     at != Position::VACANT && at.offset as usize + bytes <= USABLE_BYTES
+}
+
+fn gather(parts: &[&[u8]], mut space: &mut [u8]) {
+    for part in parts.iter().filter(|part| !part.is_empty()) {
+        space[..part.len()].copy_from_slice(part);
+        space = &mut space[part.len()..];
+    }
 }
 
 fn total_len(parts: &[&[u8]]) -> usize {

@@ -1,0 +1,85 @@
+//! Looks at the input without holding a borrow of it, for a [`Subscriber`](crate::remote::Subscriber).
+
+use std::ops::Range;
+
+use super::Client;
+use crate::remote::parser::{self, Operation};
+use crate::remote::queue::rejection;
+use crate::remote::{Error, Message};
+
+/// Where a message lies, until the client next reads or finds one. A loop cannot return a message
+/// from one turn and read in another, but it can return this.
+pub(in crate::remote) enum Found {
+    Input {
+        sid: u64,
+        label: Range<usize>,
+        reply: Range<usize>,
+        body: [Range<usize>; 2],
+    },
+    /// One of the client's own notices.
+    Notice {
+        sid: u64,
+    },
+}
+
+impl Client {
+    /// As [`next_message`](Self::next_message).
+    #[inline]
+    pub(in crate::remote) fn find_message(&mut self) -> Result<Option<Found>, Error> {
+        let input = self.input.as_ptr_range();
+        let Some(Message { label, sid, reply, headers, payload }) = self.next_message()? else {
+            return Ok(None);
+        };
+        if !input.contains(&label.as_ptr()) {
+            return Ok(Some(Found::Notice { sid }));
+        }
+        let place = |field: &[u8]| {
+            let start =
+                if field.is_empty() { 0 } else { field.as_ptr().addr() - input.start.addr() };
+            start..start + field.len()
+        };
+        let (label, reply) = (place(label), place(reply.unwrap_or_default()));
+        Ok(Some(Found::Input { sid, label, reply, body: [place(headers), place(payload)] }))
+    }
+
+    #[inline]
+    pub(in crate::remote) fn message_at(&self, found: &Found) -> Message<'_> {
+        match found {
+            Found::Notice { sid } => self.subscriptions.shown_notice(*sid),
+            Found::Input { sid, label, reply, body: [headers, payload] } => {
+                let field = |place: &Range<usize>| &self.input[place.clone()];
+                Message {
+                    reply: Some(field(reply)).filter(|reply| !reply.is_empty()),
+                    headers: field(headers),
+                    ..Message::new(field(label), *sid, field(payload))
+                }
+            }
+        }
+    }
+
+    /// The body or the error of a queue's next answer, among what has been read and not yet taken or
+    /// looked at. The outer error is the connection's.
+    pub(in crate::remote) fn look_ahead_for_answer(
+        &mut self,
+        sid: u64,
+    ) -> Result<Option<Result<Vec<u8>, Error>>, Error> {
+        let inbox = self.subscriptions.queues[&sid].inbox.as_bytes();
+        self.looked_at = self.looked_at.max(self.unparsed.start);
+        while let Some((operation, bytes)) =
+            parser::parse(&self.input[self.looked_at..self.unparsed.end])
+                .map_err(Error::Malformed)?
+        {
+            self.looked_at += bytes;
+            match operation {
+                Operation::Message(answer) if answer.sid == sid && answer.label == inbox => {
+                    return Ok(Some(rejection(&answer).map(|()| answer.payload.to_vec())));
+                }
+                Operation::Err(reason) if reason.starts_with(b"Authorization") => {
+                    return Err(Error::refusal(reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}

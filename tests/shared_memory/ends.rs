@@ -1,0 +1,74 @@
+//! The server's end, and its socket's file.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::thread;
+
+use labelcast::remote::{Error, Subscriber};
+use labelcast::{Config, Engine};
+
+use crate::common::{PATIENCE, Threads};
+use crate::site::{expect, with_site};
+use crate::waiting::is_readable;
+
+#[test]
+fn every_way_of_waiting_gets_what_had_come_and_then_the_end() {
+    for signal in [libc::SIGKILL, libc::SIGTERM, libc::SIGUSR2] {
+        let flags = ["--lame-duck-grace=0s", "--lame-duck-duration=0s"];
+        with_site(Threads::Several, &flags, |site| {
+            let [mut sleeper, mut watcher, mut late] =
+                [(); 3].map(|()| site.subscriber("", &["px.*"]));
+            site.send(1..11, 0);
+            site.server.wait_for_metric("deliveries_total", 30);
+            thread::scope(|scope| {
+                scope.spawn(move || {
+                    expect(&mut sleeper, 1..11);
+                    assert!(matches!(sleeper.recv_timeout(PATIENCE), Err(Error::Closed)));
+                });
+                scope.spawn(move || {
+                    expect(&mut watcher, 1..11);
+                    while let Ok(None) = watcher.try_recv() {
+                        assert!(is_readable(&watcher, PATIENCE));
+                    }
+                    assert!(matches!(watcher.try_recv(), Err(Error::Closed)));
+                });
+                site.server.stop(signal);
+            });
+            expect(&mut late, 1..11);
+            assert!(matches!(late.try_recv(), Err(Error::Closed)));
+            assert!(matches!(late.add("", ["a"]), Err(Error::Closed)));
+            assert_eq!(site.path.exists(), signal == libc::SIGKILL);
+        });
+    }
+}
+
+#[test]
+fn a_stop_waits_for_a_client_that_is_reading_its_backlog() {
+    with_site(Threads::Several, &["--local-buffer=64KiB"], |site| {
+        let mut subscriber = site.subscriber("", &["px.*"]);
+        site.send(1..5001, 200);
+        site.server.process.signal(libc::SIGTERM);
+        expect(&mut subscriber, 1..5001);
+        assert!(matches!(subscriber.recv_timeout(PATIENCE), Err(Error::Closed)));
+    });
+}
+
+#[test]
+fn only_a_dead_servers_socket_is_replaced() {
+    with_site(Threads::Several, &[], |site| {
+        let path = site.path.clone();
+        let start = |path| Engine::start(Config::new().local_listen(path));
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o660);
+        assert!(start(&path).unwrap_err().to_string().contains("stop the server that has it"));
+        site.server.stop(libc::SIGKILL);
+        let refused = Subscriber::connect(&site.endpoint(), "").unwrap_err().to_string();
+        assert!(refused.contains(&site.url()) && refused.contains("start a server"), "{refused}");
+
+        let engine = start(&path).unwrap();
+        site.subscriber("", &["a"]);
+        drop(engine);
+        fs::write(&path, "notes").unwrap();
+        assert!(start(&path).is_err());
+        assert_eq!(fs::read(&path).unwrap(), b"notes");
+    });
+}
