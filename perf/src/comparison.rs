@@ -44,7 +44,7 @@ impl Comparison {
     }
 
     pub fn of_preset(testbed: &Testbed, preset: Preset) -> Self {
-        let sides = [Side::Labelcast, Side::LabelcastPub, Side::Nats, Side::Floor];
+        let sides = [Side::Labelcast, Side::Shm, Side::LabelcastPub, Side::Nats, Side::Floor];
         let plain = Self::new(testbed, Case::whole(preset), Job::new(preset, &[]), &sides);
         Self { has_trials: !testbed.settings.no_trials, ..plain }
     }

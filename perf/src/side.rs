@@ -21,6 +21,8 @@ use crate::job::Job;
 pub enum Side {
     /// labelcast, fed MoldUDP64
     Labelcast,
+    /// The same, with its clients in shared memory
+    Shm,
     /// labelcast, fed by PUB as nats-server is
     LabelcastPub,
     /// labelcast, fed MoldUDP64, with a receiver thread and a worker thread; only in `threads`,
@@ -34,7 +36,7 @@ pub enum Side {
 
 impl Side {
     pub fn has_feed(self) -> bool {
-        matches!(self, Self::Labelcast | Self::Dedicated | Self::Floor)
+        matches!(self, Self::Labelcast | Self::Shm | Self::Dedicated | Self::Floor)
     }
 
     /// The floor ignores SUB, so it would not serve stalled clients at all.
@@ -80,6 +82,17 @@ pub struct Launch<'a> {
     pub scratch_dir: &'a Path,
 }
 
+impl Launch<'_> {
+    /// Where its clients connect.
+    pub fn url(&self) -> String {
+        self.local_socket().map_or(self.listen.to_string(), |path| format!("shm://{path}"))
+    }
+
+    fn local_socket(&self) -> Option<String> {
+        (self.side == Side::Shm).then(|| self.scratch_dir.join("socket").display().to_string())
+    }
+}
+
 pub fn feed_url(address: SocketAddr) -> String {
     format!("mold://{address}{}", if address.ip().is_multicast() { "?iface=lo" } else { "" })
 }
@@ -111,7 +124,7 @@ impl Programs {
         let Launch { job, listen, monitor, feed, certificate, .. } = launch;
         let mut command;
         match launch.side {
-            Side::Labelcast | Side::LabelcastPub | Side::Dedicated => {
+            Side::Labelcast | Side::Shm | Side::LabelcastPub | Side::Dedicated => {
                 let cores: Vec<String> = launch.cores.iter().map(usize::to_string).collect();
                 command = Command::new(&self.labelcast);
                 command.arg("serve").arg(format!("--cores={}", cores.join(",")));
@@ -122,6 +135,7 @@ impl Programs {
                 if let Some(directory) = launch.store {
                     command.arg("--store").arg(directory);
                 }
+                command.args(launch.local_socket().map(|path| format!("--local-listen={path}")));
                 if launch.side == Side::Dedicated {
                     command.args(["--receivers=1", "--workers=1"]);
                 }

@@ -27,7 +27,7 @@ pub enum Sweep {
     Clients,
     /// Select, with payloads of 16 B to 64 KiB, which is more than a datagram holds
     Payloads,
-    /// Select, with 1 and 4 messages in a datagram, instead of 16
+    /// Select, with 4 messages in a datagram, instead of 16
     Datagrams,
     /// Select, with payloads of 64 B and 4 KiB, and every connection encrypted
     Tls,
@@ -76,9 +76,7 @@ impl Sweep {
                 select("--payload", "63 KiB", &[Labelcast, Floor]),
                 select("--payload", "64 KiB", &[LabelcastPub, Nats]),
             ],
-            Self::Datagrams => {
-                Vec::from(["1", "4"].map(|it| select("--per-datagram", it, &[Labelcast, Floor])))
-            }
+            Self::Datagrams => vec![select("--per-datagram", "4", &[Labelcast, Floor])],
             Self::Tls => Vec::from(["64 B", "4 KiB"].map(|size| {
                 let mut point = select("--payload", size, &[Labelcast, LabelcastPub, Nats]);
                 point.job.uses_tls = true;

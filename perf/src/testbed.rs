@@ -91,7 +91,7 @@ impl Testbed {
         let duration = self.duration_or(job.workload.duration);
         let mut generator = Command::new(&self.programs.generator);
         generator.args(["bench", "--json", &job.workload.preset.to_string()]).args(&job.flags);
-        generator.args([format!("--server={}", launch.listen), format!("--pid={}", server.id())]);
+        generator.args([format!("--server={}", launch.url()), format!("--pid={}", server.id())]);
         generator
             .args([format!("--duration={}ms", duration.as_millis()), format!("--runs={runs}")]);
         generator.args(launch.feed_url.map(|url| format!("--feed={url}")));

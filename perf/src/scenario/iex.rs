@@ -60,7 +60,8 @@ fn run(
     let feed = feed.map(|feed| FeedSender::builder(&feed).ttl(0).open_socket()).transpose()?;
     let (process, clients) = (server.process()?, job.workload.clients);
     testbed.generate(placement, || {
-        let pool = ClientPool::connect(clients, |name| load::connect_as(launch.listen, name))?;
+        let pool =
+            ClientPool::connect(clients, false, |name| load::connect_as(launch.listen, name))?;
         let mut replayer =
             Replayer { capture, feed, pool, owed: vec![VecDeque::new(); clients as usize], lap: 0 };
         replayer.subscribe()?;

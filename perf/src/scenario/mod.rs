@@ -86,7 +86,7 @@ impl Scenario {
             // These ask about feeds and last values, and nats-server has neither.
             Side::Nats => !matches!(self, Self::Record | Self::Storm | Self::LastCrowd),
             Side::LabelcastPub => matches!(self, Self::Iex | Self::Leaf),
-            Side::Dedicated | Side::Floor => false,
+            Side::Shm | Side::Dedicated | Side::Floor => false,
         };
         let sides = sides.iter().copied().filter(can_run).collect();
         let mut tally = Tally::new(Case::whole(name_of(self)), sides, runs);

@@ -16,7 +16,7 @@ use super::schedule::{LatencyRecorder, Schedule};
 use super::sender::MoldSender;
 use super::traffic::{MessageSpec, Payloads, Traffic};
 use super::verifier::Verifier;
-use super::workload::Workload;
+use super::workload::{Pace, Workload};
 use crate::remote::Client;
 
 /// What a window may take of the server's socket buffer: 4 MiB, less a margin for chance.
@@ -76,7 +76,11 @@ impl<'a> Generator<'a> {
         timeout: Duration,
         progress_bar: &'a ProgressBar,
     ) -> Result<Self> {
-        let mut pool = ClientPool::connect(workload.clients, &connect)?;
+        let mut pool = ClientPool::connect(
+            workload.clients,
+            matches!(workload.pace, Pace::Rate(_)),
+            &connect,
+        )?;
         let mut rng = Rng::with_seed(workload.seed);
         for (client, label, pattern) in labels::subscriptions(workload, labels, &mut rng) {
             pool.subscribers()[client].subscribe(&pattern, label.into())?;
@@ -266,7 +270,7 @@ mod tests {
 
     #[test]
     fn a_datagram_for_each_message_shrinks_the_window() {
-        let workload = Workload { labels: 1000, per_datagram: 1, ..Preset::Select.workload() };
+        let workload = Workload { labels: 1000, ..Preset::Sparse.workload() };
         assert_eq!(window(&workload, &Labels::new(&workload), 16_384), 2048);
     }
 

@@ -48,14 +48,23 @@ impl Poller {
 pub fn exchange(
     client: &mut Client,
     event: &Event,
+    on_message: impl FnMut(&Message<'_>, Instant) -> Result<()>,
+) -> Result<()> {
+    exchange_if(client, event.is_readable(), event.is_read_closed(), on_message)
+}
+
+/// The same for a client that may have input, and may have been closed.
+pub(super) fn exchange_if(
+    client: &mut Client,
+    mut may_hold_more: bool,
+    is_closed: bool,
     mut on_message: impl FnMut(&Message<'_>, Instant) -> Result<()>,
 ) -> Result<()> {
-    let mut may_hold_more = event.is_readable();
     while may_hold_more {
         may_hold_more = match client.receive()? {
-            Received::Nothing => false,
+            Received::Nothing => break,
             // A close that came with the data raises no event of its own.
-            Received::Everything => event.is_read_closed(),
+            Received::Everything => is_closed,
             Received::Part => true,
         };
         let arrived = Instant::now();

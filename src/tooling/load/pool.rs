@@ -5,37 +5,54 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use mio::Interest;
 
-use super::poller::{Poller, exchange};
+use super::poller::{Poller, exchange, exchange_if};
 use super::workload::SUBSCRIBER_NAME_PREFIX;
 use crate::remote::{self, Client, Message, Wait};
 
 /// Subscribers, numbered from 0, and perhaps a publisher.
 pub struct ClientPool {
-    poller: Poller,
+    /// `None` if each client is asked in turn.
+    poller: Option<Poller>,
     /// The subscribers by number, and then the publisher.
     clients: Vec<Client>,
     subscribers: usize,
 }
 
 impl ClientPool {
-    pub fn new(mut clients: Vec<Client>, publisher: Option<Client>) -> Result<Self> {
-        let subscribers = clients.len();
-        clients.extend(publisher);
-        let poller = Poller::new(clients.len(), Interest::READABLE | Interest::WRITABLE)?;
-        for (number, client) in clients.iter_mut().enumerate() {
-            client.set_wait(Wait::Never)?;
-            poller.register(client, number)?;
-        }
-        Ok(Self { poller, clients, subscribers })
+    pub fn new(clients: Vec<Client>, publisher: Option<Client>) -> Result<Self> {
+        Self::with_poller(clients, publisher, true)
     }
 
-    /// Connects a benchmark's subscribers and its publisher. `connect` is given each one's name.
-    pub fn connect(subscribers: u32, connect: impl Fn(&str) -> Result<Client>) -> Result<Self> {
+    /// Connects a benchmark's subscribers and its publisher. `connect` is given each one's name. A
+    /// pool that `spins` polls shared memory, as its users would, and so never sleeps.
+    pub fn connect(
+        subscribers: u32,
+        spins: bool,
+        connect: impl Fn(&str) -> Result<Client>,
+    ) -> Result<Self> {
         // If that is not enough, a connection will say so.
         _ = rlimit::increase_nofile_limit(u64::MAX);
         let names = (0..subscribers).map(|number| format!("{SUBSCRIBER_NAME_PREFIX}{number}"));
         let subscribers = names.map(|name| connect(&name)).collect::<Result<_>>()?;
-        Self::new(subscribers, Some(connect("bench-publisher")?))
+        let publisher = connect("bench-publisher")?;
+        let has_poller = !spins || publisher.server().path.is_none();
+        Self::with_poller(subscribers, Some(publisher), has_poller)
+    }
+
+    fn with_poller(
+        mut clients: Vec<Client>,
+        publisher: Option<Client>,
+        has_poller: bool,
+    ) -> Result<Self> {
+        let subscribers = clients.len();
+        clients.extend(publisher);
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        let poller = has_poller.then(|| Poller::new(clients.len(), interest)).transpose()?;
+        for (number, client) in clients.iter_mut().enumerate() {
+            client.set_wait(Wait::Never)?;
+            poller.iter().try_for_each(|poller| poller.register(client, number))?;
+        }
+        Ok(Self { poller, clients, subscribers })
     }
 
     pub fn subscribers(&mut self) -> &mut [Client] {
@@ -68,15 +85,21 @@ impl ClientPool {
         timeout: Duration,
         mut on_message: impl FnMut(usize, &Message<'_>, Instant) -> Result<()>,
     ) -> Result<()> {
-        for (number, event) in self.poller.wait(timeout)? {
-            let client = &mut self.clients[number];
-            match exchange(client, event, |message, at| on_message(number, message, at)) {
-                Err(error) if error.is::<remote::Error>() => {
-                    return Err(error.context(format!("client {number}")));
-                }
-                outcome => outcome?,
-            }
-        }
-        Ok(())
+        let blame = |number, error: anyhow::Error| match error.is::<remote::Error>() {
+            true => error.context(format!("client {number}")),
+            false => error,
+        };
+        let Some(poller) = &mut self.poller else {
+            return self.clients.iter_mut().enumerate().try_for_each(|(number, client)| {
+                exchange_if(client, true, false, |message, at| on_message(number, message, at))
+                    .map_err(|error| blame(number, error))
+            });
+        };
+        poller.wait(timeout)?.try_for_each(|(number, event)| {
+            exchange(&mut self.clients[number], event, |message, at| {
+                on_message(number, message, at)
+            })
+            .map_err(|error| blame(number, error))
+        })
     }
 }

@@ -16,6 +16,8 @@ pub const LABEL_DIGITS: usize = 7;
 pub enum Preset {
     /// 100 clients and 100,000 labels, each subscribed once
     Select,
+    /// Select, with one message in each of a feed's datagrams
+    Sparse,
     /// 100 clients and 1,000,000 labels, a tenth of them subscribed
     Sift,
     /// Select, with 10,000 SUBs and 10,000 UNSUBs a second
@@ -26,6 +28,8 @@ pub enum Preset {
     Pipe,
     /// Select, with uneven labels of 2 to 10 segments and payloads of 16 B to 1 KiB
     Mixed,
+    /// 10 clients and 10,000 labels, with payloads of 1,300 B, which nearly fill a datagram
+    Mtu,
     /// 10 clients and 10,000 labels, with payloads of 4 KiB
     Large,
     /// 10 clients and 10,000 labels, timed at 20,000 messages a second
@@ -107,6 +111,7 @@ impl Preset {
         };
         match self {
             Self::Select => select,
+            Self::Sparse => Workload { per_datagram: 1, ..select },
             Self::Sift => Workload { labels: 1_000_000, subscribed_one_in: 10, ..select },
             Self::Churn => Workload { churn_rate: 10_000, ..select },
             Self::Fanout => {
@@ -116,6 +121,7 @@ impl Preset {
             Self::Mixed => {
                 Workload { label_style: LabelStyle::Uneven, payload_bytes: 16..=1024, ..select }
             }
+            Self::Mtu => Workload { payload_bytes: 1300..=1300, ..small },
             Self::Large => Workload { payload_bytes: 4096..=4096, ..small },
             Self::Latency => timed(20_000),
             Self::Calm => timed(100_000),
