@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Line;
 use super::format::Malformed;
+use super::receive::xdp::XdpMode;
 use crate::counter::Counter;
 use crate::position::Position;
 use crate::supervisor::lock;
@@ -33,6 +34,9 @@ pub(crate) struct FeedCounters {
     pub resets: Counter,
     /// Datagrams that the kernel dropped, nearly always for lack of buffer.
     pub kernel_drops: Counter,
+    /// Frames that came through AF_XDP with a wrong checksum, or with an impossible header.
+    pub bad_checksums: Counter,
+    pub bad_headers: Counter,
     /// In the order of [`Malformed::ALL`].
     #[serde(skip)]
     pub malformed: [Counter; Malformed::ALL.len()],
@@ -66,6 +70,10 @@ pub(crate) struct FeedCounters {
 #[derive(Debug, Default)]
 pub(crate) struct LineCounters {
     pub datagrams: Counter,
+    /// Those of them that came through AF_XDP.
+    pub xdp_datagrams: Counter,
+    /// How the line is read, while that is through AF_XDP. No receiver takes the lock.
+    pub xdp_mode: Mutex<Option<XdpMode>>,
     /// Times that the line was joined again. The thread that does so writes it.
     pub rejoins: Counter,
     /// Set when the line is logged as silent, and cleared by the receiver at its next datagram.

@@ -28,7 +28,12 @@ pub(crate) use limits::FeedLimits;
 pub(crate) use line::{Arrival, Line};
 pub use offline::{FeedCounts, FeedDecoder, FeedEvent};
 pub(crate) use output::{Marks, Notice, Sink, Stamp};
-pub(crate) use receive::{FIRST_FEED_TOKEN, Feeds, LossLog, Receiver, TURN_MATCHES_MAX};
+pub(crate) use receive::xdp::XdpMode;
+#[cfg(any(test, fuzzing))]
+pub(crate) use receive::xdp::packet as xdp_packet;
+pub(crate) use receive::{
+    FIRST_FEED_TOKEN, Feeds, LossLog, Receiver, TURN_MATCHES_MAX, xdp_obstacles,
+};
 pub use send::{FeedSendError, FeedSender, FeedSenderBuilder, FeedSenderCounts};
 pub use url::Feed;
 

@@ -11,7 +11,8 @@ use super::listing::Listing;
 use super::query::{BadQuery, Query};
 use super::routes::Response;
 use super::stats::Stats;
-use crate::feed::{self, FeedCounters, FeedStats};
+use crate::feed::{self, FeedCounters, FeedStats, XdpMode};
+use crate::supervisor::lock;
 
 #[derive(Serialize)]
 struct Feed<'a> {
@@ -34,6 +35,8 @@ struct Line {
     silence_ms: Option<u128>,
     silent: bool,
     rejoins: u64,
+    xdp: Option<XdpMode>,
+    xdp_datagrams: u64,
 }
 
 pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, BadQuery> {
@@ -51,6 +54,8 @@ impl<'a> Feed<'a> {
             silence_ms: counters.silence(Instant::now()).map(|silence| silence.as_millis()),
             silent: counters.is_silent.load(Relaxed),
             rejoins: counters.rejoins.get(),
+            xdp: lock(&counters.xdp_mode).clone(),
+            xdp_datagrams: counters.xdp_datagrams.get(),
         });
         let lines: Vec<_> = lines.collect();
         Self {

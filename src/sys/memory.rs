@@ -197,7 +197,7 @@ pub(crate) fn prefetch<T>(values: &[T], index: usize) {
 }
 
 #[inline]
-fn prefetch_address<T>(address: *const T) {
+pub(super) fn prefetch_address<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
     unsafe {

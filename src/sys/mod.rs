@@ -15,3 +15,4 @@ pub(crate) mod sync;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 pub(crate) mod vector;
+pub(crate) mod xdp;

@@ -25,6 +25,10 @@ pub(crate) struct ReversePathFilter {
 impl ReversePathFilter {
     pub(crate) fn on(endpoint: &Endpoint) -> Option<Self> {
         let address = Some(endpoint.address.ip()).filter(IpAddr::is_ipv4)?;
+        // XDP takes a frame before the filter sees it.
+        if endpoint.is_xdp {
+            return None;
+        }
         let index = udp::current_interface(endpoint).ok()?;
         let interface = Interface::all().ok()?.into_iter().find(|it| match index {
             Some(index) => it.index.get() == index,

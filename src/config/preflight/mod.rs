@@ -47,7 +47,9 @@ impl Config {
     pub fn preflight(&self) -> Vec<Finding> {
         let host = Host::observe();
         let mut findings = network::examine(self);
-        findings.extend(resources::examine(&self.clone().fitted_to(host.usable_bytes()), &host));
+        let fitted = self.clone().fitted_to(host.usable_bytes());
+        findings.extend(network::examine_xdp(&fitted));
+        findings.extend(resources::examine(&fitted, &host));
         findings.extend(security::examine(self));
         findings.sort_by_key(|finding| !finding.is_fatal);
         findings

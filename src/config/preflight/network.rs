@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use socket2::{Domain, Socket, Type};
 
 use super::Finding;
-use crate::feed::Line;
+use crate::feed::{Line, xdp_obstacles};
 use crate::sys::reverse_path::ReversePathFilter;
 use crate::sys::udp::{self, Endpoint, JoinError};
 use crate::{Config, Feed};
@@ -24,6 +24,11 @@ pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let clashes = (0..listeners.len())
         .filter_map(|at| listeners[..at].iter().find_map(|&earlier| clash(earlier, listeners[at])));
     unusable.chain(clashes).chain(config.feeds.iter().flat_map(feed)).collect()
+}
+
+pub(super) fn examine_xdp(config: &Config) -> impl Iterator<Item = Finding> {
+    let obstacles = xdp_obstacles(&config.feeds, config.budget.feed_buffer).into_iter();
+    obstacles.map(|(it, is_fatal)| Finding { is_fatal, problem: it.problem, cure: it.cure })
 }
 
 fn listener(key: &str, address: SocketAddr) -> Option<Finding> {

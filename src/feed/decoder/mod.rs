@@ -146,6 +146,18 @@ impl Decoder {
         sink: &mut impl Sink,
     ) {
         self.output.counters.kernel_drops.add(datagrams);
+        self.missed(datagrams, until_ns, now, sink);
+    }
+
+    /// The same for datagrams that were dropped for another reason, and are counted under that.
+    #[cold]
+    pub(crate) fn missed(
+        &mut self,
+        datagrams: u64,
+        until_ns: u64,
+        now: Instant,
+        sink: &mut impl Sink,
+    ) {
         let sequencing = self.output.sequencing;
         // A datagram may have hundreds of messages.
         let numbers = datagrams.saturating_mul(if sequencing.counts_packets() { 1 } else { 256 });

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::feed::FeedStats;
 
-/// Messages in gaps, resets, the kernel's drops, and holes given up early.
-type Totals = [u64; 4];
+/// Messages in gaps, resets, the kernel's drops, holes given up early, and two kinds of bad frame.
+type Totals = [u64; 6];
 
 /// The feeds, each with its totals as they were last logged.
 #[derive(Default)]
@@ -21,11 +21,13 @@ impl LossLog {
                 &counters.resets,
                 &counters.kernel_drops,
                 &counters.reorder_overflows,
+                &counters.bad_checksums,
+                &counters.bad_headers,
             ]
             .map(|counter| counter.get());
             let before =
-                logged.iter().find(|old| Arc::ptr_eq(&old.0, &feed)).map_or([0; 4], |old| old.1);
-            let [messages, resets, kernel_drops, overflows] =
+                logged.iter().find(|old| Arc::ptr_eq(&old.0, &feed)).map_or([0; 6], |old| old.1);
+            let [messages, resets, kernel_drops, overflows, bad_checksums, bad_headers] =
                 std::array::from_fn(|index| totals[index].wrapping_sub(before[index]));
             if kernel_drops > 0 {
                 tracing::warn!(
@@ -45,6 +47,15 @@ impl LossLog {
                     feed = feed.name,
                     messages,
                     "a feed has a gap; look for loss upstream"
+                );
+            }
+            if bad_checksums > 0 || bad_headers > 0 {
+                tracing::warn!(
+                    feed = feed.name,
+                    bad_checksums,
+                    bad_headers,
+                    "a feed has damaged frames; check its link, or if its sender is on this \
+                     machine, run ethtool -K INTERFACE tx off there"
                 );
             }
             if resets > 0 {

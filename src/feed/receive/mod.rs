@@ -4,6 +4,7 @@ mod loss_log;
 mod membership;
 mod reader;
 mod staging;
+pub(crate) mod xdp;
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,10 +14,11 @@ use std::time::{Duration, Instant};
 use crossbeam::channel;
 pub(crate) use loss_log::LossLog;
 pub(crate) use membership::Feeds;
-use mio::net::UdpSocket;
 use mio::{Registry, Token, Waker};
-use reader::{INPUTS, Reader};
+use reader::{INPUTS, Input, Reader};
 use staging::TurnContext;
+pub(crate) use xdp::site::xdp_obstacles;
+use xdp::{Bypass, Rings, Turn};
 
 use super::tables::saved::Page;
 use super::{FeedStats, Line};
@@ -41,6 +43,8 @@ pub(crate) const TURN_MATCHES_MAX: u64 = 16 << 10;
 const UNPOLLED_FEEDS_MAX: usize = 2;
 /// Enough to empty a socket before it is closed. The limit is for one that is still being filled.
 const LAST_BATCHES_MAX: usize = 1024;
+/// The number that stands for all of a thread's AF_XDP sockets, above that of any input.
+const RINGS: usize = 1 << 24;
 
 /// A change to what a receiver reads.
 enum Change {
@@ -52,7 +56,9 @@ enum Change {
         watchdog: Arc<Waker>,
     },
     /// Gives one line another socket, or none.
-    Socket { feed: Arc<FeedStats>, line: Line, socket: Option<Arc<UdpSocket>> },
+    Socket { feed: Arc<FeedStats>, line: Line, input: Box<Input> },
+    /// A port has opened more queues.
+    Queues,
     /// Turns a page of a feed's tables into the next. Nobody else holds its lock meanwhile.
     Export { feed: Arc<FeedStats>, page: Arc<Mutex<Page>> },
 }
@@ -75,6 +81,8 @@ struct Readers {
     /// The readable inputs, in the order of their turns.
     readable: VecDeque<usize>,
     datagrams: DatagramBatch,
+    rings: Rings,
+    are_rings_queued: bool,
     spins: bool,
     /// The first timer of any reader. There is none while no hole is open.
     due: Deadline,
@@ -86,6 +94,8 @@ impl Receiver {
             readers: Vec::new(),
             readable: VecDeque::new(),
             datagrams: DatagramBatch::new(BATCH_DATAGRAMS_MAX),
+            rings: Rings::default(),
+            are_rings_queued: false,
             spins,
             due: Deadline::default(),
         };
@@ -99,7 +109,14 @@ impl Receiver {
     /// Follows each poll, for the sockets that the poll does not cover.
     pub(crate) fn on_polled(&mut self) {
         if !self.feeds.are_polled() {
-            (0..self.feeds.readers.len()).for_each(|reader| self.feeds.enqueue(reader * INPUTS));
+            for reader in 0..self.feeds.readers.len() {
+                if !self.feeds.readers[reader].is_xdp {
+                    self.feeds.enqueue(reader * INPUTS);
+                }
+            }
+        }
+        if self.feeds.spins && !self.feeds.rings.is_empty() {
+            self.feeds.enqueue(RINGS);
         }
     }
 
@@ -119,7 +136,7 @@ impl Receiver {
     /// Takes a batch from each readable socket in turn, and runs the timers that are due. Unless
     /// the rings [should be drained](Router::should_drain), it routes some of the backlog too. It
     /// calls `flush` when a batch is too much for the history and the rings to take whole. Returns
-    /// whether a socket was found to have overflowed.
+    /// whether a datagram was found to have been dropped.
     pub(crate) fn run_once(
         &mut self,
         registry: &Registry,
@@ -131,7 +148,7 @@ impl Receiver {
             self.watchdog = Some(Arc::clone(watchdog));
         }
         let watchdog = self.watchdog.as_deref();
-        let context = &mut TurnContext { router, flush, watchdog, has_overflowed: false };
+        let context = &mut TurnContext { router, flush, watchdog, has_dropped: false };
         if let Some(Request { change, done }) = request {
             let retired = self.feeds.change(change, registry, context);
             _ = done.send(retired.map_err(|error| explain(error, "cannot poll a feed", "")));
@@ -141,12 +158,12 @@ impl Receiver {
         route(context.router, matches);
         context.router.commit();
         context.router.report_backlog();
-        context.has_overflowed
+        context.has_dropped
     }
 
     /// Reports every hole and passes on what waited, since nothing more will be read.
     pub(crate) fn finish(&mut self, router: &mut Router, flush: &mut dyn FnMut()) {
-        let context = &mut TurnContext { router, flush, watchdog: None, has_overflowed: false };
+        let context = &mut TurnContext { router, flush, watchdog: None, has_dropped: false };
         self.feeds.readers.iter_mut().for_each(|reader| reader.finish(context));
     }
 }
@@ -161,7 +178,8 @@ impl Readers {
     }
 
     fn register(&self, input: usize, registry: &Registry) -> io::Result<()> {
-        if !self.are_polled() {
+        // With AF_XDP a socket gets next to nothing, so polling it is what costs least.
+        if !self.are_polled() && !self.readers[input / INPUTS].is_xdp {
             return Ok(());
         }
         self.readers[input / INPUTS].inputs[input % INPUTS]
@@ -169,9 +187,15 @@ impl Readers {
     }
 
     fn enqueue(&mut self, input: usize) {
-        let is_queued = &mut self.readers[input / INPUTS].inputs[input % INPUTS].is_queued;
-        if !std::mem::replace(is_queued, true) {
+        if !std::mem::replace(self.is_queued(input), true) {
             self.readable.push_back(input);
+        }
+    }
+
+    fn is_queued(&mut self, input: usize) -> &mut bool {
+        match input {
+            RINGS => &mut self.are_rings_queued,
+            _ => &mut self.readers[input / INPUTS].inputs[input % INPUTS].is_queued,
         }
     }
 
@@ -180,11 +204,8 @@ impl Readers {
         let mut matches = 0;
         for _ in 0..TURN_BATCHES_MAX {
             let Some(input) = self.readable.pop_front() else { break };
-            let reader = &mut self.readers[input / INPUTS];
-            reader.inputs[input % INPUTS].is_queued = false;
-            let has_more = reader.read(input % INPUTS, &mut self.datagrams, context);
-            self.due.bring_forward(reader.due().time());
-            if has_more {
+            *self.is_queued(input) = false;
+            if self.read_input(input, context) {
                 self.enqueue(input);
             }
             matches += route(context.router, matches).min(TURN_MATCHES_MAX);
@@ -197,11 +218,43 @@ impl Readers {
         matches
     }
 
+    /// Returns whether it may hold more.
+    fn read_input(&mut self, input: usize, context: &mut TurnContext<'_>) -> bool {
+        if input == RINGS {
+            return self.with_rings(context, Rings::read);
+        }
+        let (index, input) = (input / INPUTS, input % INPUTS);
+        let reader = &mut self.readers[index];
+        if reader.inputs[input].bypass.is_some() {
+            // A frame may be waiting for what the socket has, or the socket for a frame.
+            self.enqueue(RINGS);
+            return self.with_rings(context, |rings, turn| {
+                rings.read_socket(index, Line::ALL[input], turn)
+            });
+        }
+        let has_more = reader.read(input, &mut self.datagrams, context);
+        self.due.bring_forward(reader.due().time());
+        has_more
+    }
+
+    fn with_rings<T>(
+        &mut self,
+        context: &mut TurnContext<'_>,
+        step: impl FnOnce(&mut Rings, &mut Turn<'_, '_>) -> T,
+    ) -> T {
+        let Self { rings, readers, datagrams, due, .. } = self;
+        step(rings, &mut Turn { readers, datagrams, due, context })
+    }
+
     fn run_timers(&mut self, context: &mut TurnContext<'_>) {
         let Some(due) = self.due.time() else { return };
         let now = Instant::now();
         if due <= now {
             self.due = Deadline::default();
+            // Besides their own timers, the rings may have what fills a hole.
+            if !self.rings.is_empty() && self.read_input(RINGS, context) {
+                self.enqueue(RINGS);
+            }
             for reader in &mut self.readers {
                 reader.run_timers(now, &mut self.datagrams, context);
                 self.due.bring_forward(reader.due().time());
@@ -218,23 +271,39 @@ impl Readers {
     ) -> io::Result<Vec<Reader>> {
         match change {
             Change::Feeds { keep, new, .. } => self.set_feeds(&keep, new, registry, context),
-            Change::Socket { feed, line, socket } => {
-                let index = self.index_of(&feed)?;
-                let (reader, line) = (&mut self.readers[index], line as usize);
+            Change::Socket { feed, line, input: new } => {
+                let (index, line) = (self.index_of(&feed)?, line as usize);
+                let inputs = self.readers.iter().flat_map(|reader| &reader.inputs).enumerate();
+                let others = inputs.filter(|&(number, _)| number != index * INPUTS + line);
+                let kept = bypasses(others.map(|(_, input)| input).chain([&*new]));
+                self.with_rings(context, |rings, turn| rings.withdraw(&kept, turn))?;
+                let reader = &mut self.readers[index];
                 reader.drain(line, &mut self.datagrams, context);
                 self.due.bring_forward(reader.due().time());
                 let input = &mut reader.inputs[line];
                 input.deregister(registry);
-                input.replace_socket(socket);
+                input.replace(*new);
+                self.connect_rings(registry, context)?;
                 self.register(index * INPUTS + line, registry)?;
                 Ok(Vec::new())
             }
+            Change::Queues => self.connect_rings(registry, context).map(|()| Vec::new()),
             Change::Export { feed, page } => {
                 let index = self.index_of(&feed)?;
                 self.readers[index].decoder.tables().export(&mut lock(&page));
                 Ok(Vec::new())
             }
         }
+    }
+
+    /// A thread that spins reads the rings without the poll, which spares the kernel a wake-up.
+    fn connect_rings(
+        &mut self,
+        registry: &Registry,
+        context: &mut TurnContext<'_>,
+    ) -> io::Result<()> {
+        let token = (!self.spins).then_some(Token(FIRST_FEED_TOKEN + RINGS));
+        self.with_rings(context, |rings, turn| rings.connect(registry, token, turn))
     }
 
     fn index_of(&self, feed: &Arc<FeedStats>) -> io::Result<usize> {
@@ -249,12 +318,14 @@ impl Readers {
         registry: &Registry,
         context: &mut TurnContext<'_>,
     ) -> io::Result<Vec<Reader>> {
+        let is_kept = |reader: &Reader| keep.iter().any(|stats| Arc::ptr_eq(stats, &reader.stats));
+        let readers = self.readers.iter().filter(|reader| is_kept(reader)).chain(&new);
+        let kept = bypasses(readers.flat_map(|reader| &reader.inputs));
+        self.with_rings(context, |rings, turn| rings.withdraw(&kept, turn))?;
         // An input's token is its number, so all are registered afresh.
         let inputs = self.readers.iter().flat_map(|reader| &reader.inputs);
         inputs.for_each(|input| input.deregister(registry));
-        let is_retired =
-            |reader: &mut Reader| !keep.iter().any(|stats| Arc::ptr_eq(stats, &reader.stats));
-        let mut retired: Vec<_> = self.readers.extract_if(.., is_retired).collect();
+        let mut retired: Vec<_> = self.readers.extract_if(.., |reader| !is_kept(reader)).collect();
         for old in &mut retired {
             for reader in &mut new {
                 if reader.predecessor.take_if(|stats| Arc::ptr_eq(stats, &old.stats)).is_some() {
@@ -266,12 +337,18 @@ impl Readers {
         }
         new.iter().for_each(|reader| context.router.prepare_feed(&reader.stats.name));
         self.readers.extend(new);
-        self.readable = (0..self.readers.len() * INPUTS).collect();
+        self.readable = (0..self.readers.len() * INPUTS).chain([RINGS]).collect();
+        self.are_rings_queued = true;
         let inputs = self.readers.iter_mut().flat_map(|reader| &mut reader.inputs);
         inputs.for_each(|input| input.is_queued = true);
+        self.connect_rings(registry, context)?;
         (0..self.readers.len() * INPUTS).try_for_each(|input| self.register(input, registry))?;
         Ok(retired)
     }
+}
+
+fn bypasses<'a>(inputs: impl Iterator<Item = &'a Input>) -> Vec<Bypass> {
+    inputs.filter_map(|input| input.bypass.clone()).collect()
 }
 
 /// Routes as much of the backlog as a turn may after so many `matches`. Returns how many more it

@@ -11,10 +11,12 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::staging::{Numberings, Staging, TurnContext};
+use super::xdp::packet::Damage;
+use super::xdp::{Bypass, Splice};
 use super::{BATCH_DATAGRAMS_MAX, LAST_BATCHES_MAX};
 use crate::feed::{Arrival, Decoder, FeedStats, Line, Sink};
 use crate::sys::deadline::Deadline;
-use crate::sys::udp::{self, DatagramBatch};
+use crate::sys::udp::{self, Datagram, DatagramBatch};
 
 /// A feed's inputs are its lines, and then the socket that sends requests and gets their replies.
 pub(super) const INPUTS: usize = REQUEST_INPUT + 1;
@@ -27,6 +29,7 @@ pub(crate) struct Reader {
     pub(super) stats: Arc<FeedStats>,
     pub(super) inputs: [Input; INPUTS],
     request_server: Option<SocketAddr>,
+    pub(super) is_xdp: bool,
     pub(super) decoder: Decoder,
     numberings: Numberings,
     /// The feed that this one is to carry on from, until it has.
@@ -37,6 +40,10 @@ pub(crate) struct Reader {
 pub(super) struct Input {
     /// `None` if the feed has no such input, or its interface is gone.
     socket: Option<Arc<UdpSocket>>,
+    /// With `io=xdp`, where most of the line's datagrams go instead. The socket is then read only
+    /// through its `splice`.
+    pub(super) bypass: Option<Bypass>,
+    pub(super) splice: Option<Splice>,
     /// The socket's running count of drops, as far as it has been reported.
     drops_seen: u32,
     /// When the kernel received the last datagram that was read.
@@ -51,13 +58,13 @@ pub(super) struct Input {
 impl Reader {
     pub(super) fn new(
         stats: Arc<FeedStats>,
-        sockets: [Option<Arc<UdpSocket>>; INPUTS],
+        inputs: [Input; INPUTS],
         request_server: Option<SocketAddr>,
         decoder: Decoder,
     ) -> Self {
-        let inputs = sockets.map(|socket| Input { socket, ..Input::default() });
+        let is_xdp = inputs.iter().any(|input| input.bypass.is_some());
         let numberings = Numberings::new(&stats.name);
-        Self { stats, inputs, request_server, decoder, numberings, predecessor: None }
+        Self { stats, inputs, request_server, is_xdp, decoder, numberings, predecessor: None }
     }
 
     pub(super) fn has_several_inputs(&self) -> bool {
@@ -74,7 +81,10 @@ impl Reader {
         for index in 0..INPUTS {
             let theirs = &old.inputs[index];
             match self.inputs.iter_mut().find(|ours| ours.has_socket_of(theirs)) {
-                Some(ours) => *ours = Input { socket: ours.socket.take(), ..*theirs },
+                Some(ours) => {
+                    let (socket, bypass) = (ours.socket.take(), ours.bypass.take());
+                    *ours = Input { socket, bypass, ..*theirs };
+                }
                 None => old.drain(index, datagrams, context),
             }
         }
@@ -100,18 +110,30 @@ impl Reader {
         datagrams: &mut DatagramBatch,
         context: &mut TurnContext<'_>,
     ) -> bool {
+        let count = self.read_at_most(BATCH_DATAGRAMS_MAX, input, datagrams, context);
+        count.is_none_or(|count| count == BATCH_DATAGRAMS_MAX)
+    }
+
+    /// Returns how many datagrams it read, or `None` if it must be tried again.
+    pub(super) fn read_at_most(
+        &mut self,
+        limit: usize,
+        input: usize,
+        datagrams: &mut DatagramBatch,
+        context: &mut TurnContext<'_>,
+    ) -> Option<usize> {
         let line = Line::ALL.get(input).copied();
         let Input { socket: Some(socket), drops_seen, received_ns, burst_bytes, .. } =
             &mut self.inputs[input]
         else {
-            return false;
+            return Some(0);
         };
         // An error is one that the socket had pending, and reading has cleared it.
-        let Ok(count) = datagrams.receive(socket) else { return true };
+        let count = datagrams.receive(limit, socket).ok()?;
         if count == 0 && *burst_bytes == 0 {
-            return false;
+            return Some(0);
         }
-        let is_full = count == BATCH_DATAGRAMS_MAX;
+        let is_full = count == limit && count > 0;
         let (now, drops_before) = (Instant::now(), *drops_seen);
         let mut staging = Staging::new(&self.stats.name, &mut self.numberings, context, now);
         self.decoder.prefetch(datagrams.iter().map(|datagram| datagram.bytes));
@@ -142,11 +164,72 @@ impl Reader {
         {
             note_drops(&mut self.decoder, line, drops, *received_ns + 1, now, &mut staging);
         }
-        context.has_overflowed |= *drops_seen != drops_before;
+        context.has_dropped |= *drops_seen != drops_before;
         if let Some(line) = line.filter(|_| count > 0) {
             context.note_received(&self.stats.counters.lines[line as usize]);
         }
-        is_full
+        Some(count)
+    }
+
+    /// When the kernel received the next datagram in a line's socket, if there is one.
+    pub(super) fn peek_time(&self, line: Line, datagrams: &mut DatagramBatch) -> Option<u64> {
+        datagrams.peek_time(self.inputs[line as usize].socket.as_ref()?)
+    }
+
+    /// Appends datagrams that came through AF_XDP to the history.
+    #[inline]
+    pub(super) fn accept_frames(
+        &mut self,
+        line: Line,
+        datagrams: &[Datagram<'_>],
+        now: Instant,
+        now_ns: u64,
+        context: &mut TurnContext<'_>,
+    ) {
+        let mut staging = Staging::at(&self.stats.name, &mut self.numberings, context, now, now_ns);
+        self.decoder.prefetch(datagrams.iter().map(|datagram| datagram.bytes));
+        for &Datagram { bytes, source, received_ns, .. } in datagrams {
+            self.decoder.decode(bytes, &Arrival { line, source, now, received_ns }, &mut staging);
+        }
+        let counters = &self.stats.counters.lines[line as usize];
+        counters.xdp_datagrams.add(datagrams.len() as u64);
+        context.note_received(counters);
+    }
+
+    /// Takes the drops of an AF_XDP socket as those of the line's own.
+    #[cold]
+    pub(super) fn drop_frames(
+        &mut self,
+        line: Line,
+        frames: u64,
+        until_ns: u64,
+        now: Instant,
+        context: &mut TurnContext<'_>,
+    ) {
+        let mut staging = Staging::new(&self.stats.name, &mut self.numberings, context, now);
+        note_drops(&mut self.decoder, Some(line), frames, until_ns, now, &mut staging);
+        context.has_dropped = true;
+    }
+
+    /// A damaged frame is a lost datagram, so clients hear of it as they do of a drop.
+    #[cold]
+    pub(super) fn reject_frame(
+        &mut self,
+        line: Line,
+        damage: Damage,
+        received_ns: u64,
+        now: Instant,
+        context: &mut TurnContext<'_>,
+    ) {
+        match damage {
+            Damage::Header => self.stats.counters.bad_headers.add(1),
+            Damage::Checksum => self.stats.counters.bad_checksums.add(1),
+        }
+        if line != Line::Directory {
+            let mut staging = Staging::new(&self.stats.name, &mut self.numberings, context, now);
+            self.decoder.missed(1, received_ns, now, &mut staging);
+        }
+        context.has_dropped = true;
     }
 
     /// When [`run_timers`](Self::run_timers) next has something to do.
@@ -164,7 +247,11 @@ impl Reader {
     ) {
         if self.decoder.expiry().has_come(now) {
             // If this thread was held up, what fills a hole may have come in good time.
-            (0..INPUTS).for_each(|input| _ = self.read(input, datagrams, context));
+            for input in 0..INPUTS {
+                if self.inputs[input].bypass.is_none() {
+                    self.read(input, datagrams, context);
+                }
+            }
             let mut staging = Staging::new(&self.stats.name, &mut self.numberings, context, now);
             self.decoder.expire(now, &mut staging);
         }
@@ -185,8 +272,12 @@ impl Reader {
 }
 
 impl Input {
-    pub(super) fn replace_socket(&mut self, socket: Option<Arc<UdpSocket>>) {
-        *self = Self { socket, is_queued: self.is_queued, ..Self::default() };
+    pub(super) fn new(socket: Option<Arc<UdpSocket>>, bypass: Option<Bypass>) -> Self {
+        Self { socket, bypass, ..Self::default() }
+    }
+
+    pub(super) fn replace(&mut self, new: Self) {
+        *self = Self { is_queued: self.is_queued, ..new };
     }
 
     pub(super) fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {

@@ -21,8 +21,8 @@ pub(super) struct TurnContext<'r> {
     pub flush: &'r mut dyn FnMut(),
     /// Wakes the thread that logs silences.
     pub watchdog: Option<&'r Waker>,
-    /// Whether a socket has overflowed. If that loses nothing, no notice gets it logged.
-    pub has_overflowed: bool,
+    /// Whether a datagram was dropped. If that loses nothing, no notice gets it logged.
+    pub has_dropped: bool,
 }
 
 impl TurnContext<'_> {
@@ -87,8 +87,19 @@ impl<'r> Staging<'r> {
         context: &'r mut TurnContext<'_>,
         now: Instant,
     ) -> Self {
+        Self::at(feed, numberings, context, now, wall_clock_ns())
+    }
+
+    /// For a caller that has read both clocks.
+    #[inline]
+    pub(super) fn at(
+        feed: &'r str,
+        numberings: &'r mut Numberings,
+        context: &'r mut TurnContext<'_>,
+        now: Instant,
+        now_ns: u64,
+    ) -> Self {
         let TurnContext { router, flush, .. } = context;
-        let now_ns = wall_clock_ns();
         let now = now.into();
         router.feed_track().set_time(now);
         let output = Output { router, flush: *flush };

@@ -21,6 +21,8 @@ use crate::error::Error;
 use crate::sys::udp::Endpoint;
 
 const GAP_WAIT_DEFAULT: Duration = Duration::from_millis(50);
+/// A card's queues are served by several cores, so a datagram can overtake one on another queue.
+const GAP_WAIT_XDP_DEFAULT: Duration = Duration::from_millis(5);
 const REORDER_BUFFER_BYTES_DEFAULT: usize = 32 << 20;
 const MAX_SILENCE_DEFAULT: Duration = Duration::from_secs(10);
 
@@ -39,6 +41,7 @@ const MAX_SILENCE_DEFAULT: Duration = Duration::from_secs(10);
 /// | `iface` | the interface, by name or address |
 /// | `source` | the only sender to accept on a group |
 /// | `buffer` | the socket's receive buffer, such as `8MiB` |
+/// | `io` | `socket`, or `xdp` to read through AF_XDP, which needs `iface` and privileges |
 /// | `label`, `label.TYPE` | a template that builds labels, and one for a type of message |
 /// | `max_silence` | how long a line may be silent before that is logged; `0` for never |
 /// | `b`, `b_iface`, `b_source` | a redundant line, `ADDRESS:PORT` |
@@ -119,6 +122,11 @@ impl Feed {
     /// The only sender that is accepted on the redundant line, if the feed names one.
     pub fn b_source(&self) -> Option<IpAddr> {
         self.b_endpoint.as_ref()?.source
+    }
+
+    /// Whether it has `io=xdp`, and so is read through AF_XDP.
+    pub fn is_xdp(&self) -> bool {
+        self.endpoint.is_xdp
     }
 
     /// Labels the feed's messages with a function, in place of any template.
@@ -207,7 +215,11 @@ impl Feed {
     /// How long later messages wait for a hole.
     pub(crate) fn gap_wait(&self) -> Duration {
         let can_recover = self.b_endpoint.is_some() || self.rerequest.is_some();
-        self.gap_wait.unwrap_or(if can_recover { GAP_WAIT_DEFAULT } else { Duration::ZERO })
+        self.gap_wait.unwrap_or(match (can_recover, self.is_xdp()) {
+            (true, _) => GAP_WAIT_DEFAULT,
+            (false, true) => GAP_WAIT_XDP_DEFAULT,
+            (false, false) => Duration::ZERO,
+        })
     }
 
     /// What is needed to open the feed's socket.

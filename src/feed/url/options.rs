@@ -13,7 +13,7 @@ macro_rules! options {
     ($($own:literal),*) => {
         &[
             "name", "iface", "source", "buffer", "label", $($own,)* "label.TYPE", "max_silence",
-            "b", "b_iface", "b_source", "gap_wait", "reorder_buffer",
+            "b", "b_iface", "b_source", "gap_wait", "reorder_buffer", "io",
         ]
     };
 }
@@ -146,6 +146,7 @@ impl Draft {
             ("name", _) => feed.name = parse_text(value).map_err(bad)?,
             ("iface" | "source", _) => set_line(&mut feed.endpoint, option, value)?,
             ("buffer", _) => feed.endpoint.buffer_bytes = Some(parse_buffer(value).map_err(bad)?),
+            ("io", _) => feed.endpoint.is_xdp = parse_is_xdp(value).map_err(bad)?,
             ("max_silence", _) => feed.max_silence = parse_max_silence(value).map_err(bad)?,
             ("b", _) => feed.b_endpoint = like_a(&feed.endpoint)?,
             ("b_iface" | "b_source", _) => {
@@ -261,6 +262,13 @@ impl Draft {
                 address,
                 "a feed learns from its own lines anyway; remove it",
             ));
+        }
+        if feed.is_xdp() && feed.endpoint.interface.is_none() {
+            return Err(bad_value("io", "xdp", "it needs an interface; add iface"));
+        }
+        if feed.is_xdp() && feed.lines().any(|(_, line)| line.address.ip().is_unspecified()) {
+            let cure = "it cannot tell what is for this host; give the interface's own address";
+            return Err(bad_value("io", "xdp", cure));
         }
         if feed.rerequest.is_some() && feed.gap_wait() == Duration::ZERO {
             return Err(bad_value(

@@ -19,6 +19,7 @@ fn every_option_is_read() {
         interface: Some("eth0".into()),
         source: "fd00::2".parse().ok(),
         buffer_bytes: Some(2 << 20),
+        is_xdp: false,
     };
     assert_eq!(feed.endpoint(), &endpoint);
 }

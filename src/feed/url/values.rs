@@ -48,6 +48,13 @@ pub(super) fn parse_text(value: &str) -> Result<String, String> {
     Ok(value.into())
 }
 
+pub(super) fn parse_is_xdp(value: &str) -> Result<bool, String> {
+    match value {
+        "socket" | "xdp" => Ok(value == "xdp"),
+        _ => Err("write socket or xdp".into()),
+    }
+}
+
 pub(super) fn parse_source(value: &str, group: IpAddr) -> Result<IpAddr, String> {
     let can_send = |source: &IpAddr| {
         source.is_ipv4() == group.is_ipv4() && !source.is_multicast() && !source.is_unspecified()

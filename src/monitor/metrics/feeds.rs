@@ -7,10 +7,11 @@ use super::exposition::{Exposition, Seconds};
 use crate::counter::Counter;
 use crate::feed::{FeedCounters, LineCounters};
 use crate::monitor::stats::Stats;
+use crate::supervisor::lock;
 
 type Metric = (&'static str, &'static str, fn(&FeedCounters) -> &Counter);
 
-const COUNTERS: [Metric; 18] = [
+const COUNTERS: [Metric; 20] = [
     ("feed_datagrams_total", "Datagrams read.", |feed| &feed.datagrams),
     ("feed_bytes_total", "Bytes of UDP payload read.", |feed| &feed.bytes),
     ("feed_messages_total", "Messages routed.", |feed| &feed.messages),
@@ -21,6 +22,8 @@ const COUNTERS: [Metric; 18] = [
     ("feed_gap_messages_total", "Messages missing in those gaps.", |feed| &feed.gap_messages),
     ("feed_resets_total", "New sessions and restarts.", |feed| &feed.resets),
     ("feed_kernel_drops_total", "Datagrams that the kernel dropped.", |feed| &feed.kernel_drops),
+    ("feed_bad_checksums_total", "AF_XDP frames with a bad checksum.", |feed| &feed.bad_checksums),
+    ("feed_bad_headers_total", "AF_XDP frames with a bad header.", |feed| &feed.bad_headers),
     ("feed_senders_forgotten_total", "Sessions displaced.", |feed| &feed.senders_forgotten),
     ("feed_rerequests_total", "Requests sent to the request server.", |feed| &feed.rerequests),
     ("feed_recovered_total", "Messages that its replies supplied.", |feed| &feed.recovered),
@@ -38,8 +41,9 @@ const GAUGES: [Metric; 2] = [
 
 type LineMetric = (&'static str, &'static str, fn(&LineCounters) -> &Counter);
 
-const LINE_COUNTERS: [LineMetric; 2] = [
+const LINE_COUNTERS: [LineMetric; 3] = [
     ("feed_line_datagrams_total", "Datagrams read on one line.", |line| &line.datagrams),
+    ("feed_line_xdp_datagrams_total", "Datagrams read by AF_XDP.", |line| &line.xdp_datagrams),
     ("feed_line_rejoins_total", "Times that a line was joined again.", |line| &line.rejoins),
 ];
 
@@ -76,6 +80,15 @@ pub(super) fn write(stats: &Stats, out: &mut Exposition) {
     let mut family = out.gauge("feed_line_silent", "1 if a line is silent beyond max_silence.");
     for (labels, line) in lines() {
         family.sample(&labels, u8::from(line.is_silent.load(Relaxed)));
+    }
+
+    let mut family = out.gauge("feed_line_xdp_queues", "Queues that a line reads by AF_XDP.");
+    for ([feed, name], line) in lines() {
+        if let Some(xdp) = lock(&line.xdp_mode).as_ref() {
+            let mode = ("mode", if xdp.native { "native" } else { "generic" });
+            let zero_copy = ("zero_copy", if xdp.zero_copy { "true" } else { "false" });
+            family.sample(&[feed, name, mode, zero_copy], xdp.queues);
+        }
     }
 
     let mut family = out.counter("feed_malformed_total", "Datagrams and messages skipped.");

@@ -98,8 +98,30 @@ impl DatagramBatch {
         Self { headers: headers.collect(), slots, buffers, buffers_start, received: 0 }
     }
 
-    /// Replaces the batch with the datagrams that are waiting, and returns how many it holds.
-    pub(crate) fn receive(&mut self, socket: &mio::net::UdpSocket) -> io::Result<usize> {
+    /// Replaces the batch with up to `limit` waiting datagrams, and returns how many it holds.
+    pub(crate) fn receive(
+        &mut self,
+        limit: usize,
+        socket: &mio::net::UdpSocket,
+    ) -> io::Result<usize> {
+        self.receive_with(limit, 0, socket)
+    }
+
+    /// When the kernel received the datagram that is next, if there is one. It stays in the socket.
+    pub(crate) fn peek_time(&mut self, socket: &mio::net::UdpSocket) -> Option<u64> {
+        // An error is one that the socket had pending, and reading has cleared it.
+        let mut peek = || self.receive_with(1, libc::MSG_PEEK, socket);
+        peek().or_else(|_| peek()).ok()?;
+        self.iter().next().map(|datagram| datagram.received_ns)
+    }
+
+    #[inline]
+    fn receive_with(
+        &mut self,
+        limit: usize,
+        flags: libc::c_int,
+        socket: &mio::net::UdpSocket,
+    ) -> io::Result<usize> {
         let used = mem::take(&mut self.received);
         self.headers[..used].iter_mut().for_each(reset_lengths);
         loop {
@@ -109,8 +131,8 @@ impl DatagramBatch {
                 libc::recvmmsg(
                     socket.as_raw_fd(),
                     self.headers.as_mut_ptr(),
-                    self.headers.len() as _,
-                    libc::MSG_DONTWAIT as _,
+                    self.headers.len().min(limit) as _,
+                    (libc::MSG_DONTWAIT | flags) as _,
                     ptr::null_mut(),
                 )
             };
@@ -224,7 +246,7 @@ mod tests {
     fn datagrams_of_every_size_arrive_whole_and_in_order() {
         let (sender, receiver) = pair(200_000);
         let mut batch = std::thread::spawn(|| DatagramBatch::new(2)).join().unwrap();
-        assert_eq!(batch.receive(&receiver).unwrap(), 0);
+        assert_eq!(batch.receive(usize::MAX, &receiver).unwrap(), 0);
 
         let before_ns = wall_clock_ns();
         let sent = [vec![1; 17_160], vec![2; 65_507], vec![], vec![3], vec![4; 1_472]];
@@ -233,7 +255,7 @@ mod tests {
         }
         let mut received = Vec::new();
         poll_until(|| {
-            assert_eq!(batch.receive(&receiver).unwrap(), batch.iter().count());
+            assert_eq!(batch.receive(usize::MAX, &receiver).unwrap(), batch.iter().count());
             for datagram in batch.iter() {
                 assert_eq!(datagram.source, sender.local_addr().unwrap());
                 assert_eq!(datagram.kernel_drops, None);
@@ -243,7 +265,7 @@ mod tests {
             received.len() == sent.len()
         });
         assert!(received == sent);
-        assert_eq!((batch.receive(&receiver).unwrap(), batch.iter().count()), (0, 0));
+        assert_eq!((batch.receive(usize::MAX, &receiver).unwrap(), batch.iter().count()), (0, 0));
     }
 
     #[test]
@@ -255,14 +277,14 @@ mod tests {
         }
         let mut received = 0;
         poll_until(|| {
-            received += batch.receive(&receiver).unwrap() as u32;
+            received += batch.receive(usize::MAX, &receiver).unwrap() as u32;
             received + kernel_drops(&receiver).unwrap() == 100
         });
         assert!(received < 100);
 
         // This one reuses a header that came back without a control message.
         sender.send(b"after").unwrap();
-        poll_until(|| batch.receive(&receiver).unwrap() == 1);
+        poll_until(|| batch.receive(usize::MAX, &receiver).unwrap() == 1);
         assert_eq!(batch.iter().next().unwrap().kernel_drops, Some(100 - received));
     }
 }

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, InterfaceIndexOrAddress, Protocol, SockRef, Socket, Type};
 
-pub(crate) use self::batch::{DatagramBatch, wall_clock_ns};
+pub(crate) use self::batch::{Datagram, DatagramBatch, wall_clock_ns};
 pub(crate) use self::options::kernel_drops;
 use super::interface::Interface;
 use super::netlink;
@@ -29,11 +29,13 @@ pub(crate) struct Endpoint {
     pub source: Option<IpAddr>,
     /// The receive buffer, if the user asked for a size.
     pub buffer_bytes: Option<usize>,
+    /// Whether a receiver is to read it through AF_XDP, beside the socket.
+    pub is_xdp: bool,
 }
 
 impl Endpoint {
     pub(crate) fn new(address: SocketAddr) -> Self {
-        Self { address, interface: None, source: None, buffer_bytes: None }
+        Self { address, interface: None, source: None, buffer_bytes: None, is_xdp: false }
     }
 
     /// Whether one socket could serve both, given the right buffer.

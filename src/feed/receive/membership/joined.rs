@@ -7,8 +7,10 @@ use std::time::Instant;
 
 use mio::net::UdpSocket;
 
+use super::ports::Ports;
 use crate::error::{Error, explain};
-use crate::feed::receive::Reader;
+use crate::feed::receive::xdp::Bypass;
+use crate::feed::receive::{Input, Reader};
 use crate::feed::{Decoder, Feed, FeedStats, Line};
 use crate::sys::reverse_path;
 use crate::sys::udp::{self, Endpoint};
@@ -29,6 +31,7 @@ pub(super) struct JoinedLine {
     pub endpoint: Endpoint,
     /// `None` while its interface is gone.
     pub socket: Option<Arc<UdpSocket>>,
+    pub bypass: Option<Bypass>,
     pub interface_index: Option<u32>,
     buffer_bytes: usize,
     /// The buffer to ask for, once a reload is sure to succeed.
@@ -50,10 +53,11 @@ impl JoinedFeed {
         thread: usize,
         decoder: Decoder,
         default_buffer_bytes: usize,
+        ports: &mut Ports<'_>,
     ) -> Result<(Self, Reader), Error> {
         let mut lines = Vec::new();
         for (line, endpoint) in feed.lines() {
-            let joined = match predecessor.and_then(|old| old.open_line_at(endpoint)) {
+            let mut joined = match predecessor.and_then(|old| old.open_line_at(endpoint)) {
                 Some(old) => old.reuse(feed, line, endpoint, default_buffer_bytes)?,
                 None => JoinedLine::open(feed, line, endpoint, default_buffer_bytes).map_err(
                     |error| {
@@ -66,6 +70,7 @@ impl JoinedFeed {
                     },
                 )?,
             };
+            ports.connect(feed, &mut joined, thread)?;
             lines.push(joined);
         }
         let (requester, server) = open_requester(feed)?.unzip();
@@ -78,9 +83,11 @@ impl JoinedFeed {
             buffer_bytes: lines[0].buffer_bytes,
             counters: Arc::clone(decoder.counters()),
         });
-        let socket = |line: Line| lines.iter().find(|it| it.line == line)?.socket.clone();
-        let sockets = [socket(Line::A), socket(Line::B), socket(Line::Directory), requester];
-        let mut reader = Reader::new(Arc::clone(&stats), sockets, server, decoder);
+        let [a, b, directory] = Line::ALL.map(|line| {
+            lines.iter().find(|it| it.line == line).map(JoinedLine::input).unwrap_or_default()
+        });
+        let inputs = [a, b, directory, Input::new(requester, None)];
+        let mut reader = Reader::new(Arc::clone(&stats), inputs, server, decoder);
         reader.predecessor = predecessor.map(|old| Arc::clone(&old.stats));
         Ok((Self { feed: feed.clone(), stats, thread, lines, since: Instant::now() }, reader))
     }
@@ -131,6 +138,7 @@ impl JoinedLine {
             line,
             endpoint: endpoint.clone(),
             socket: Some(Arc::new(socket)),
+            bypass: None,
             interface_index,
             buffer_bytes,
             resize_to: None,
@@ -138,6 +146,10 @@ impl JoinedLine {
             is_logged_silent: false,
             is_logged_failing: false,
         })
+    }
+
+    pub(super) fn input(&self) -> Input {
+        Input::new(self.socket.clone(), self.bypass.clone())
     }
 
     /// The same socket for a line at the same place, which may want another buffer.

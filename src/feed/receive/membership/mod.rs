@@ -1,6 +1,7 @@
 //! The feeds that are joined, and the threads that read them.
 
 mod joined;
+mod ports;
 mod rejoin;
 mod saver;
 mod silence;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use joined::JoinedFeed;
+use ports::Ports;
 use saver::Saver;
 use watchdog::{Pause, Watchdog};
 
@@ -39,6 +41,7 @@ struct Memberships {
     /// While a copy of `joined` is being prepared, the watchdog leaves it alone.
     is_paused: bool,
     is_closed: bool,
+    is_logged_without_queue: bool,
 }
 
 /// A list of feeds whose sockets are open, and which no thread reads yet.
@@ -55,9 +58,14 @@ impl Feeds {
         buffer_bytes: usize,
         store: Option<PathBuf>,
     ) -> Self {
-        let joined = Vec::new();
-        let memberships =
-            Memberships { threads, joined, buffer_bytes, is_paused: false, is_closed: false };
+        let memberships = Memberships {
+            threads,
+            joined: Vec::new(),
+            buffer_bytes,
+            is_paused: false,
+            is_closed: false,
+            is_logged_without_queue: false,
+        };
         Self { memberships: Arc::new(Mutex::new(memberships)), watchdog: None, store, saver: None }
     }
 
@@ -75,6 +83,8 @@ impl Feeds {
             memberships.joined.iter().cloned().partition(is_wanted);
         let mut new_readers: Vec<Vec<Reader>> =
             memberships.threads.iter().map(|_| Vec::new()).collect();
+        let mut ports = Ports::new(&wanted, &memberships);
+        ports.check()?;
         for feed in wanted.iter().filter(is_new) {
             let predecessor = outgoing.iter().position(|old| old.has_socket_for(feed));
             let predecessor =
@@ -82,8 +92,9 @@ impl Feeds {
             let predecessor = predecessor.map(|index| outgoing.swap_remove(index));
             let load = |&thread: &usize| joined.iter().filter(|feed| feed.thread == thread).count();
             let least_loaded = || (0..memberships.threads.len()).min_by_key(load);
-            let Some(thread) = predecessor.as_ref().map(|old| old.thread).or_else(least_loaded)
-            else {
+            let thread = predecessor.as_ref().map(|old| old.thread);
+            let thread = thread.or_else(|| ports.thread_for(feed, &outgoing));
+            let Some(thread) = thread.or_else(least_loaded) else {
                 return Err(Error::Config(
                     "the engine has no thread to read a feed; start it with a feed or a listener"
                         .into(),
@@ -100,6 +111,7 @@ impl Feeds {
                 thread,
                 decoder,
                 memberships.buffer_bytes,
+                &mut ports,
             )?;
             joined.push(feed);
             new_readers[thread].push(reader);
@@ -128,6 +140,7 @@ impl Feeds {
         memberships.joined.iter_mut().for_each(JoinedFeed::resize_buffers);
         let stats: Vec<_> =
             memberships.joined.iter().map(|joined| Arc::clone(&joined.stats)).collect();
+        ports::show_modes(&memberships.joined);
         list.set(&stats);
         for (thread, new) in memberships.threads.iter().zip(prepared.new_readers) {
             let change = Change::Feeds { keep: stats.clone(), new, watchdog: watchdog.waker() };

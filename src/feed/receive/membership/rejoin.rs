@@ -4,6 +4,7 @@
 //! that is deleted and made again is another interface, and so is one that a route now prefers.
 
 use super::joined::JoinedLine;
+use super::ports::Ports;
 use super::{Memberships, apply};
 use crate::feed::receive::Change;
 use crate::supervisor::Supervisor;
@@ -28,9 +29,9 @@ fn leave_deleted(memberships: &mut Memberships, deleted: &[u32], supervisor: &Su
                 continue;
             }
             let (feed, line) = (joined.stats.clone(), state.line);
-            let change = Change::Socket { feed, line, socket: None };
+            let change = Change::Socket { feed, line, input: Box::default() };
             if apply(&memberships.threads[joined.thread], change, supervisor).is_ok() {
-                state.socket = None;
+                (state.socket, state.bypass) = (None, None);
                 tracing::warn!(
                     feed = joined.feed.name(),
                     line = line.name(),
@@ -52,21 +53,27 @@ fn needs_socket(state: &JoinedLine) -> bool {
 
 /// A line that moves joins before it leaves, and its receiver empties the old socket in between.
 fn join_new(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
+    if !memberships.joined.iter().flat_map(|joined| &joined.lines).any(needs_socket) {
+        return false;
+    }
     let mut must_retry = false;
+    let feeds: Vec<_> = memberships.joined.iter().map(|joined| joined.feed.clone()).collect();
+    let mut ports = Ports::new(&feeds, memberships);
     for joined in &mut memberships.joined {
         for state in joined.lines.iter_mut().filter(|state| needs_socket(state)) {
             let (name, line) = (joined.feed.name(), state.line);
             let outcome =
                 JoinedLine::open(&joined.feed, line, &state.endpoint, memberships.buffer_bytes)
-                    .and_then(|new| {
-                        let (feed, socket) = (joined.stats.clone(), new.socket.clone());
-                        let change = Change::Socket { feed, line, socket };
+                    .and_then(|mut new| {
+                        ports.connect(&joined.feed, &mut new, joined.thread)?;
+                        let (feed, input) = (joined.stats.clone(), Box::new(new.input()));
+                        let change = Change::Socket { feed, line, input };
                         apply(&memberships.threads[joined.thread], change, supervisor).map(|()| new)
                     });
             match outcome {
                 Ok(new) => {
                     (state.socket, state.interface_index) = (new.socket, new.interface_index);
-                    state.is_logged_failing = false;
+                    (state.bypass, state.is_logged_failing) = (new.bypass, false);
                     joined.stats.counters.lines[line as usize].rejoins.add(1);
                     tracing::info!(
                         feed = name,

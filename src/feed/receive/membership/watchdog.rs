@@ -1,7 +1,8 @@
 //! The thread that looks after joined feeds, so that receivers need only read them.
 //!
 //! It sleeps until the host's network changes, or a line's silence could have grown too long. With
-//! every line silent it has no timer at all, and a receiver wakes it when one gets a datagram.
+//! every line silent and no `io=xdp` it has no timer at all, and a receiver wakes it when one
+//! gets a datagram.
 
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 
-use super::{Memberships, rejoin, silence};
+use super::{Memberships, ports, rejoin, silence};
 use crate::error::Error;
 use crate::supervisor::{Phase, Supervisor, lock};
 use crate::sys::deadline::Deadline;
@@ -111,6 +112,9 @@ fn run(
             next_check.bring_forward(must_retry.then_some(now + RETRY_INTERVAL));
         }
         wake_up = next_check;
+        if ports::follow_queues(&mut memberships, supervisor) {
+            wake_up.bring_forward(Some(now + RETRY_INTERVAL));
+        }
         for feed in &mut memberships.joined {
             wake_up.bring_forward(silence::watch(feed, now).time());
         }

@@ -1,10 +1,13 @@
 //! Asks the kernel where a route leads, and watches interfaces, addresses and routes.
 
+mod links;
+
 use std::io::{self, ErrorKind, Read};
 use std::iter;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
+pub(super) use links::{Link, links};
 use nix::sys::socket::{NetlinkAddr, bind};
 use socket2::{Domain, Protocol, Socket, Type};
 
@@ -110,7 +113,7 @@ fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
         let length = usize::from(u16::from_ne_bytes([header[0], header[1]]));
         let value = bytes.get(ATTRIBUTE_HEADER_BYTES..length)?;
         bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([header[2], header[3]]), value))
+        Some((u16::from_ne_bytes([header[2], header[3]]) & libc::NLA_TYPE_MASK as u16, value))
     })
 }
 
