@@ -8,6 +8,7 @@ mod exchanges;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ struct Counting(AtomicU64);
 
 #[global_allocator]
 static CALLS: Counting = Counting(AtomicU64::new(0));
+
+/// Each test must have the only receiver.
+static TURN: Mutex<()> = Mutex::new(());
 
 impl Counting {
     fn note(&self) {
@@ -129,6 +133,7 @@ fn trade(
 #[test]
 fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
     const ROUNDS: u64 = 400;
+    let _turn = TURN.lock();
     let [mold, plain, a_line, b_line] = [(); 4].map(|()| free_address());
     let request_server = UdpSocket::bind("127.0.0.1:0").unwrap();
     request_server.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
@@ -216,4 +221,43 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
     let is_slow =
         |event: Event<'_>| matches!(event, Event::Loss(loss) if loss.cause() == LossCause::Slow);
     assert!(std::iter::from_fn(|| stalled.try_recv().unwrap().map(is_slow)).any(|found| found));
+}
+
+/// On loopback, a datagram that is longer than a frame comes by the ordinary socket.
+#[cfg(feature = "_tooling")]
+#[test]
+fn a_receiver_neither_allocates_nor_frees_through_af_xdp() {
+    let _turn = TURN.lock();
+    let start = || -> Result<_, Box<dyn std::error::Error>> {
+        labelcast::tooling::namespace::enter()?;
+        let feed = "mold://127.0.0.1:5000?b=127.0.0.1:5001&iface=lo&io=xdp&buffer=1MiB".parse()?;
+        Ok(Engine::start(Config::new().feed(feed).receivers(1).workers(1))?)
+    };
+    let test = || {
+        let engine = match start() {
+            Ok(engine) => engine,
+            Err(error) => {
+                assert!(std::env::var("LABELCAST_TEST_STRICT") != Ok("1".into()), "{error}");
+                _ = writeln!(std::io::stderr(), "note: skipped a test of XDP: {error}");
+                return;
+            }
+        };
+        let mut subscriber = engine.subscriber().unwrap();
+        subscriber.add("", ["px.end"]).unwrap();
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let calls_at_start = CALLS.0.load(SeqCst);
+        for first in (1..3000).step_by(3) {
+            let messages = ["px.a".into(), format!("px.b {}", "x".repeat(5000)), "px.end".into()];
+            for (number, message) in (first..).zip(messages) {
+                let packet = mold_packet(number, &[message]);
+                for port in [5000, 5001] {
+                    socket.send_to(&packet, ("127.0.0.1", port)).unwrap();
+                }
+            }
+            assert_eq!(read_until(&mut subscriber, "px.end"), 0);
+        }
+        assert_eq!(CALLS.0.load(SeqCst) - calls_at_start, 0);
+    };
+    // The namespace is the thread's.
+    std::thread::scope(|scope| scope.spawn(test).join()).unwrap();
 }

@@ -22,6 +22,8 @@ pub mod store;
 pub mod symbols;
 pub mod url;
 mod wire;
+#[cfg(any(test, feature = "_tooling"))]
+pub mod xdp;
 
 /// The next `N` bytes of an input that is read as a list of steps.
 fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
@@ -73,7 +75,7 @@ mod tests {
         )*};
     }
 
-    seeds_pass!(client, feed, pattern, peer, symbols, url);
+    seeds_pass!(client, feed, pattern, peer, symbols, url, xdp);
     seeds_pass!(cme, itch, memx, nmea, pillar, pitch, rtp, udp);
     #[cfg(feature = "config-file")]
     seeds_pass!(config);

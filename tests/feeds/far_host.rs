@@ -48,9 +48,15 @@ impl FarHost {
 
     /// `options` are for the near end, such as `index 50`.
     pub fn connect(&self, link: u8, options: &str) {
+        self.connect_with(link, options, "");
+    }
+
+    pub fn connect_with(&self, link: u8, near: &str, far: &str) {
         let thread = self.run(|| fs::read_link("/proc/thread-self").unwrap());
         let id = thread.file_name().unwrap().display();
-        ip(&format!("link add name near{link} {options} type veth peer name far{link} netns {id}"));
+        ip(&format!(
+            "link add name near{link} {near} type veth peer name far{link} {far} netns {id}"
+        ));
         let bring_up = move |side: &str, hosts: &[u8]| {
             let addresses = hosts.iter().map(|host| {
                 format!(

@@ -17,6 +17,7 @@ mod reverse_path;
 mod sending;
 mod silence;
 mod symbols;
+mod xdp;
 
 use common::{Connection, Server};
 use serde_json::Value;

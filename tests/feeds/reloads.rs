@@ -8,25 +8,32 @@ use crate::common::{Server, mold, wait_until, with_network};
 use crate::far_host::{ip, with_far_host};
 use crate::{expect_numbered, listen, numbered, serve};
 
-struct Settings(NamedTempFile);
+pub struct Settings(NamedTempFile);
 
 impl Settings {
-    fn serve(url: &str) -> (Self, Server) {
+    fn serve(urls: &str) -> (Self, Server) {
+        Self::serve_with(urls, &[])
+    }
+
+    pub fn serve_with(urls: &str, flags: &[&str]) -> (Self, Server) {
         let settings = Self(NamedTempFile::new().unwrap());
-        settings.write(url);
-        let server = Server::start(&["--config", settings.0.path().to_str().unwrap()]);
+        settings.write(urls);
+        let config = ["--config", settings.0.path().to_str().unwrap()];
+        let server = Server::start(&[&config, flags].concat());
         (settings, server)
     }
 
-    fn write(&self, url: &str) {
-        fs::write(&self.0, format!("feeds = [{url:?}]")).unwrap();
+    /// The URLs have spaces between them.
+    pub fn write(&self, urls: &str) {
+        let urls: Vec<_> = urls.split_whitespace().collect();
+        fs::write(&self.0, format!("feeds = {urls:?}")).unwrap();
     }
 
     /// Runs `meanwhile` over and over, until the server has reloaded.
-    fn reload(&self, server: &Server, url: &str, mut meanwhile: impl FnMut()) {
+    pub fn reload(&self, server: &Server, urls: &str, mut meanwhile: impl FnMut()) {
         let reloads = || server.process.log().matches(" reloaded").count();
         let before = reloads();
-        self.write(url);
+        self.write(urls);
         server.process.signal(libc::SIGHUP);
         wait_until("it has reloaded", || {
             meanwhile();

@@ -139,3 +139,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn xdp_is_for_every_line_and_needs_an_interface_and_an_address() {
+    let feed = |url: &str| url.parse::<Feed>().map_err(|error| error.to_string());
+    let all = feed("cme://239.1.1.1:1?b=239.1.1.2:1&directory=239.1.1.3:1&io=xdp&iface=a").unwrap();
+    assert_eq!(all.lines().filter(|(_, line)| line.is_xdp).count(), 3);
+    assert!(!feed("mold://239.1.1.1:1?io=socket").unwrap().is_xdp());
+    let one_line = feed("mold://239.1.1.1:1?io=xdp&iface=a").unwrap();
+    assert_eq!(one_line.gap_wait(), Duration::from_millis(5));
+    for (url, cure) in [
+        ("udp://239.1.1.1:1?io=xdp", "add iface"),
+        ("udp://239.1.1.1:1?io=dpdk&iface=a", "write socket or xdp"),
+        ("udp://0.0.0.0:1?io=xdp&iface=a", "the interface's own address"),
+    ] {
+        assert!(feed(url).unwrap_err().contains(cure), "{url}");
+    }
+}

@@ -22,7 +22,8 @@ pub(in crate::sys) struct Link {
     pub mtu: u32,
     /// How many it may ever have.
     pub receive_queues: u32,
-    pub is_virtual: bool,
+    /// Such as `veth`. A card has none.
+    pub kind: Option<String>,
     /// If it is a VLAN on an interface of this namespace.
     pub vlan: Option<Vlan>,
     pub program_id: Option<u32>,
@@ -59,12 +60,13 @@ pub(in crate::sys) fn links() -> io::Result<Vec<Link>> {
 }
 
 impl Link {
-    pub(in crate::sys) fn parse(body: &[u8]) -> Option<Self> {
+    fn parse(body: &[u8]) -> Option<Self> {
         let (header, all) = body.split_first_chunk::<LINK_HEADER_BYTES>()?;
         let hardware = u16::from_ne_bytes([header[2], header[3]]);
         let is_ethernet = [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&hardware);
         let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
         let kind = find(info, libc::IFLA_INFO_KIND).map(text);
+        let kind = kind.or_else(|| (hardware == libc::ARPHRD_LOOPBACK).then(|| "loopback".into()));
         let vlan = || {
             let data = find(info, libc::IFLA_INFO_DATA)?;
             Some(Vlan {
@@ -82,9 +84,9 @@ impl Link {
             ethernet_address: address.and_then(|address| address.try_into().ok()),
             mtu: number(find(all, libc::IFLA_MTU)?)?,
             receive_queues: find(all, libc::IFLA_NUM_RX_QUEUES).and_then(number).unwrap_or(1),
-            is_virtual: kind.is_some() || hardware == libc::ARPHRD_LOOPBACK,
             vlan: (kind.as_deref() == Some("vlan") && is_parent_here).then(vlan).flatten(),
             program_id: find(xdp, IFLA_XDP_PROG_ID).and_then(number),
+            kind,
         })
     }
 }
@@ -99,4 +101,45 @@ fn number(bytes: &[u8]) -> Option<u32> {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+        let mut bytes = [(4 + value.len() as u16).to_ne_bytes(), kind.to_ne_bytes()].concat();
+        bytes.extend(value);
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        bytes
+    }
+
+    #[test]
+    fn loopback_is_listed() {
+        let loopback = links().unwrap().into_iter().find(|link| link.index == 1).unwrap();
+        assert_eq!(loopback.kind.as_deref(), Some("loopback"));
+        assert_eq!(loopback.ethernet_address, Some([0; 6]));
+    }
+
+    #[test]
+    fn a_vlan_has_its_parent_unless_that_is_in_another_namespace() {
+        let data = [attribute(5, &[0x88, 0xa8]), attribute(1, &100_u16.to_ne_bytes())].concat();
+        let info = [attribute(1, b"vlan\0"), attribute(2 | 1 << 15, &data)].concat();
+        let body = [
+            [[0, 0], 1_u16.to_ne_bytes()].concat(),
+            [7_u32.to_ne_bytes(), [0; 4], [0; 4]].concat(),
+            attribute(libc::IFLA_IFNAME, b"eth0.100\0"),
+            attribute(libc::IFLA_MTU, &1500_u32.to_ne_bytes()),
+            attribute(libc::IFLA_LINK, &3_u32.to_ne_bytes()),
+            attribute(libc::IFLA_LINKINFO, &info),
+        ]
+        .concat();
+        let link = Link::parse(&body).unwrap();
+        let Vlan { parent_index, protocol, id } = link.vlan.unwrap();
+        assert_eq!((link.index, &*link.name), (7, "eth0.100"));
+        assert_eq!((parent_index, protocol, id), (3, 0x88a8, 100));
+
+        let moved = [body, attribute(libc::IFLA_LINK_NETNSID, &[0; 4])].concat();
+        assert!(Link::parse(&moved).unwrap().vlan.is_none());
+    }
 }

@@ -7,6 +7,8 @@ use std::iter;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
+#[cfg(test)]
+pub(super) use links::Vlan;
 pub(super) use links::{Link, links};
 use nix::sys::socket::{NetlinkAddr, bind};
 use socket2::{Domain, Protocol, Socket, Type};

@@ -88,6 +88,7 @@ const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const FROM_REGISTER: u8 = 0x08;
 const PSEUDO_MAP_FD: u8 = 1;
+const PSEUDO_KFUNC_CALL: u8 = 2;
 
 #[derive(Default)]
 pub(super) struct Assembler {
@@ -170,6 +171,10 @@ impl Assembler {
 
     pub(super) fn call(&mut self, helper: i32) {
         self.push(CALL, 0, 0, 0, helper);
+    }
+
+    pub(super) fn call_kernel_function(&mut self, id: i32) {
+        self.push(CALL, 0, PSEUDO_KFUNC_CALL, 0, id);
     }
 
     pub(super) fn exit(&mut self, verdict: i32) {

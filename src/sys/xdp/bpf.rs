@@ -18,6 +18,7 @@ const ATTACH_XDP: u32 = 37;
 const F_MMAPABLE: u32 = 1 << 10;
 /// Without it, a driver refuses the program at an MTU that takes several buffers.
 const F_XDP_HAS_FRAGS: u32 = 1 << 5;
+const F_XDP_DEV_BOUND_ONLY: u32 = 1 << 6;
 const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
 
@@ -119,13 +120,15 @@ impl AsFd for Map {
     }
 }
 
-pub(super) fn load(instructions: &[Instruction]) -> io::Result<OwnedFd> {
+/// Only a program that is bound to a device can ask its driver about a frame.
+pub(super) fn load(instructions: &[Instruction], bound_to: Option<u32>) -> io::Result<OwnedFd> {
     let attributes = ProgramAttributes {
         kind: PROG_TYPE_XDP,
         instruction_count: instructions.len() as u32,
         instructions: address(instructions),
         license: address(LICENSE.to_bytes_with_nul()),
-        flags: F_XDP_HAS_FRAGS,
+        flags: F_XDP_HAS_FRAGS | bound_to.map_or(0, |_| F_XDP_DEV_BOUND_ONLY),
+        interface_index: bound_to.unwrap_or(0),
         name: NAME,
         attach_type: ATTACH_XDP,
         ..ProgramAttributes::default()

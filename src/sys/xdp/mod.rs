@@ -2,6 +2,7 @@
 
 mod assembler;
 mod bpf;
+mod btf;
 mod device;
 mod ethtool;
 mod mapping;
@@ -9,6 +10,8 @@ mod privileges;
 mod program;
 mod rule;
 mod socket;
+#[cfg(all(test, feature = "_tooling"))]
+mod tests;
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::Ordering::Acquire;
@@ -91,24 +94,34 @@ impl Filter {
         let rules = map(MapKind::Hash, size_of::<Key>(), size_of::<Value>(), SLOTS)?;
         let sockets = map(MapKind::Sockets, 4, 4, device.queues_max as usize)?;
         let counts = map(MapKind::Array, 4, counts_bytes(&device), SLOTS)?;
-        let program = bpf::load(&program::assemble(&program::Parameters {
-            rules: &rules,
-            counts: &counts,
-            sockets: &sockets,
-            queues: device.queues_max,
-            frame_bytes_max: geometry.frame_bytes_max(),
-        }))
-        .map_err(cannot("load the XDP program"))?;
+        let load = |tag_function: Option<i32>| {
+            let instructions = program::assemble(&program::Parameters {
+                rules: &rules,
+                counts: &counts,
+                sockets: &sockets,
+                queues: device.queues_max,
+                frame_bytes_max: geometry.frame_bytes_max(),
+                tag_function,
+            });
+            bpf::load(&instructions, tag_function.map(|_| device.index))
+                .map_err(cannot("load the XDP program"))
+        };
+        let taken = [libc::EBUSY, libc::EEXIST];
+        let attach = |program: OwnedFd, is_native| {
+            retry(&taken, || bpf::attach(program.as_fd(), device.index, is_native))
+        };
+        let (link, native_error) = match attach(load(device.tag_function)?, true) {
+            Err(error) if is_any_of(&error, &taken) => (Err(error), None),
+            // Only the driver can give the program a tag that it has stripped.
+            Err(error) if device.tag_function.is_some() && device.has_vlans => {
+                let problem = format!("{} has VLANs, and refuses native XDP: {error}", device.name);
+                return Err(Refusal::new(problem, "give it as many queues as its peer has"));
+            }
+            Err(error) => (attach(load(None)?, false), Some(error)),
+            Ok(link) => (Ok(link), None),
+        };
         let counts = Mapping::of(counts.as_fd(), 0, SLOTS * counts_bytes(&device))
             .map_err(cannot("map the program's counts"))?;
-
-        let taken = [libc::EBUSY, libc::EEXIST];
-        let attach =
-            |is_native| retry(&taken, || bpf::attach(program.as_fd(), device.index, is_native));
-        let (link, native_error) = match attach(true) {
-            Err(error) if !is_any_of(&error, &taken) => (attach(false), Some(error)),
-            outcome => (outcome, None),
-        };
         let _link = link.map_err(|error| match is_any_of(&error, &taken) {
             true => Refusal::taken(&device),
             false => Refusal::of_kernel("attach the XDP program", &error),

@@ -40,7 +40,8 @@ const EXTENSION_HEADERS_MAX: usize = 4;
 // Places on the stack.
 const KEY: i16 = -(size_of::<Key>() as i16);
 const SOURCE: i16 = KEY - 16;
-const SLOT: i16 = SOURCE - 8;
+const SLOT: i16 = SOURCE - 4;
+const STRIPPED_TAG: i16 = SLOT - 4;
 
 pub(super) struct Parameters<'a> {
     /// From a [`Key`] to a [`Value`].
@@ -50,6 +51,8 @@ pub(super) struct Parameters<'a> {
     pub sockets: &'a Map,
     pub queues: u32,
     pub frame_bytes_max: u32,
+    /// The kernel function that gives a tag which is no longer in the frame, if it is to be asked.
+    pub tag_function: Option<i32>,
 }
 
 pub(super) fn assemble(parameters: &Parameters<'_>) -> Vec<Instruction> {
@@ -57,7 +60,13 @@ pub(super) fn assemble(parameters: &Parameters<'_>) -> Vec<Instruction> {
     let [pass, ipv6, udp] = [(); 3].map(|()| code.label());
     code.set(CONTEXT, R1);
     code.set(NOTES, 0);
-    (SOURCE..0).step_by(8).for_each(|offset| code.store(U64, Stack, offset, 0));
+    (STRIPPED_TAG..0).step_by(8).for_each(|offset| code.store(U64, Stack, offset, 0));
+    if let Some(function) = parameters.tag_function {
+        code.set(R1, CONTEXT);
+        point_at(&mut code, R2, STRIPPED_TAG);
+        point_at(&mut code, R3, STRIPPED_TAG + 2);
+        code.call_kernel_function(function);
+    }
     code.load(CURSOR, U32, CONTEXT, DATA);
     code.load(END, U32, CONTEXT, DATA_END);
 
@@ -82,9 +91,13 @@ pub(super) fn assemble(parameters: &Parameters<'_>) -> Vec<Instruction> {
 
 /// Leaves the cursor after the tags, and the packet's protocol in `R2`.
 fn parse_ethernet(code: &mut Assembler, pass: Label) {
-    let untagged = code.label();
+    let [in_frame, untagged] = [(); 2].map(|()| code.label());
     code.apply(CURSOR, Add, ETHERNET_BYTES as i32 - 2);
     code.set(R0, 0);
+    code.load_be16(R2, Stack, STRIPPED_TAG);
+    code.load(R3, U16, Stack, STRIPPED_TAG + 2);
+    add_tag(code, pass, in_frame);
+    code.place(in_frame);
     for _ in 0..TAGS_MAX {
         let [tagged, next] = [(); 2].map(|()| code.label());
         require(code, TAG_BYTES, pass);
@@ -95,7 +108,7 @@ fn parse_ethernet(code: &mut Assembler, pass: Label) {
         code.load_be16(R3, CURSOR, 2);
         code.apply(CURSOR, Add, TAG_BYTES as i32);
         code.apply(NOTES, Add, 1 << TAGS_SHIFT);
-        add_tag(code, next);
+        add_tag(code, pass, next);
         code.place(next);
     }
     code.place(untagged);
@@ -106,9 +119,13 @@ fn parse_ethernet(code: &mut Assembler, pass: Label) {
 }
 
 /// Adds the protocol in `R2` and the id in `R3` to the tags in `R0`, unless there is no id.
-fn add_tag(code: &mut Assembler, done: Label) {
+fn add_tag(code: &mut Assembler, too_many: Label, done: Label) {
     code.apply(R3, And, 0x0fff);
     code.jump_if(R3, Equal, 0, done);
+    // There is no room for a third.
+    code.set(R1, -1);
+    code.apply(R1, ShiftLeft, 32);
+    code.jump_if(R0, HasAnyOf, R1, too_many);
     for part in [R2, R3] {
         code.apply(R0, ShiftLeft, 16);
         code.apply(R0, Or, part);
@@ -253,9 +270,13 @@ fn copy(code: &mut Assembler, (base, from): (Register, i16), to: i16, bytes: i16
 
 fn look_up(code: &mut Assembler, map: &Map, key_at: i16) {
     code.set_map(R1, map);
-    code.set(R2, Stack);
-    code.apply(R2, Add, i32::from(key_at));
+    point_at(code, R2, key_at);
     code.call(MAP_LOOKUP_ELEM);
+}
+
+fn point_at(code: &mut Assembler, target: Register, place: i16) {
+    code.set(target, Stack);
+    code.apply(target, Add, i32::from(place));
 }
 
 fn key(field: usize) -> i16 {

@@ -16,6 +16,8 @@ pub(in crate::feed::receive) struct Port {
 #[derive(Default)]
 struct Queues {
     opened: u32,
+    /// What the device said when all that could be opened last had been. It may say too many.
+    reported: u32,
     with_zero_copy: u32,
     /// The sockets that no receiver holds, with their queues' numbers.
     unread: Vec<(u32, Socket)>,
@@ -52,12 +54,17 @@ impl Port {
     /// Opens a socket for each queue that has none. The kernel refuses to remove one that has.
     pub(in crate::feed::receive) fn open_new_queues(&self) -> Result<(), Refusal> {
         let mut queues = lock(&self.queues);
-        for number in queues.opened..self.filter.device.queues() {
+        let reported = self.filter.device.queues();
+        if reported == queues.reported {
+            return Ok(());
+        }
+        for number in queues.opened..reported {
             let Some((socket, is_zero_copy)) = self.filter.open(number)? else { break };
             queues.opened += 1;
             queues.with_zero_copy += u32::from(is_zero_copy);
             queues.unread.push((number, socket));
         }
+        queues.reported = reported;
         Ok(())
     }
 
