@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
+use etherparse::checksum::Sum16BitWords;
 use etherparse::{IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
 use crate::feed::xdp_packet::{Ingress, parse};
@@ -37,8 +38,7 @@ struct Layers<'a> {
 fn naive(packet: &[u8], allows_partial: bool) -> Option<(SocketAddr, &[u8])> {
     let Layers { source, udp, payload, checksum, partial_checksum } = layers(packet)?;
     if let Ok((ip, _)) = Ipv4Header::from_slice(packet) {
-        // Ones' complement has two zeros.
-        let is_sound = ip.header_checksum % 0xffff == ip.calc_header_checksum() % 0xffff;
+        let is_sound = Sum16BitWords::new().add_slice(&packet[..20]).ones_complement() == 0;
         if !is_sound || ip.source == [255; 4] {
             return None;
         }

@@ -101,6 +101,8 @@ fn the_unit_is_valid_and_never_gives_up() {
     let Some(analyze) = tool("systemd-analyze") else { return };
     let site = Site::new();
     site.write("labelcast.service", unit.replace("/usr/local/bin/labelcast", LABELCAST));
+    std::fs::create_dir(site.path("labelcast.service.d")).unwrap();
+    site.write("labelcast.service.d/xdp.conf", include_str!("../../../deploy/labelcast-xdp.conf"));
     let mut verify = Command::new(analyze);
     let output =
         verify.args(["verify", "--man=no", &site.path("labelcast.service")]).output().unwrap();
