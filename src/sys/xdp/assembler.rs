@@ -39,6 +39,7 @@ pub(super) enum Size {
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
     Add = 0x00,
+    Subtract = 0x10,
     Or = 0x40,
     And = 0x50,
     ShiftLeft = 0x60,

@@ -2,17 +2,23 @@
 
 use std::sync::LazyLock;
 
-use super::ethtool::{self, TagOffloads};
 use super::rule::Tags;
-use super::{Geometry, Refusal, btf};
+use super::{Geometry, Refusal, btf, ethtool};
 use crate::sys::netlink::{self, Link};
 
 /// Since Linux 6.8 it gives the tag that a veth keeps beside a frame, where its peer put it.
 static TAG_FUNCTION: LazyLock<Option<i32>> =
     LazyLock::new(|| btf::function_id("bpf_xdp_metadata_rx_vlan_tag"));
 
-/// These get their frames from the kernel, which has taken the tags off.
-const KINDS_WITHOUT_TAGS: [&str; 4] = ["bridge", "macvlan", "macvtap", "ipvlan"];
+/// These get their frames from the kernel, which has taken the tags off. A VLAN is read as itself only
+/// if its parent is in another namespace.
+const STACKED_KINDS: [&str; 7] = ["vlan", "bond", "team", "bridge", "macvlan", "macvtap", "ipvlan"];
+
+/// For each protocol of tags, the card's features that strip them and that filter by them.
+const TAG_FEATURES: [(u16, &str, &str); 2] = [
+    (0x8100, "rx-vlan-hw-parse", "rx-vlan-filter"),
+    (0x88a8, "rx-vlan-stag-hw-parse", "rx-vlan-stag-filter"),
+];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Device {
@@ -20,6 +26,9 @@ pub(crate) struct Device {
     pub name: String,
     /// Whether frames may come straight from a sender on this host, as they do over veth.
     pub is_virtual: bool,
+    /// Whether it gets its frames from other devices. A bond would hand a native program on to
+    /// those, where frames cannot reach its sockets.
+    pub(super) is_stacked: bool,
     pub(super) hardware_address: [u8; 6],
     /// The XDP program that it has now.
     pub(super) program_id: Option<u32>,
@@ -35,13 +44,14 @@ impl Device {
         let links = netlink::links().map_err(|error| {
             Refusal::new(format!("cannot list the interfaces: {error}"), "allow AF_NETLINK")
         })?;
-        Self::among(&links, interface_index, ethtool::tag_offloads, || *TAG_FUNCTION)
+        let features = |index| ethtool::active_features(index).unwrap_or_default();
+        Self::among(&links, interface_index, features, || *TAG_FUNCTION)
     }
 
     fn among(
         links: &[Link],
         interface_index: u32,
-        tag_offloads: impl Fn(u32) -> TagOffloads,
+        features: impl Fn(u32) -> Vec<String>,
         tag_function: impl Fn() -> Option<i32>,
     ) -> Result<(Self, Tags), Refusal> {
         let find = |index| {
@@ -59,23 +69,16 @@ impl Device {
         let Some(hardware_address) = link.ethernet_address else {
             return Err(Refusal::new(format!("{name} is not Ethernet"), "remove io=xdp"));
         };
-        let has_vlans =
-            links.iter().any(|it| it.vlan.is_some_and(|vlan| vlan.parent_index == link.index));
-        let (kind, offloads) = (link.kind.as_deref(), tag_offloads(link.index));
+        let vlans =
+            links.iter().filter_map(|it| it.vlan.filter(|it| it.parent_index == link.index));
+        let protocols: Vec<_> = vlans.map(|vlan| vlan.protocol).collect();
+        let (kind, has_vlans) = (link.kind.as_deref(), !protocols.is_empty());
+        let is_stacked = kind.is_some_and(|kind| STACKED_KINDS.contains(&kind));
         let tag_function = (kind == Some("veth")).then(tag_function).flatten();
-        let cure = match kind {
-            Some(kind) if KINDS_WITHOUT_TAGS.contains(&kind) && has_vlans => {
-                Some("put the VLANs on the card itself, or remove io=xdp".to_owned())
-            }
-            _ if !offloads.strips || tag_function.is_some() => None,
-            Some("veth") if has_vlans => {
-                Some(format!("ethtool -K {name} rxvlan off, and txvlan off on its peer"))
-            }
-            // Where the host has no VLAN, a card that filters lets no tagged frame in.
-            _ if has_vlans || kind.is_none() && !offloads.filters => {
-                Some(format!("ethtool -K {name} rxvlan off"))
-            }
-            _ => None,
+        let cure = match (is_stacked, tag_function) {
+            (true, _) => has_vlans.then(|| "put the VLANs on a card, or remove io=xdp".to_owned()),
+            (false, Some(_)) => None,
+            (false, None) => cure_for_stripping(link, &protocols, &features(link.index)),
         };
         if let Some(cure) = cure {
             let problem = format!("{name} strips VLAN tags, so XDP cannot tell VLANs apart");
@@ -85,6 +88,7 @@ impl Device {
             index: link.index,
             name,
             is_virtual: kind.is_some(),
+            is_stacked,
             hardware_address,
             program_id: link.program_id,
             queues_max: link.receive_queues.max(1),
@@ -103,6 +107,24 @@ impl Device {
     pub(crate) fn geometry(&self, buffer_bytes: usize) -> Geometry {
         Geometry::new(self.mtu, buffer_bytes)
     }
+}
+
+/// `None` if it strips no tags that could come. `protocols` are those of its VLANs.
+fn cure_for_stripping(link: &Link, protocols: &[u16], features: &[String]) -> Option<String> {
+    let has = |feature: &str| features.iter().any(|it| it == feature);
+    let stripped = || TAG_FEATURES.iter().filter(|(_, strips, _)| has(strips));
+    // A card that filters lets in only the VLANs that the host has.
+    let may_come = |(protocol, _, filters): &(u16, &str, &str)| {
+        protocols.contains(protocol) || link.kind.is_none() && !has(filters)
+    };
+    stripped().any(may_come).then(|| {
+        let settings: String = stripped().map(|(_, strips, _)| format!(" {strips} off")).collect();
+        let peer = match link.kind.as_deref() {
+            Some("veth") => ", and for its peer, txvlan off tx-vlan-stag-hw-insert off",
+            _ => "",
+        };
+        format!("ethtool -K {}{settings}{peer}", link.name)
+    })
 }
 
 #[cfg(test)]
@@ -125,7 +147,7 @@ mod tests {
     #[test]
     fn a_vlan_is_read_on_the_device_under_it() {
         let links = stack(None, &[10, 20, 30]);
-        let find = |index| Device::among(&links, index, |_| TagOffloads::default(), || None);
+        let find = |index| Device::among(&links, index, |_| Vec::new(), || None);
         let inner = Tags::default().inside(0x8100, 20).unwrap();
         let (device, tags) = find(3).unwrap();
         assert_eq!((device.index, Some(tags)), (1, inner.inside(0x8100, 10)));
@@ -135,19 +157,23 @@ mod tests {
 
     #[test]
     fn a_device_that_hides_tags_is_refused_where_they_could_matter() {
-        for (kind, vlans, strips, filters, function, cure) in [
-            (None, 1, false, false, None, ""),
-            (None, 1, true, true, Some(1), "ethtool -K eth0 rxvlan off"),
-            (None, 0, true, true, None, ""),
-            (None, 0, true, false, None, "ethtool -K eth0 rxvlan off"),
-            (Some("veth"), 1, true, false, Some(1), ""),
-            (Some("veth"), 1, true, false, None, "txvlan off on its peer"),
-            (Some("veth"), 0, true, false, None, ""),
-            (Some("bridge"), 1, false, false, None, "on the card itself"),
-            (Some("bridge"), 0, false, false, None, ""),
+        let (strips, filters) = ("rx-vlan-hw-parse", "rx-vlan-hw-parse rx-vlan-filter");
+        let both = "rx-vlan-hw-parse rx-vlan-filter rx-vlan-stag-hw-parse";
+        for (kind, vlans, features, function, cure) in [
+            (None, 1, "", None, ""),
+            (None, 1, filters, Some(1), "ethtool -K eth0 rx-vlan-hw-parse off"),
+            (None, 0, filters, None, ""),
+            (None, 0, strips, None, "ethtool -K eth0 rx-vlan-hw-parse off"),
+            (None, 0, both, None, "rx-vlan-hw-parse off rx-vlan-stag-hw-parse off"),
+            (None, 1, "rx-vlan-stag-hw-parse rx-vlan-stag-filter", None, ""),
+            (Some("veth"), 1, strips, Some(1), ""),
+            (Some("veth"), 1, strips, None, "for its peer"),
+            (Some("veth"), 0, strips, None, ""),
+            (Some("bridge"), 1, "", None, "on a card"),
+            (Some("bridge"), 0, "", None, ""),
         ] {
-            let (links, offloads) = (stack(kind, &[10][..vlans]), TagOffloads { strips, filters });
-            let found = Device::among(&links, 1, |_| offloads, || function);
+            let features = |_| features.split(' ').map(str::to_owned).collect();
+            let found = Device::among(&stack(kind, &[10][..vlans]), 1, features, || function);
             let found = found.err().map(|refusal| refusal.cure).unwrap_or_default();
             assert!(
                 found.contains(cure) && found.is_empty() == cure.is_empty(),

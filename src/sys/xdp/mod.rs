@@ -21,7 +21,7 @@ use std::{io, thread};
 use bpf::{Map, MapKind};
 pub(crate) use device::Device;
 use mapping::Mapping;
-pub(crate) use privileges::{check_capabilities, check_locked_memory};
+pub(crate) use privileges::{check_locked_memory, check_process};
 use rule::{Key, Value};
 pub(crate) use rule::{Rule, SLOTS, Stamp};
 pub(crate) use socket::{Geometry, Socket};
@@ -86,7 +86,7 @@ pub(crate) struct Filter {
 impl Filter {
     /// It redirects nothing until it has rules and sockets.
     pub(crate) fn attach(device: Device, geometry: Geometry) -> Result<Self, Refusal> {
-        check_capabilities()?;
+        check_process()?;
         let cannot = |action| move |error| Refusal::of_kernel(action, &error);
         let map = |kind, key_bytes, value_bytes, entries| {
             Map::new(kind, key_bytes, value_bytes, entries).map_err(cannot("make a BPF map"))
@@ -99,6 +99,7 @@ impl Filter {
                 rules: &rules,
                 counts: &counts,
                 sockets: &sockets,
+                interface_index: device.index,
                 queues: device.queues_max,
                 frame_bytes_max: geometry.frame_bytes_max(),
                 tag_function,
@@ -110,7 +111,11 @@ impl Filter {
         let attach = |program: OwnedFd, is_native| {
             retry(&taken, || bpf::attach(program.as_fd(), device.index, is_native))
         };
-        let (link, native_error) = match attach(load(device.tag_function)?, true) {
+        let native = match device.is_stacked {
+            true => Err(io::Error::other("it gets its frames from other interfaces")),
+            false => attach(load(device.tag_function)?, true),
+        };
+        let (link, native_error) = match native {
             Err(error) if is_any_of(&error, &taken) => (Err(error), None),
             // Only the driver can give the program a tag that it has stripped.
             Err(error) if device.tag_function.is_some() && device.has_vlans => {

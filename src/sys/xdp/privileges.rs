@@ -12,7 +12,11 @@ const NEEDED: [(&str, u32); 4] =
 const CAP_IPC_LOCK: u32 = 14;
 const CAP_SYS_ADMIN: u32 = 21;
 
-pub(crate) fn check_capabilities() -> Result<(), Refusal> {
+pub(crate) fn check_process() -> Result<(), Refusal> {
+    check_capabilities().and_then(|()| check_clock())
+}
+
+fn check_capabilities() -> Result<(), Refusal> {
     // The kernel accepts `CAP_SYS_ADMIN` for the two that were split from it.
     let lacks = |&(_, bit): &(_, u32)| !(has(bit) || bit >= 38 && has(CAP_SYS_ADMIN));
     let missing: Vec<_> = NEEDED.into_iter().filter(lacks).map(|(name, _)| name).collect();
@@ -24,6 +28,16 @@ pub(crate) fn check_capabilities() -> Result<(), Refusal> {
         "install labelcast-xdp.conf beside the unit, or setcap \
          cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw,cap_ipc_lock=ep on the program",
     ))
+}
+
+/// The program stamps frames by the host's monotonic clock.
+fn check_clock() -> Result<(), Refusal> {
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let offset = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
+    if offset.unwrap_or_default().split_whitespace().all(|part| part == "0") {
+        return Ok(());
+    }
+    Err(Refusal::new("the process has a clock of its own", "run it outside its time namespace"))
 }
 
 /// Whether the limit allows so much. The user's other processes count against it too.

@@ -5,7 +5,7 @@
 
 use std::mem::offset_of;
 
-use super::assembler::Operation::{Add, And, Or, ShiftLeft};
+use super::assembler::Operation::{Add, And, Or, ShiftLeft, Subtract};
 use super::assembler::Register::{self, R0, R1, R2, R3, R6, R7, R8, R9, Stack};
 use super::assembler::Size::{U8, U16, U32, U64};
 use super::assembler::Test::{Above, AtLeast, Differs, Equal, HasAnyOf};
@@ -24,6 +24,7 @@ const XDP_GET_BUFF_LEN: i32 = 188;
 // The fields of an `xdp_md`.
 const DATA: i16 = 0;
 const DATA_END: i16 = 4;
+const INGRESS_IFINDEX: i16 = 12;
 const RX_QUEUE_INDEX: i16 = 16;
 
 const CONTEXT: Register = R6;
@@ -49,6 +50,7 @@ pub(super) struct Parameters<'a> {
     /// For each slot, the count of what was passed, and then one of what each queue redirected.
     pub counts: &'a Map,
     pub sockets: &'a Map,
+    pub interface_index: u32,
     pub queues: u32,
     pub frame_bytes_max: u32,
     /// The kernel function that gives a tag which is no longer in the frame, if it is to be asked.
@@ -230,6 +232,13 @@ fn redirect(code: &mut Assembler, parameters: &Parameters<'_>) {
     code.set(R1, CONTEXT);
     code.call(XDP_GET_BUFF_LEN);
     code.jump_if(R0, Above, parameters.frame_bytes_max.cast_signed(), to_kernel);
+    // The kernel would drop these without a count: a frame in several buffers, before Linux 6.6,
+    // and one from a device that the driver has handed the program on to.
+    code.load(R2, U32, CONTEXT, DATA_END);
+    code.apply(R2, Subtract, CURSOR);
+    code.jump_if(R0, Differs, R2, to_kernel);
+    code.load(R2, U32, CONTEXT, INGRESS_IFINDEX);
+    code.jump_if(R2, Differs, parameters.interface_index.cast_signed(), to_kernel);
     code.set_map(R1, parameters.sockets);
     load_queue(code);
     code.set(R3, XDP_PASS);

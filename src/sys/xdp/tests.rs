@@ -36,7 +36,7 @@ fn frame(tags: &[(u16, u16)], payload: &[u8]) -> Vec<u8> {
 
 fn attach() -> Result<Filter, Box<dyn std::error::Error>> {
     namespace::enter()?;
-    check_capabilities()?;
+    check_process()?;
     // The kernel grants no BPF map in a user namespace.
     Map::new(MapKind::Sockets, 4, 4, 1)?;
     let (device, _) = Device::under(LOOPBACK).unwrap();

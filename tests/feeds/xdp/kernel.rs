@@ -52,15 +52,35 @@ pub fn has_program(interface: &str) -> bool {
 /// As `ethtool -L INTERFACE rx N tx N`.
 pub fn set_queues(interface: &str, queues: u32) -> nix::Result<()> {
     const SET_CHANNELS: u32 = 0x3d;
-    let mut channels = [SET_CHANNELS, 0, 0, 0, 0, queues, queues, 0, 0];
+    ethtool(interface, [SET_CHANNELS, 0, 0, 0, 0, queues, queues]).map(drop)
+}
+
+/// Turns off every offload that can be, and so those of VLAN tags.
+pub fn keep_tags_in_frames(interface: &str) {
+    const GET_FEATURES: u32 = 0x3a;
+    const SET_FEATURES: u32 = 0x3b;
+    let [_, _, low, _, _, _, high, ..] = ethtool(interface, [GET_FEATURES, 2]).unwrap();
+    ethtool(interface, [SET_FEATURES, 2, low, 0, high, 0]).unwrap();
+}
+
+/// Whether a program can ask a veth for a tag that is not in the frame.
+pub fn veth_gives_tags() -> bool {
+    let btf = std::fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
+    memchr::memmem::find(&btf, b"bpf_xdp_metadata_rx_vlan_tag").is_some()
+}
+
+fn ethtool<const N: usize>(interface: &str, words: [u32; N]) -> nix::Result<[u32; 10]> {
+    let mut command = [0; 10];
+    command[..N].copy_from_slice(&words);
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    // SAFETY: zero is valid for an `ifreq`, and the kernel reads it and one `ethtool_channels`.
+    // SAFETY: zero is valid for an `ifreq`, and the kernel uses it and at most ten words.
     unsafe {
         let mut request: libc::ifreq = mem::zeroed();
         request.ifr_name.iter_mut().zip(interface.bytes()).for_each(|(to, from)| *to = from as _);
-        request.ifr_ifru.ifru_data = channels.as_mut_ptr().cast();
-        Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &request)).map(drop)
+        request.ifr_ifru.ifru_data = command.as_mut_ptr().cast();
+        Errno::result(libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &request))?;
     }
+    Ok(command)
 }
 
 /// Starts a program with only these capabilities, and this limit on locked memory.

@@ -7,6 +7,7 @@ mod kernel;
 mod order;
 mod reading;
 mod refusals;
+mod vlans;
 mod wire;
 
 use serde_json::{Value, json};

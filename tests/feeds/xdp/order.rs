@@ -8,7 +8,7 @@ use super::{
     FOUR_QUEUES, GROUP, GROUP_V6, expect_lines, expect_paths, kernel, overrun, url, with_xdp,
 };
 use crate::common::{Connection, Server};
-use crate::far_host::FarHost;
+use crate::far_host::{FarHost, ip};
 use crate::{listen, serve};
 
 /// Each has its own port, so that between them they use every queue.
@@ -82,14 +82,30 @@ fn at_a_jumbo_mtu_datagrams_longer_than_a_frame_keep_their_places() {
         let (server, mut client) = serve(&[url("udp", GROUP, "")]);
         assert_eq!(server.metric(r#"feed_line_xdp_queues mode="native""#), 1);
         let sender = far.socket(0, "10.77.0.2");
-        send_mixed(&server, &mut client, &sender, GROUP, &[9, 8000, 3700, 3900]);
+        send_mixed(&server, &mut client, &sender, GROUP, &[9, 8000, 3000, 3900]);
         expect_paths(&server, 300, 300);
-        // A frame holds 3,840 bytes, of which the headers take 42.
-        for bytes in [3798, 3799] {
+        // Here the driver begins to split a frame, and then it outgrows the socket's.
+        for bytes in 3400..3850 {
             sender.send_to(padded(0, bytes - 4).as_bytes(), GROUP).unwrap();
             assert_eq!(client.message().line().len(), bytes);
         }
-        expect_paths(&server, 301, 301);
+    });
+}
+
+#[test]
+fn an_mtu_that_grows_past_the_frames_loses_nothing() {
+    with_xdp(|far| {
+        far.connect(0, "");
+        let (server, mut client) = serve(&[url("udp", GROUP, "")]);
+        ip("link set near0 mtu 2000");
+        far.run(|| ip("link set far0 mtu 2000"));
+        // A frame holds 1,792 bytes, of which the headers take 42.
+        let sender = far.socket(0, "10.77.0.2");
+        for bytes in [1750, 1751] {
+            sender.send_to(padded(0, bytes - 4).as_bytes(), GROUP).unwrap();
+            assert_eq!(client.message().line().len(), bytes);
+        }
+        expect_paths(&server, 1, 1);
     });
 }
 

@@ -1,6 +1,5 @@
 //! What comes through AF_XDP, and what is left alone.
 
-use std::io::{self, Write};
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, SystemTime};
 
@@ -8,11 +7,10 @@ use labelcast::{Config, Engine, Event, Feed};
 use serde_json::json;
 use socket2::SockRef;
 
-use super::wire::{Wire, frame, tagged};
 use super::{GROUP, GROUP_V6, OTHER_GROUP, expect_lines, expect_paths, kernel, url, with_xdp};
 use crate::common::exchanges::cme;
-use crate::common::{PATIENCE, Server, Threads, wait_until};
-use crate::far_host::try_script;
+use crate::common::{PATIENCE, Server, Threads, report_shortfall, wait_until};
+use crate::far_host::{ip, try_script};
 use crate::{expect_numbered, first_feed, listen, numbered, serve};
 
 fn patient_socket(address: &str) -> UdpSocket {
@@ -200,75 +198,6 @@ fn the_time_is_when_the_frame_came_and_not_when_it_was_read() {
 }
 
 #[test]
-fn a_frame_of_another_vlan_or_for_another_station_is_not_taken() {
-    with_xdp(|far| {
-        far.connect(0, "address 02:00:00:00:00:01");
-        let (server, mut client) = serve(&[url("udp", GROUP, "")]);
-        let wire = Wire::new(far, "far0");
-        let to_station =
-            |last: u8, text| [&[2, 0, 0, 0, 0, last], &frame(GROUP, text)[6..]].concat();
-        wire.send(&tagged(frame(GROUP, "a vlan"), &[(0x8100, 7)]));
-        wire.send(&tagged(frame(GROUP, "a qinq"), &[(0x88a8, 7), (0x8100, 8)]));
-        wire.send(&to_station(9, "a stranger"));
-        wire.send(&to_station(1, "a own"));
-        wire.send(&tagged(frame(GROUP, "a priority"), &[(0x8100, 0xa000)]));
-        expect_lines(&mut client, &["a own", "a priority"]);
-        expect_paths(&server, 2, 0);
-    });
-}
-
-/// A bridge forwards a tag beside its frame, as a VLAN interface sends it, and veth leaves it there.
-#[test]
-fn a_tag_that_is_not_in_the_frame_counts_too() {
-    with_xdp(|far| {
-        far.connect(0, "");
-        let bridge = "link add br0 type bridge mcast_snooping 0\n\
-            link add in0 type veth peer name in1\nlink set in1 master br0\n\
-            link set far0 master br0\nlink set in0 up\nlink set in1 up\nlink set br0 up";
-        let has_function = std::fs::read("/sys/kernel/btf/vmlinux")
-            .is_ok_and(|btf| memchr::memmem::find(&btf, b"veth_xdp_rx_vlan_tag").is_some());
-        if !has_function || far.run(|| try_script("ip -batch", bridge)).is_err() {
-            return crate::common::report_shortfall(
-                "skipped, since it needs bridges and Linux 6.8",
-            );
-        }
-        let (server, mut client) = serve(&[url("udp", GROUP, "")]);
-        let wire = Wire::new(far, "in0");
-        wait_until("the bridge forwards", || {
-            wire.send(&frame(GROUP, "a probe"));
-            server.metric("feed_datagrams_total") > 0
-        });
-        wire.send(&tagged(frame(GROUP, "a vlan"), &[(0x8100, 7)]));
-        wire.send(&tagged(frame(GROUP, "a priority"), &[(0x8100, 0xa000)]));
-        let mut lines = std::iter::repeat_with(|| client.message().line());
-        assert_eq!(lines.find(|line| line != "a probe").unwrap(), "a priority");
-    });
-}
-
-#[test]
-fn a_vlan_interface_gets_its_own_frames_only() {
-    with_xdp(|far| {
-        far.connect(0, "");
-        let vlans = "link add link near0 name outer up type vlan protocol 802.1ad id 7\n\
-            link add link outer name inner up type vlan id 8";
-        // Not a shortfall: the library's own tests cover the tags on any kernel.
-        if try_script("ip -batch", vlans).is_err() {
-            _ = io::stderr().write_all(b"note: skipped a test, since there are no VLANs\n");
-            return;
-        }
-        let feed = |name| format!("udp://{GROUP}?iface={name}&io=xdp&name={name}&label={name}");
-        let (server, mut client) = serve(&["near0", "outer", "inner"].map(feed));
-        let wire = Wire::new(far, "far0");
-        wire.send(&tagged(frame(GROUP, "0"), &[(0x88a8, 7), (0x8100, 9)]));
-        wire.send(&tagged(frame(GROUP, "1"), &[(0x88a8, 7), (0x8100, 8)]));
-        wire.send(&tagged(frame(GROUP, "2"), &[(0x88a8, 7)]));
-        wire.send(&frame(GROUP, "3"));
-        expect_lines(&mut client, &["inner 1", "outer 2", "near0 3"]);
-        expect_paths(&server, 3, 0);
-    });
-}
-
-#[test]
 fn a_driver_without_xdp_is_read_in_generic_mode_and_that_is_said() {
     with_xdp(|_| {
         let (server, mut client) = serve(&["udp://127.0.0.1:5000?iface=lo&io=xdp"]);
@@ -277,6 +206,31 @@ fn a_driver_without_xdp_is_read_in_generic_mode_and_that_is_said() {
         expect_paths(&server, 1, 0);
         assert_eq!(server.metric(r#"feed_line_xdp_queues mode="generic""#), 1);
         assert!(server.process.log().contains("the driver does not run XDP itself"));
+    });
+}
+
+#[test]
+fn a_bridge_or_a_bond_is_read_in_generic_mode() {
+    with_xdp(|far| {
+        for (link, kind) in [(0, "bridge mcast_snooping 0"), (1, "bond mode active-backup")] {
+            far.connect(link, "");
+            // Few kernels for tests have bonds.
+            if try_script("ip -batch", &format!("link add top{link} up type {kind}")).is_err() {
+                if link == 0 {
+                    report_shortfall("skipped, since it needs bridges");
+                }
+                continue;
+            }
+            let port = format!("link set near{link}");
+            ip(&format!("{port} down\n{port} master top{link}\n{port} up"));
+            let (server, _client) = serve(&[format!("udp://{GROUP}?iface=top{link}&io=xdp")]);
+            let sender = far.socket(link, &format!("10.77.{link}.2"));
+            wait_until("it is heard", || {
+                _ = sender.send_to(b"a", GROUP);
+                server.metric("feed_line_xdp_datagrams_total") > 0
+            });
+            assert_eq!(first_feed(&server)["lines"][0]["xdp"]["native"], false);
+        }
     });
 }
 

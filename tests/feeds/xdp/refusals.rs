@@ -4,8 +4,8 @@ use std::process::Command;
 
 use super::kernel::{attach_passing_program, has_program, restrict};
 use super::{GROUP, expect_lines, url, with_xdp};
-use crate::common::{Process, labelcast};
-use crate::far_host::ip;
+use crate::common::{Process, labelcast, report_shortfall};
+use crate::far_host::{ip, try_script};
 use crate::serve;
 
 /// `CAP_NET_ADMIN`, `CAP_NET_RAW`, `CAP_PERFMON` and `CAP_BPF`.
@@ -96,11 +96,31 @@ fn a_line_that_would_starve_another_is_refused() {
 #[test]
 fn an_interface_without_ethernet_is_refused() {
     with_xdp(|_| {
-        if crate::far_host::try_script("ip -batch", "tuntap add near0 mode tun").is_err() {
-            return crate::common::report_shortfall("skipped, since it needs /dev/net/tun");
+        if try_script("ip -batch", "tuntap add near0 mode tun").is_err() {
+            return report_shortfall("skipped, since it needs /dev/net/tun");
         }
         ip("link set near0 up");
         let texts = ["near0 is not Ethernet", "remove io=xdp"];
         assert!(!expect_refusal(&[&url("udp", GROUP, "")], |_| {}, texts));
+    });
+}
+
+#[test]
+fn a_shifted_clock_is_refused() {
+    with_xdp(|far| {
+        far.connect(0, "");
+        let shifted = |program: &str| {
+            let mut command = Command::new("unshare");
+            command.args(["--time", "--monotonic=1000", "--fork", "--kill-child", program]);
+            command
+        };
+        if !shifted("true").output().is_ok_and(|output| output.status.success()) {
+            return report_shortfall("skipped, since it needs time namespaces");
+        }
+        let mut command = shifted(env!("CARGO_BIN_EXE_labelcast"));
+        command.args(["serve", "--listen=127.0.0.1:0", "--feed", &url("udp", GROUP, "")]);
+        let mut process = Process::spawn(&mut command);
+        assert!(!process.wait().success());
+        assert!(process.log().contains("run it outside its time namespace"));
     });
 }

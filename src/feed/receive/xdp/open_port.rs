@@ -92,7 +92,7 @@ impl OpenPort {
         if !taps.iter().all(|tap| tap.catch_up(first, filter, now, turn)) {
             return 0;
         }
-        if let drops @ 1.. = queue.take_drops_before(first) {
+        if let drops @ 1.. = queue.take_drops_before(first, filter) {
             announce_drops(taps, drops, received_ns, now, turn);
         }
 

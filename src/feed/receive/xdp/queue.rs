@@ -2,7 +2,7 @@
 //!
 //! The kernel counts a socket's drops, but not by line. The program counts each slot's frames, and
 //! so tells whose are missing, though not whether they were dropped or are still on their way.
-//! A frame is reported as dropped only when both agree.
+//! Without proof of that, a frame is reported as dropped only when both agree.
 
 use crate::sys::xdp::{Filter, SLOTS, Socket, Stamp};
 
@@ -37,14 +37,21 @@ impl Queue {
 
     /// How many of its slot's frames were dropped just before the one with this stamp.
     #[inline]
-    pub(super) fn take_drops_before(&mut self, stamp: Stamp) -> u64 {
+    pub(super) fn take_drops_before(&mut self, stamp: Stamp, filter: &Filter) -> u64 {
         match self.shortfall(stamp.slot(), stamp.redirected) {
             0 => 0,
             missing => {
                 if self.drops - self.drops_reported < missing {
                     self.ask_for_drops();
                 }
-                self.report(stamp.slot(), missing)
+                let counted = self.report(stamp.slot(), missing);
+                // A driver serves a queue on one core at a time, so there a later frame is proof,
+                // even of a drop that the socket never saw.
+                if filter.native_error.is_some() {
+                    return counted;
+                }
+                self.accounted[stamp.slot()] = stamp.redirected;
+                missing
             }
         }
     }

@@ -108,7 +108,7 @@ pub(crate) fn xdp_obstacles(feeds: &[Feed], default_buffer_bytes: usize) -> Vec<
     let locked_bytes = devices.iter().map(|(_, device)| {
         device.geometry(survey.buffer_bytes(device)).locked_bytes() * device.queues() as usize
     });
-    let process = [xdp::check_capabilities(), xdp::check_locked_memory(locked_bytes.sum())];
+    let process = [xdp::check_process(), xdp::check_locked_memory(locked_bytes.sum())];
     let process = process.into_iter().filter_map(|outcome| Some((first, outcome.err()?)));
     let unusable = lines(feeds).filter_map(|(feed, it)| Some((feed, Site::of(it)?.err()?)));
     let sure = process.chain(unusable).chain(survey.check().err()).map(|it| (it, true));
