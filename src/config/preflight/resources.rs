@@ -28,7 +28,9 @@ pub(super) fn examine(config: &Config, host: &Host) -> Vec<Finding> {
 
 fn receive_buffers(config: &Config, host: &Host) -> Option<Finding> {
     let wish = |feed: &Feed| feed.endpoint().buffer_bytes.unwrap_or(config.budget.feed_buffer);
-    let neediest = config.feeds.iter().max_by_key(|feed| wish(feed))?;
+    // The privileges of `io=xdp` lift the limit.
+    let neediest =
+        config.feeds.iter().filter(|feed| !feed.is_xdp()).max_by_key(|feed| wish(feed))?;
     let (name, wanted) = (neediest.name(), wish(neediest));
     let limit = host.rmem_max_bytes.filter(|&limit| limit < wanted)?;
     Some(Finding::warning(
