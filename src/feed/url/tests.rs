@@ -19,6 +19,7 @@ fn every_option_is_read() {
         interface: Some("eth0".into()),
         source: "fd00::2".parse().ok(),
         buffer_bytes: Some(2 << 20),
+        is_xdp: false,
     };
     assert_eq!(feed.endpoint(), &endpoint);
 }
@@ -136,5 +137,22 @@ proptest! {
             Ok(feed) => prop_assert_eq!(feed.to_string(), url),
             Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),
         }
+    }
+}
+
+#[test]
+fn xdp_is_for_every_line_and_needs_an_interface_and_an_address() {
+    let feed = |url: &str| url.parse::<Feed>().map_err(|error| error.to_string());
+    let all = feed("cme://239.1.1.1:1?b=239.1.1.2:1&directory=239.1.1.3:1&io=xdp&iface=a").unwrap();
+    assert_eq!(all.lines().filter(|(_, line)| line.is_xdp).count(), 3);
+    assert!(!feed("mold://239.1.1.1:1?io=socket").unwrap().is_xdp());
+    let one_line = feed("mold://239.1.1.1:1?io=xdp&iface=a").unwrap();
+    assert_eq!(one_line.gap_wait(), Duration::from_millis(5));
+    for (url, cure) in [
+        ("udp://239.1.1.1:1?io=xdp", "add iface"),
+        ("udp://239.1.1.1:1?io=dpdk&iface=a", "write socket or xdp"),
+        ("udp://0.0.0.0:1?io=xdp&iface=a", "the interface's own address"),
+    ] {
+        assert!(feed(url).unwrap_err().contains(cure), "{url}");
     }
 }
