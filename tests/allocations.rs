@@ -145,6 +145,8 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
         label.text("line.").value(message);
     });
     let expiring = free_address();
+    let directory = tempfile::tempdir().unwrap();
+    let local_socket = directory.path().join("socket");
     let formats = [(); 4].map(|()| free_address());
     let urls = ["cme", "pitch", "rtp", "nmea"].into_iter().zip(formats).map(|(scheme, address)| {
         format!(
@@ -160,6 +162,7 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
         .feed(format!("mold://{expiring}?gap_wait=1ms").parse().unwrap())
         .listen("127.0.0.1:0".parse().unwrap())
         .leaf_listen("127.0.0.1:0".parse().unwrap())
+        .local_listen(&local_socket)
         .client_buffer(256 << 10)
         // The feeds go round it several times.
         .history_buffer(1 << 20);
@@ -177,6 +180,13 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
         ),
         stalled_connection(&engine, "SUB px.> workers 1\r\nSUB px.> 2\r\nUNSUB 2 50\r\n"),
     ];
+    let local_url = format!("shm://{}", local_socket.display()).parse().unwrap();
+    let local_client = || {
+        let mut client = labelcast::remote::Subscriber::connect(&local_url, "").unwrap();
+        client.add("", ["px.>"]).unwrap();
+        client
+    };
+    let (mut healthy_local, _stalled_local) = (local_client(), local_client());
     // This one is so costly that it is soon detached.
     let copies: String = (1..2000).map(|sid| format!("SUB px.*.quote {sid}\r\n")).collect();
     let _careless = stalled_connection(&engine, &format!("SUB $LC.loss 0\r\n{copies}"));
@@ -202,6 +212,7 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
             (0..2).for_each(|_| _ = socket.send_to(&packet, mold).unwrap());
         });
         gaps += read_until(&mut healthy, "px.end");
+        while healthy_local.try_recv().unwrap().is_some() {}
         socket.send_to(b"a,1\nb,2\n", plain).unwrap();
         read_until(&mut healthy, "line.b");
         trade(round, formats, &socket, &mut healthy);
@@ -211,6 +222,8 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
             assert_eq!(read_until(&mut healthy, "line.last"), 0);
             socket.send_to(&mold_packet(first, &["px.end".into()]), expiring).unwrap();
             assert_eq!(read_until(&mut healthy, "px.end"), round.min(1));
+            // A segment is taken and freed.
+            local_client();
         }
         // A slot is taken and freed too.
         engine.subscriber().unwrap().add("", ["px.>"]).unwrap();

@@ -19,6 +19,8 @@ use crate::ring::{LossCause, Losses, Pace, Reader, Report};
 use crate::router::{ClientId, Loss, LossNotice, Replayed};
 
 const BATCH_BYTES: usize = 32 << 10;
+/// A subscriber that finds nothing so often in a row is spinning.
+const SPINNING_POLLS: u32 = 1024;
 
 pub(crate) type SharedInbox = Arc<Mutex<Inbox>>;
 
@@ -29,6 +31,7 @@ pub(crate) struct Inbox {
     unreported: Losses,
     is_in_round: bool,
     rounds_begun: u64,
+    empty_polls: u32,
     /// For a recorder, what it must see to before it takes more frames.
     breaks: Option<Box<Breaks>>,
     /// For a subscriber, where it is served while it is detached, and its number there.
@@ -100,6 +103,7 @@ impl Inbox {
             unreported: Losses::default(),
             is_in_round: false,
             rounds_begun: 0,
+            empty_polls: 0,
             breaks: None,
             slow_path: None,
             marks: Marks::default(),
@@ -130,7 +134,9 @@ impl Inbox {
             reader.set_pace(Pace::KeepsUp);
         }
         batch.clear();
-        batch.add_losses(std::mem::take(&mut self.unreported));
+        if self.unreported != Losses::default() {
+            batch.add_losses(std::mem::take(&mut self.unreported));
+        }
         let (mut began_round, mut replayed_messages) = (false, 0);
         while batch.is_empty() && (self.is_in_round || !began_round) {
             let slow_path = self.slow_path.as_ref().filter(|_| reader.is_detached());
@@ -161,6 +167,10 @@ impl Inbox {
                 Report::Mark(_) | Report::Remark(_) => {}
             });
             self.is_in_round = step != ControlFlow::Break(true);
+        }
+        self.empty_polls = if batch.is_empty() { self.empty_polls.wrapping_add(1) } else { 0 };
+        if self.empty_polls == SPINNING_POLLS && self.slow_path.is_some() {
+            reader.keep_blocks();
         }
         replayed_messages + reader.take_delivered()
     }

@@ -74,9 +74,8 @@ impl Publisher {
     /// Publishes messages in order, which is several times faster than one at a time. If any of
     /// them is invalid, none is published.
     pub fn publish_all(&mut self, messages: &[Message<'_>]) -> Result<(), Error> {
-        messages.iter().try_for_each(|message| {
-            check(message, self.shared.config.size_limits().payload_bytes)
-        })?;
+        let max_payload = self.shared.config.size_limits().payload_bytes;
+        messages.iter().try_for_each(|message| check(message, max_payload))?;
         let Self { shared, router } = self;
         // A batch that a panic left open would hold up every change for ever.
         let routed = shared.supervisor.guard(|| route(shared, router.as_mut(), messages));

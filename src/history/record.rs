@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sys::memory::copy_short;
+use crate::sys::memory::{copy_short, join_short, whole};
 
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 
@@ -96,6 +96,12 @@ impl<'a> Record<'a> {
     pub(super) fn write(&self, generation: u32, out: &mut [u8]) {
         let (header, body) = out.split_at_mut(HEADER_BYTES);
         let body_bytes = body.len() as u32;
+        if let Self::Message(Fields { label, reply: [], headers: [], payload }) = *self {
+            let label_bytes = label.len() as u16;
+            *bytemuck::from_bytes_mut(header) =
+                Header { generation, body_bytes, label_bytes, ..Header::zeroed() };
+            return join_short([label, payload].map(whole), body);
+        }
         let mut other = |kind, bytes| {
             body.copy_from_slice(bytes);
             (0, 0, kind)
@@ -111,10 +117,8 @@ impl<'a> Record<'a> {
                 let (reply_space, rest) = rest.split_at_mut(reply.len());
                 let (headers_space, payload_space) = rest.split_at_mut(headers.len());
                 copy_short(label, label_space);
-                if reply.len() + headers.len() > 0 {
-                    reply_space.copy_from_slice(reply);
-                    headers_space.copy_from_slice(headers);
-                }
+                reply_space.copy_from_slice(reply);
+                headers_space.copy_from_slice(headers);
                 copy_short(payload, payload_space);
                 (label.len() as u16, reply.len() as u16, headers.len() as u16)
             }

@@ -16,6 +16,9 @@ use crate::sys::memory::{equal_short, prefetch};
 
 /// Room for any usual numbering.
 const NUMBERING_BYTES: usize = 1024;
+const LINE_BYTES: usize = 64;
+/// How far ahead of its end a track is brought into the cache.
+const PREFETCH_BYTES: usize = 3 << 10;
 
 pub(crate) struct Writer {
     history: Arc<History>,
@@ -230,6 +233,10 @@ impl Writer {
         self.room = self.room.checked_sub(bytes).expect("room was made");
         let range = self.history.range(self.index, self.filled..self.filled + bytes);
         self.filled += bytes;
+        // The history is far larger than any cache, and a store that misses holds up those behind it.
+        for line in (0..bytes.max(2 * LINE_BYTES)).step_by(LINE_BYTES) {
+            self.history.memory.prefetch(range.start + PREFETCH_BYTES + line);
+        }
         // SAFETY: the chunk is pinned, as it has room, and no reader looks past the head.
         record.write(generation, unsafe { self.history.memory.write(range) });
     }

@@ -96,6 +96,8 @@ pub(super) struct ClientState {
     pub(super) detachments: AtomicU32,
     /// What waits for it on the slow path, in blocks. Others may share that memory.
     pub(super) deferred_blocks: AtomicU32,
+    /// Not 0 if its reader never gives up a ring's last block.
+    pub(super) keeps_blocks: AtomicU32,
     /// One more than the number of its segment, if it has one.
     pub(super) segment: AtomicU32,
 }
@@ -123,6 +125,8 @@ pub(crate) struct Fabric {
     wake_queues: Vec<WakeQueue>,
     /// Readers look at no lane from this one up.
     lanes_open: AtomicU32,
+    /// How many more readers may keep their last blocks.
+    pub(super) spare_keepers: AtomicU32,
     /// The blocks that one client may hold.
     pub(super) client_blocks: u32,
     /// The first blocks, which always keep their memory.
@@ -145,6 +149,8 @@ impl Fabric {
             clients: Slab::zeroed(sizes.slots)?,
             wake_queues,
             lanes_open: AtomicU32::new(0),
+            // Together they then hold at most a sixteenth of the pool.
+            spare_keepers: AtomicU32::new(blocks(sizes.total_bytes / 16 / sizes.lanes)?),
             client_blocks: blocks(sizes.client_bytes)?,
             prefaulted_blocks: blocks(sizes.prefault_bytes)? + 1,
         };
@@ -365,6 +371,12 @@ impl Fabric {
 
     pub(super) fn wake_queue_of(&self, slot: Slot) -> Option<usize> {
         (self.client(slot).wake_queue.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    #[inline]
+    pub(super) fn keeps_blocks(&self, slot: Slot) -> bool {
+        // Pairs with the Release in `Reader::keep_blocks`, which follows the last block that it gave up.
+        self.client(slot).keeps_blocks.load(Acquire) != 0
     }
 
     /// With its number.

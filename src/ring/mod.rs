@@ -9,8 +9,8 @@
 //!
 //! The `unsafe` blocks of the two ends rely on every file of this module, and on nothing outside
 //! it. A caller that misuses what is exported here may get a panic or a wrong stream of frames,
-//! but no data race. There is one exception: a reader with a segment must not be recycled while a
-//! producer may still push to its slot.
+//! but no data race. There is one exception: a reader that has a segment, or keeps its blocks, must
+//! not be recycled while a producer may still push to its slot.
 
 mod ends;
 mod fabric;

@@ -42,6 +42,8 @@ struct ReadCursor {
     reported: Losses,
     /// Those of the losses which come next.
     spans: Spans,
+    /// Its block was kept when the ring ran empty, and has not counted against the client since.
+    is_in_kept_block: bool,
 }
 
 /// Reads in rounds. A round covers what was committed when it began, one lane after another, so
@@ -59,6 +61,7 @@ pub(crate) struct Reader {
     delivered: u64,
     /// Messages that were consumed, and wait in the client's conflation table.
     conflated_messages: u64,
+    keeps_blocks: bool,
     /// Held until the slot is recycled, since producers may write to the segment until then.
     lease: Option<Arc<Lease>>,
 }
@@ -76,6 +79,7 @@ impl Reader {
             mid_frame: false,
             delivered: 0,
             conflated_messages: 0,
+            keeps_blocks: false,
             lease: None,
         }
     }
@@ -98,6 +102,18 @@ impl Reader {
     /// Has every frame come through these rings, until a [flush](PipeWriter::end_flush) is whole.
     pub(crate) fn divert_direct_frames(&self) {
         self.lease.iter().for_each(|lease| lease.segment().shut());
+    }
+
+    /// Has each ring keep its last block from now on, if the pool can spare that. For a reader that
+    /// spins, it saves most of the cache lines that would pass between the cores for each message.
+    pub(crate) fn keep_blocks(&mut self) {
+        let take = |spare: u32| spare.checked_sub(1);
+        if !self.keeps_blocks
+            && self.fabric.spare_keepers.fetch_update(Relaxed, Relaxed, take).is_ok()
+        {
+            self.keeps_blocks = true;
+            self.fabric.client(self.slot).keeps_blocks.store(1, Release);
+        }
     }
 
     /// The messages consumed since the last call.
@@ -359,6 +375,10 @@ impl Reader {
 
     /// Empties the rings and zeroes every count. Returns how many messages the client never got.
     pub(super) fn reset(&mut self) -> u64 {
+        if std::mem::take(&mut self.keeps_blocks) {
+            self.fabric.client(self.slot).keeps_blocks.store(0, Relaxed);
+            self.fabric.spare_keepers.fetch_add(1, Relaxed);
+        }
         let dropped = self.drop_backlog(&mut Vec::new());
         for (lane, cursor) in self.cursors.iter_mut().enumerate() {
             let ring = self.fabric.ring(lane, self.slot);
@@ -439,6 +459,14 @@ impl Reader {
                     }
                 }
             }
+            if self.keeps_blocks {
+                if at != Position::VACANT
+                    && !std::mem::replace(&mut self.cursors[lane].is_in_kept_block, true)
+                {
+                    self.fabric.client(self.slot).ring_blocks.fetch_sub(1, Relaxed);
+                }
+                continue;
+            }
             let vacant = Tail::new(Position::VACANT, until.is_lossy());
             let tail = &self.fabric.ring(lane, self.slot).tail;
             // Fails if the writer has claimed the ring, or committed more, since the round began.
@@ -470,8 +498,9 @@ impl Reader {
         }
     }
 
-    fn free(&self, first: Block, last: Block, count: u32, lane: Lane) {
-        self.fabric.client(self.slot).ring_blocks.fetch_sub(count, Relaxed);
+    fn free(&mut self, first: Block, last: Block, count: u32, lane: Lane) {
+        let was_kept = std::mem::take(&mut self.cursors[lane].is_in_kept_block);
+        self.fabric.client(self.slot).ring_blocks.fetch_sub(count - u32::from(was_kept), Relaxed);
         self.fabric.pool.free(first, last, count, lane);
     }
 

@@ -3,6 +3,7 @@
 mod backlog;
 mod frame_writer;
 mod ingress;
+mod lone;
 mod lottery;
 mod matches;
 mod notices;
@@ -30,6 +31,7 @@ use super::progress::Progress;
 use super::requester::Requester;
 use super::reserved_headers;
 use super::rules::{Checker, Rules};
+use super::subjects::is_system;
 use super::table::{RoutingTable, Snapshot, SnapshotGuard};
 use super::target::{Egress, TargetId};
 use super::trie::{LABELS_MAX, PAGE_VALUES_MAX, Walk};
@@ -248,7 +250,24 @@ impl Router {
             (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);
         let is_own = matches!(source, Source::Backlog(_) | Source::Unappended);
         let (mut overflowed, is_for_all) = (0u64, ingress.audience == Audience::All);
-        for (index, message) in messages.iter().enumerate() {
+        // Some matches may have to be taken out even where there is only one.
+        let is_filtered = !ingress.annotations.recipient.is_empty()
+            || ingress.annotations.requester.is_restricted()
+                && messages.iter().any(|message| is_system(message.label));
+        let is_simple = is_for_all
+            && !(is_filtered || minds_detached || is_imported || values != 0 || snapshot.has_muted);
+        let offsets = if let Source::Backlog(offsets) = source { Some(offsets) } else { None };
+        let mut next = 0;
+        while next < messages.len() {
+            if is_simple {
+                let served;
+                (next, served) = self.serve_lone_matches(messages, offsets, next);
+                let count = u64::from(served.count_ones());
+                (routed.matches, frames) = (routed.matches + count, frames + count);
+                routed.wanted |= served;
+            }
+            let (index, Some(message)) = (next, messages.get(next)) else { break };
+            next += 1;
             let is_value = values >> index & 1 == 1;
             if self.walk.matched(index) || minds_detached || is_imported || is_value {
                 if index > 0 && (self.must_drain() || routed.matches >= CALL_MATCHES_MAX) {
@@ -283,9 +302,7 @@ impl Router {
                 routed.wanted |= u64::from(is_deferred_request) << index;
                 let plain = PlainFrame::new(message);
                 let sole = self.walk.sole_value(index).zip(plain.as_ref());
-                let sole = sole.filter(|_| {
-                    ingress.annotations.recipient.is_empty() && !serves_detached && is_for_all
-                });
+                let sole = sole.filter(|_| !is_filtered && !serves_detached && is_for_all);
                 let sent = if sole.is_some_and(|(id, frame)| self.frames.deliver_plain(id, frame)) {
                     routed.matches += 1;
                     1
@@ -407,6 +424,11 @@ impl Router {
         if is_stale || writer.has_cross_thread_reader() || *control_has_work {
             self.commit();
         }
+    }
+
+    /// How many clients this turn has given something that a worker must write, roughly.
+    pub(crate) fn clients_to_write(&self) -> usize {
+        self.frames.writer.rings_in_burst() as usize
     }
 
     /// Whether any client that this batch has had a frame for keeps up.

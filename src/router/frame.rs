@@ -9,7 +9,7 @@ use super::message::Message;
 use super::target::ShortSid;
 use crate::position::Origin;
 use crate::ring::{Mark, SHORT_FRAME_BYTES_MAX};
-use crate::sys::memory::copy_short;
+use crate::sys::memory::{copy_short, join_short, whole};
 
 pub(super) const END: &[u8] = b"\r\n";
 
@@ -161,6 +161,7 @@ pub(super) fn local_len(message: &Message<'_>) -> usize {
 }
 
 /// Reads the local frame at the start of `bytes`, and returns its length too.
+#[inline]
 pub(crate) fn read_local(bytes: &[u8]) -> (Message<'_>, usize) {
     let (lengths, mut rest) = bytes.split_at(size_of::<Lengths>());
     let mut lengths: Lengths = bytemuck::pod_read_unaligned(lengths);
@@ -224,20 +225,13 @@ impl<'a> PlainFrame<'a> {
         line + self.payload.len() + END.len()
     }
 
-    /// Stores the short fields as whole words, so `out` needs eight bytes to spare.
+    /// Stores the short fields as whole words, so `out` needs sixteen bytes to spare.
     #[inline(always)]
     pub(super) fn write(&self, sid: ShortSid, out: &mut [u8]) {
-        let mut at = 0;
-        let mut put = |bytes: &[u8], advance: usize| {
-            copy_short(bytes, &mut out[at..at + bytes.len()]);
-            at += advance;
-        };
-        put(b"MSG ", 4);
-        put(self.label, self.label.len());
-        put(&sid.after_space(), 1 + sid.len());
-        put(&self.size_text.to_le_bytes(), self.size_text_len);
-        put(self.payload, self.payload.len());
-        put(END, END.len());
+        let (sid_text, size_text) = (sid.after_space(), self.size_text.to_le_bytes());
+        let (sid, size) = ((&sid_text[..], 1 + sid.len()), (&size_text[..], self.size_text_len));
+        let [verb, label, payload, end] = [b"MSG ", self.label, self.payload, END].map(whole);
+        join_short([verb, label, sid, size, payload, end], out);
     }
 
     /// The length of the same as an `HMSG`, or `None` if its headers make it too long.
@@ -281,20 +275,20 @@ impl<'a> PlainFrame<'a> {
     }
 
     /// The same as a local frame.
-    #[inline]
-    pub(super) fn write_local(&self, origin: &Origin<'_>, mut out: &mut [u8]) {
-        let mut put = |bytes: &[u8]| {
-            copy_short(bytes, out.split_off_mut(..bytes.len()).expect("it was measured"));
-        };
+    #[inline(always)]
+    pub(super) fn write_local(&self, origin: &Origin<'_>, out: &mut [u8]) {
         let lengths = [origin.numbering.len(), self.label.len(), 0, 0, self.payload.len()];
-        put(bytemuck::bytes_of::<Lengths>(&lengths.map(|length| length as u32)));
-        if origin.is_some() {
-            put(bytemuck::bytes_of::<Numbers>(&[origin.sequence, origin.received_ns]));
-            put(origin.numbering);
+        let lengths: Lengths = lengths.map(|length| length as u32);
+        let numbers: Numbers = [origin.sequence, origin.received_ns];
+        let (lengths, numbers) = (bytemuck::bytes_of(&lengths), bytemuck::bytes_of(&numbers));
+        let Self { label, payload, .. } = *self;
+        match origin.is_some() {
+            true => join_short(
+                [lengths, numbers, origin.numbering, label, payload, END].map(whole),
+                out,
+            ),
+            false => join_short([lengths, label, payload, END].map(whole), out),
         }
-        put(self.label);
-        put(self.payload);
-        put(END);
     }
 
     #[inline]
@@ -346,7 +340,7 @@ mod tests {
             let message = Message::new("a.b", &payload);
             let frame = PlainFrame::new(&message).unwrap();
             let short = ShortSid::new(sid.as_bytes()).unwrap();
-            let mut out = vec![0; frame.len(short) + 8];
+            let mut out = vec![0; frame.len(short) + 16];
             frame.write(short, &mut out);
             assert_eq!(&out[..frame.len(short)], nats(&message, sid.as_bytes(), true).as_bytes());
             let (headers, mut fast) = (b"NATS/1.0\r\nA: b\r\n\r\n", Vec::new());

@@ -14,7 +14,7 @@ pub(crate) struct Hooks {
     /// Takes out the matches that must not have a message. Called if its label or its reply
     /// subject is a system subject, if it has a recipient or may reveal a label, or if a recorder
     /// sent it. A short message without a reply subject or headers may go unfiltered to its only
-    /// match, if that is a client without rules.
+    /// match, if that is a client without rules, unless it is a restricted user's system subject.
     pub(crate) filter: fn(&mut Matches<'_>, &Message<'_>, &Ingress<'_>),
     /// The message as clients see it, if that is under another label than the one that routes it.
     /// Called if its reply subject is a system subject.

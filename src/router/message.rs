@@ -103,8 +103,11 @@ impl<'a> Message<'a> {
     }
 
     /// The label. It is borrowed, unless a NATS client published one that is not UTF-8.
+    #[inline]
     pub fn label(&self) -> Cow<'a, str> {
-        String::from_utf8_lossy(self.label)
+        // The strict check is several times faster.
+        str::from_utf8(self.label)
+            .map_or_else(|_| String::from_utf8_lossy(self.label), Cow::Borrowed)
     }
 
     /// The label exactly as it was published.

@@ -140,10 +140,10 @@ impl Blocks {
         unsafe { &mut *self.locate(block, range) }
     }
 
-    /// Starts loading a line into the cache. Any place is harmless.
+    /// Starts fetching a line that is about to be written. Any place is harmless.
     #[inline]
     pub(crate) fn prefetch(&self, block: u32, offset: usize) {
-        prefetch_address(
+        prefetch_for_writing(
             self.0.start.as_ptr().wrapping_add(block as usize).wrapping_byte_add(offset),
         );
     }
@@ -190,6 +190,33 @@ pub(crate) fn copy_short(from: &[u8], to: &mut [u8]) {
     }
 }
 
+/// Copies parts one after another, with a single check of the bounds. Each comes with how many of its
+/// bytes count, so that a short field can be stored as a whole word, which the next part overlaps.
+#[inline(always)]
+pub(crate) fn join_short<const N: usize>(parts: [(&[u8], usize); N], out: &mut [u8]) {
+    const { assert!(N <= 16, "the sum of so few slices' lengths cannot overflow on 64-bit Linux") };
+    assert!(parts.iter().map(|(part, _)| part.len()).sum::<usize>() <= out.len());
+    let mut at = 0;
+    macro_rules! put {
+        ($($index:literal)*) => {$(
+            // Unrolled by hand, so that parts of constant length become single stores.
+            if let Some(&(part, counted)) = parts.get($index) {
+                // SAFETY: `at` is at most the sum of the earlier lengths, and all of them fit.
+                copy_short(part, unsafe { out.get_unchecked_mut(at..at + part.len()) });
+                at += counted.min(part.len());
+            }
+        )*};
+    }
+    put!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+    _ = at;
+}
+
+/// A part of which every byte counts.
+#[inline(always)]
+pub(crate) fn whole(part: &[u8]) -> (&[u8], usize) {
+    (part, part.len())
+}
+
 /// Starts loading `values[index]` into the cache. Any index is harmless.
 #[inline]
 pub(crate) fn prefetch<T>(values: &[T], index: usize) {
@@ -212,9 +239,42 @@ pub(super) fn prefetch_address<T>(address: *const T) {
     let _ = address;
 }
 
+/// Takes a line from the other cores' caches too, which a plain prefetch would leave to the store.
+#[inline]
+pub(super) fn prefetch_for_writing<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and the x86-64 processors without this one take it for a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn joined_parts_overlap_what_does_not_count() {
+        let text: Vec<u8> = (1..=80).collect();
+        for length in 0..text.len() {
+            let mut out = vec![0; length + 9];
+            join_short([(b"ab______", 2), whole(&text[..length]), whole(b"z")], &mut out);
+            assert_eq!(out[..length + 3], [b"ab", &text[..length], b"z"].concat());
+        }
+    }
+
+    #[test]
+    #[should_panic = "assertion failed"]
+    fn parts_that_would_not_fit_are_refused() {
+        join_short([whole(b"abc"), whole(b"de")], &mut [0; 4]);
+    }
 
     #[test]
     fn a_short_comparison_sees_every_byte() {

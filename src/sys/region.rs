@@ -5,7 +5,7 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Range;
 
-use super::memory::Slab;
+use super::memory::{Slab, prefetch_for_writing};
 
 pub(crate) struct Region(Slab<UnsafeCell<u8>>);
 
@@ -40,6 +40,12 @@ impl Region {
     pub(crate) unsafe fn write(&self, range: Range<usize>) -> &mut [u8] {
         // SAFETY: the range is in bounds, and the caller excludes other access.
         unsafe { &mut *self.locate(range) }
+    }
+
+    /// Starts fetching a line that is about to be written. Any place is harmless.
+    #[inline]
+    pub(crate) fn prefetch(&self, offset: usize) {
+        prefetch_for_writing(self.0.as_ptr().wrapping_add(offset));
     }
 
     /// Gives whole pages back to the kernel. They then read as zeros.

@@ -396,6 +396,16 @@ fn a_nats_servers_stream_is_asked_to_answer_only_to_an_inbox() {
 }
 
 #[test]
+fn a_lone_subscriber_gets_no_harmful_request_that_wants_no_answer() {
+    let mut site = Site::start(Layout::OneServer);
+    let subject = "$JS.far.API.STREAM.RESTORE.S";
+    let (mut service, mut guest) = (site.user("admin", &[subject]), site.user("the guest", &[]));
+    guest.publish(subject, "{}");
+    assert_violation(&mut guest, &format!("Publish to {subject:?}"));
+    assert!(service.take().is_empty());
+}
+
+#[test]
 fn a_service_is_not_made_to_publish_for_a_user() {
     let mut site = Site::start(Layout::OneServer);
     let mut service = site.user("admin", &["service"]);

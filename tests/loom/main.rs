@@ -38,7 +38,7 @@ fn model(test: impl Fn() + Send + Sync + 'static) {
 }
 
 fn rings(lanes: usize, slots: usize, client_blocks: usize, wake_queues: Vec<WakeQueue>) -> Rings {
-    let (client_bytes, total_bytes) = (client_blocks * BLOCK_BYTES, 8 * BLOCK_BYTES);
+    let (client_bytes, total_bytes) = (client_blocks * BLOCK_BYTES, 16 * BLOCK_BYTES);
     let sizes = Sizes { lanes, slots, client_bytes, total_bytes, prefault_bytes: 0 };
     Rings::new(sizes, wake_queues).unwrap()
 }
@@ -114,6 +114,39 @@ fn a_loss_is_reported_in_its_place_without_more_traffic() {
             (0..).zip(&seen).all(|(place, number)| number.is_none_or(|number| number == place)),
             "{seen:?}"
         );
+    });
+}
+
+#[test]
+fn a_reader_may_begin_to_keep_its_blocks_at_any_time() {
+    model(|| {
+        // Four frames cross a block, which a client that may hold two always has room for.
+        let mut rings = rings(1, 1, 2, Vec::new());
+        let producer = produce(&mut rings.writers, 0, &[&[1], &[2, 3], &[4]]);
+        let (mut reader, mut seen) = (rings.readers.open().unwrap(), Vec::new());
+        read_round(&mut reader, &mut seen);
+        reader.keep_blocks();
+        (0..2).for_each(|_| read_round(&mut reader, &mut seen));
+        producer.join().unwrap();
+        read_round(&mut reader, &mut seen);
+        assert_eq!(seen, [1, 2, 3, 4].map(Some));
+        assert!(reader.ring_bytes() == 0 && rings.fabric.bytes_in_use() <= BLOCK_BYTES);
+    });
+}
+
+#[test]
+fn a_reader_that_keeps_its_blocks_hears_of_a_loss_in_its_place() {
+    model(|| {
+        let mut rings = rings(1, 1, 1, Vec::new());
+        let (mut reader, mut seen) = (rings.readers.open().unwrap(), Vec::new());
+        reader.keep_blocks();
+        let producer = produce(&mut rings.writers, 0, &[&[0], &[1, 2, 3, 4, 5, 6], &[7]]);
+        (0..2).for_each(|_| read_round(&mut reader, &mut seen));
+        producer.join().unwrap();
+        read_round(&mut reader, &mut seen);
+        assert_eq!(seen.len(), 8);
+        assert!(seen.contains(&None), "{seen:?}");
+        assert!((0..).zip(&seen).all(|(at, it)| it.is_none_or(|it| it == at)), "{seen:?}");
     });
 }
 

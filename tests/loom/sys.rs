@@ -73,6 +73,14 @@ pub mod memory {
         to.copy_from_slice(from);
     }
 
+    pub fn join_short<const N: usize>(parts: [(&[u8], usize); N], out: &mut [u8]) {
+        out.copy_from_slice(&parts.map(|(part, counted)| &part[..counted]).concat());
+    }
+
+    pub fn whole(part: &[u8]) -> (&[u8], usize) {
+        (part, part.len())
+    }
+
     /// Small, so that a few frames cross a block. A record of losses and one frame must fit.
     pub const BLOCK_BYTES: usize = 192;
 
@@ -141,6 +149,8 @@ pub mod region {
         }
 
         pub fn prefault(&mut self) {}
+
+        pub fn prefetch(&self, _offset: usize) {}
 
         pub unsafe fn release(&self, range: Range<usize>) {
             // SAFETY: the caller's promise is the real type's.

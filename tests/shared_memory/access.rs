@@ -114,3 +114,22 @@ fn links_and_mounts_refuse_its_url() {
         assert!(config.validate().unwrap_err().to_string().contains("use nats://"));
     }
 }
+
+#[test]
+fn check_finds_what_would_keep_the_socket_from_opening() {
+    let host = Host::new();
+    let findings = |config: Config| -> Vec<_> {
+        let all = config.preflight().into_iter().filter(|it| it.problem.contains("local_"));
+        all.map(|finding| finding.is_fatal).collect()
+    };
+    let at = |name: &str| Config::new().local_listen(host.0.path().join(name));
+    std::fs::write(host.0.path().join("file"), "").unwrap();
+    assert!(findings(at("new")).is_empty());
+    assert_eq!(findings(at("absent/new")), [false]);
+    let cramped = at("new").local_buffer(1 << 20).local_total_buffer(1 << 20);
+    let cramped = cramped.feed("mold://127.0.0.1:5000".parse().unwrap());
+    for config in [at("file"), at(&"x".repeat(108)), cramped] {
+        assert_eq!(findings(config.clone()), [true]);
+        assert!(Engine::start(config).is_err());
+    }
+}

@@ -1,5 +1,6 @@
 //! Compares an engine's settings with the host that is to run it, without starting anything.
 
+mod local;
 mod network;
 mod resources;
 mod security;
@@ -50,6 +51,7 @@ impl Config {
         let fitted = self.clone().fitted_to(host.usable_bytes());
         findings.extend(network::examine_xdp(&fitted));
         findings.extend(resources::examine(&fitted, &host));
+        findings.extend(local::examine(&fitted, &host));
         findings.extend(security::examine(self));
         findings.sort_by_key(|finding| !finding.is_fatal);
         findings

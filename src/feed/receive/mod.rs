@@ -8,6 +8,7 @@ pub(crate) mod xdp;
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -33,9 +34,10 @@ use crate::sys::udp::DatagramBatch;
 pub(crate) const FIRST_FEED_TOKEN: usize = 1 << 24;
 
 const BATCH_DATAGRAMS_MAX: usize = 64;
-/// While batches come back full, a turn takes this many before clients are written to. Each
-/// write then carries more, which is how a thread that has fallen behind catches up.
-const TURN_BATCHES_MAX: usize = 16;
+/// While batches come back full, a turn takes more before clients are written to. Each write then
+/// carries more, which is how a thread that has fallen behind catches up. Within these bounds it
+/// takes a batch for each two clients, whose writes then cost about a fifth as much as the reading.
+const TURN_BATCHES: RangeInclusive<usize> = 16..=64;
 /// After so many matches, a turn routes no more, and only empties the sockets into the history.
 pub(crate) const TURN_MATCHES_MAX: u64 = 16 << 10;
 /// With up to this many feeds, a thread that spins reads their sockets without the poll, which
@@ -202,7 +204,13 @@ impl Readers {
     /// Returns how many matches it served.
     fn read(&mut self, context: &mut TurnContext<'_>) -> u64 {
         let mut matches = 0;
-        for _ in 0..TURN_BATCHES_MAX {
+        for batches in 0..*TURN_BATCHES.end() {
+            let has_enough = 2 * batches >= context.router.clients_to_write()
+                || matches >= TURN_MATCHES_MAX
+                || context.router.should_drain();
+            if batches >= *TURN_BATCHES.start() && has_enough {
+                break;
+            }
             let Some(input) = self.readable.pop_front() else { break };
             *self.is_queued(input) = false;
             if self.read_input(input, context) {

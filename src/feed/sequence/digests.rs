@@ -178,12 +178,22 @@ type State = (u64, u64);
 /// The first digits of the fractions of pi and e, with the top bit set.
 const SEED: State = (0xA43F_6A88_85A3_08D3, 0xB7E1_5162_8AED_2A6B);
 
-/// A run of zeros wears a few bits off the state at each block, so it is renewed at every fourth.
+/// Each multiplication waits for the one before it, so four pieces are mixed side by side.
 fn mix_long(message: &[u8]) -> State {
-    let renew = |state: State| (state.0 ^ state.1, SEED.1);
-    let pieces = message[..message.len() - 1].as_chunks::<64>().0;
-    let state = pieces.iter().fold(SEED, |state, piece| renew(mix(state, piece)));
-    mix(state, &message[message.len() - 64..])
+    // A run of zeros wears a few bits off the state at each block, so it is renewed at every fourth.
+    let mix_piece = |state: State, piece: &[u8; 64]| {
+        let state = mix(state, piece);
+        (state.0 ^ state.1, SEED.1)
+    };
+    let (fours, pieces) = message[..message.len() - 1].as_chunks::<64>().0.as_chunks::<4>();
+    let mut state = SEED;
+    if !fours.is_empty() {
+        let [a, b, c, d] = fours.iter().fold([SEED; 4], |states, pieces| {
+            std::array::from_fn(|lane| mix_piece(states[lane], &pieces[lane]))
+        });
+        state = multiply(multiply(SEED, a.0, b.0), c.0, d.0);
+    }
+    mix(pieces.iter().fold(state, mix_piece), &message[message.len() - 64..])
 }
 
 #[inline(always)]

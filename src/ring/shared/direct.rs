@@ -106,7 +106,7 @@ impl Segments {
     ) -> &mut [u8] {
         let (rings, start) = (&self.get(number).rings, self.layout.ring_start(lane));
         // The client read these lines a lap ago, and the commit's fence would wait for each miss.
-        for ahead in [64, 128] {
+        for ahead in [448, 512] {
             rings.prefetch(start + range.end + ahead);
         }
         // SAFETY: no other thread writes this lane's ring, and the client cannot write it at all.

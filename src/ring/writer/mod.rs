@@ -4,6 +4,7 @@
 mod direct;
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
@@ -29,8 +30,9 @@ const NOTICE_HEADROOM_BLOCKS: u32 = 16;
 const SUSPECT_TIME: Duration = Duration::from_secs(1);
 
 /// What a thread queues before it writes any of it out. More makes for fewer and larger writes;
-/// less keeps the blocks in cache.
-const BURST_OVERFLOW_BLOCKS_MAX: u32 = 128;
+/// less keeps the blocks in cache. So it is so many blocks for each ring, within these bounds.
+const BURST_BLOCKS_FOR_EACH: u32 = 8;
+const BURST_OVERFLOW_BLOCKS: RangeInclusive<u32> = 128..=768;
 
 /// Which way a client's frames have gone since the last commit.
 #[derive(Clone, Copy, PartialEq, Zeroable)]
@@ -86,6 +88,8 @@ struct Burst {
     blocks: u32,
     /// Blocks that followed a full one.
     overflow_blocks: u32,
+    /// The rings that were empty when they were given something.
+    rings: u32,
     /// More could cost a client that keeps up its messages.
     is_full: bool,
 }
@@ -168,7 +172,7 @@ impl Writer {
             });
         }
         // A lagging client's blocks are cold, and the commit's fence would wait for each miss.
-        for ahead in [64, 128] {
+        for ahead in [192, 256] {
             self.fabric.pool.memory.prefetch(cursor.at.block, start + bytes + ahead);
         }
         // SAFETY: the range is past the committed tail of a claimed ring, where no reader looks.
@@ -183,6 +187,9 @@ impl Writer {
         }
         if self.push_directly(slot, parts) {
             return true;
+        }
+        if bytes <= self.cursors[slot as usize].room as usize {
+            return self.reserve(slot, bytes).map(|space| gather(parts, space)).is_some();
         }
         let written = self.write_across_blocks(slot, parts);
         if written {
@@ -361,7 +368,13 @@ impl Writer {
 
     /// Whether enough was pushed in this burst to make for large writes.
     pub(crate) fn should_drain(&self) -> bool {
-        self.burst.is_full || self.burst.overflow_blocks >= BURST_OVERFLOW_BLOCKS_MAX
+        let (least, most) = BURST_OVERFLOW_BLOCKS.into_inner();
+        let enough = self.burst.rings.saturating_mul(BURST_BLOCKS_FOR_EACH).clamp(least, most);
+        self.burst.is_full || self.burst.overflow_blocks >= enough
+    }
+
+    pub(crate) fn rings_in_burst(&self) -> u32 {
+        self.burst.rings
     }
 
     /// Whether the readers need their chance before another message is pushed.
@@ -462,9 +475,13 @@ impl Writer {
         let cursor = &mut self.cursors[slot as usize];
         if cursor.path != Path::CLAIMED {
             cursor.path = Path::CLAIMED;
+            let tail = &self.fabric.ring(self.lane, slot).tail;
             // Acquire pairs with the exchange in `Reader::end_round`: its last look at `first`
-            // precedes our next store to it.
-            let tail = self.fabric.ring(self.lane, slot).tail.fetch_or(Tail::WRITING, Acquire);
+            // precedes our next store to it. For one that keeps its blocks, the flag says as much.
+            let tail = match self.fabric.keeps_blocks(slot) {
+                true => tail.load(Relaxed),
+                false => tail.fetch_or(Tail::WRITING, Acquire),
+            };
             (cursor.at, cursor.was_lossy) = (Tail(tail).position(), cursor.lossy);
             self.claimed.push(slot);
             self.has_cross_thread_reader |= self.fabric.wake_queue_of(slot) != Some(self.lane);
@@ -477,6 +494,9 @@ impl Writer {
         self.cursors[slot as usize].lossy = true;
         let ring = self.fabric.ring(self.lane, slot);
         ring.count_frames(1);
+        if self.fabric.keeps_blocks(slot) {
+            ring.tail.fetch_or(Tail::WRITING, Relaxed);
+        }
         let total = &ring.losses[cause as usize];
         // Release: a reader that sees this total also sees the claim, and so knows that records
         // which precede the loss may be uncommitted.
@@ -527,6 +547,7 @@ impl Writer {
         let messages = std::mem::take(&mut self.cursors[slot as usize].block_messages);
         if at == Position::VACANT {
             self.fabric.ring(self.lane, slot).first.store(next, Relaxed);
+            self.burst.rings = self.burst.rings.saturating_add(1);
         } else {
             self.append(slot, &Record::Link { next }.encode(0));
             self.fabric.pool.summarise(at.block, messages, next);

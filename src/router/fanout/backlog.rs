@@ -189,26 +189,27 @@ impl Router {
             *matches = u64::MAX / 2;
             return start;
         };
-        let (track_number, mut feed_ends) = (track.track(), 0_u64);
+        let (track_number, mut feed_ends, mut last_numbering) = (track.track(), 0_u64, None);
         let (mut backlog, mut notice_at) = (track.backlog(generation as u32), None);
         while !messages.is_full()
             && let Some(entry) = backlog.next()
         {
             match entry.item {
                 Item::Message(fields, origin) => {
+                    // Made where it goes. Copying it there would wait for the stores that made it.
                     let message =
-                        Message { origin, ..Message::plain(fields.label, fields.payload) };
-                    if claims.as_mut().is_some_and(|it| it.covers(&message)) {
+                        || Message { origin, ..Message::plain(fields.label, fields.payload) };
+                    if claims.as_mut().is_some_and(|it| it.covers(&message())) {
                         *matches += 1;
                         continue;
                     }
-                    match messages.last() {
+                    match last_numbering.replace(origin.numbering) {
                         None => (self.backlog_read_at, self.frames.writer.now) = backlog.times(),
-                        Some(last) if std::ptr::eq(last.origin.numbering, origin.numbering) => {}
+                        Some(last) if std::ptr::eq(last, origin.numbering) => {}
                         Some(_) => feed_ends |= 1 << (messages.len() - 1),
                     }
                     offsets[messages.len()] = entry.offset;
-                    messages.push(message);
+                    messages.push(message());
                 }
                 Item::Hole => {}
                 Item::Notice(_) if !messages.is_empty() => {

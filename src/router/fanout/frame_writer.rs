@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Ingress, RouterCounters};
-use crate::position::HeaderWriter;
+use crate::position::{HeaderWriter, Origin};
 use crate::ring::{Lane, Slot, Writer};
 use crate::router::annotations::Annotations;
 use crate::router::frame::{self, END, PlainFrame};
@@ -54,6 +54,40 @@ impl FrameWriter {
             }
         }
         is_common
+    }
+
+    /// The same for a message's only match, which may also be a response queue or a subscriber. It
+    /// must not be muted.
+    #[inline(always)]
+    pub(super) fn deliver_lone(
+        &mut self,
+        id: TargetId,
+        frame: &PlainFrame<'_>,
+        origin: &Origin<'_>,
+    ) -> bool {
+        let target = self.routing.targets.get(id);
+        let (egress, sid) = (target.egress(), target.short_sid());
+        if egress.has(Egress::CONDITIONAL & !Egress::ONCE) {
+            return false;
+        }
+        let is_queued = if egress.is_plain() {
+            if target.takes_positions() || !target.count_as_owner(egress, self.lane) {
+                return false;
+            }
+            let space = self.writer.reserve(egress.slot(), frame.len(sid));
+            space.map(|space| frame.write(sid, space)).is_some()
+        } else {
+            let bytes = frame.local_len(origin).filter(|_| egress.kind() == TargetKind::Subscriber);
+            let Some(bytes) = bytes.filter(|_| target.count_as_owner(egress, self.lane)) else {
+                return false;
+            };
+            let space = self.writer.reserve(egress.slot(), bytes);
+            space.map(|space| frame.write_local(origin, space)).is_some()
+        };
+        if !is_queued {
+            self.counters.dropped.add(1);
+        }
+        true
     }
 
     /// For any target but a link. Returns whether it still wanted a message, even if it had no

@@ -70,6 +70,10 @@ struct State {
     probes: Queue<Probe>,
     hits: Queue<Hit>,
     last_hits: [u32; LABELS_MAX],
+    /// A bit for each label that has a hit.
+    matched: u64,
+    /// The values of each such label's hit, or none if it has several.
+    sole_hits: [Table; LABELS_MAX],
     /// One past the dot that follows each label.
     ends: [u32; LABELS_MAX],
     /// For each label and node after `**`: the earliest offset from which it has been entered.
@@ -85,6 +89,8 @@ impl Default for Walk {
             probes: Queue::with_capacity(LABELS_MAX * 16),
             hits: Queue::with_capacity(LABELS_MAX * 16),
             last_hits: [NO_HIT; LABELS_MAX],
+            matched: 0,
+            sole_hits: [Table::EMPTY; LABELS_MAX],
             ends: [0; LABELS_MAX],
             skipped_from: HashMap::with_capacity_and_hasher(LABELS_MAX * 4, Default::default()),
             globs: GlobSearch::new(),
@@ -132,13 +138,18 @@ impl Walk {
     /// A label's value, if it has exactly one.
     #[inline]
     pub(crate) fn sole_value(&self, label: usize) -> Option<u32> {
-        let hit = self.state.hits.as_slice().get(self.state.last_hits[label] as usize)?;
-        hit.values.only().filter(|_| hit.previous == NO_HIT)
+        self.state.sole_hits[label % LABELS_MAX].only().filter(|_| self.matched(label))
+    }
+
+    /// A bit for each label that has a value.
+    #[inline]
+    pub(crate) fn matched_labels(&self) -> u64 {
+        self.state.matched
     }
 
     #[inline]
     pub(crate) fn matched(&self, label: usize) -> bool {
-        self.state.last_hits[label] != NO_HIT
+        self.state.matched >> label & 1 == 1
     }
 
     /// Replaces the contents of `values` with a label's. A value repeats if it matched in several
@@ -197,6 +208,7 @@ impl State {
     fn run(&mut self, input: Input<'_>, root: Cell, labels: usize) {
         self.visits.clear();
         self.hits.clear();
+        self.matched = 0;
         self.skipped_from.clear();
         let first = Node::read(input.words, root).sole_literal().unwrap_or(root);
         let mut at = 0;
@@ -303,6 +315,8 @@ impl State {
             let last = &mut self.last_hits[cursor.index()];
             let previous = std::mem::replace(last, self.hits.len() as u32);
             self.hits.push(Hit { values, previous });
+            self.sole_hits[cursor.index()] = if previous == NO_HIT { values } else { Table::EMPTY };
+            self.matched |= 1 << cursor.index();
         }
     }
 

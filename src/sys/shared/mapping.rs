@@ -165,10 +165,10 @@ impl Mapping {
         unsafe { &mut *self.locate(range) }
     }
 
-    /// Starts loading a line into the cache. Any place is harmless.
+    /// Starts fetching a line that is about to be written. Any place is harmless.
     #[inline]
     pub(crate) fn prefetch(&self, offset: usize) {
-        crate::sys::memory::prefetch_address(self.start.wrapping_add(offset));
+        crate::sys::memory::prefetch_for_writing(self.start.wrapping_add(offset));
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use labelcast::{Config, Error, Event, LossCause, Subscriber};
 
 use super::{describe, next, start};
-use crate::common::{block_on_tokio, mold, wait_for, with_network};
+use crate::common::{block_on_tokio, metric, mold, wait_for, wait_until, with_network};
 
 fn queued(subscriber: &mut Subscriber) -> Vec<String> {
     std::iter::from_fn(|| subscriber.try_recv().unwrap().map(describe)).collect()
@@ -206,4 +206,29 @@ fn a_subscriber_reads_its_own_lag() {
         subscriber.try_recv().unwrap().unwrap();
     }
     assert_eq!(subscriber.lag(), 0);
+}
+
+#[test]
+fn a_subscriber_that_spins_has_all_its_buffer_and_gives_its_blocks_back() {
+    let config = Config::new().client_buffer(256 << 10).monitor("127.0.0.1:0".parse().unwrap());
+    let (engine, mut publisher, _) = start(config);
+    let in_use = || metric(engine.monitor_address().unwrap(), "buffered_bytes");
+    let received_after = |polls: u32| {
+        let mut subscriber = engine.subscriber().unwrap();
+        subscriber.add("", ["a"]).unwrap();
+        (0..polls).for_each(|_| assert!(subscriber.try_recv().unwrap().is_none()));
+        publisher.publish("a", b"first").unwrap();
+        assert_eq!(queued(&mut subscriber), ["a first"]);
+        assert!(queued(&mut subscriber).is_empty());
+        let held = in_use();
+        (0..10_000).for_each(|_| publisher.publish("a", &[b'x'; 64]).unwrap());
+        let events = queued(&mut subscriber);
+        assert!(!events.last().unwrap().starts_with("a "), "it overflowed, and was told");
+        drop(subscriber);
+        wait_until("the blocks to be free", || in_use() == 0);
+        (held, events.len())
+    };
+    let [(held, events), (held_spinning, events_spinning)] = [0, 2000].map(received_after);
+    assert!(held == 0 && held_spinning > 0);
+    assert!(events_spinning >= events, "{events_spinning} of {events}");
 }
