@@ -56,6 +56,7 @@ pub fn expand(named: &[Choice]) -> Vec<Choice> {
     let is_chosen = |&choice: &Choice| match choice {
         Choice::Live(Preset::Calm) if has(Choice::Live(Preset::Stalled)) => true,
         Choice::Live(_) => has(choice) || has(Choice::AllLive),
+        Choice::Sweep(Sweep::Xdp) => has(choice),
         Choice::Sweep(_)
         | Choice::Scenario(Scenario::Iex | Scenario::Subscribe | Scenario::Storm) => {
             has(choice) || has(Choice::AllScale)
@@ -64,7 +65,8 @@ pub fn expand(named: &[Choice]) -> Vec<Choice> {
             has(choice)
         }
         Choice::Scenario(Scenario::Crowd | Scenario::Careless | Scenario::Leaf) => has(choice),
-        Choice::Scenario(Scenario::Last | Scenario::LastCrowd) => has(choice),
+        Choice::Scenario(Scenario::Last | Scenario::LastCrowd | Scenario::Ring) => has(choice),
+        Choice::Scenario(Scenario::Itch | Scenario::Pitch | Scenario::PitchFull) => has(choice),
         Choice::Scenario(_) => has(choice) || has(Choice::AllStreams),
         Choice::AllLive | Choice::AllScale | Choice::AllStreams => false,
     };

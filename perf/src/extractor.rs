@@ -48,6 +48,12 @@ pub const MESSAGES_BY_CPU_APART: Extractor = Extractor {
     source: Source::Run(Placement::CoreEach),
     ..MESSAGES_BY_CPU
 };
+/// On veth the kernel's receiving is charged to the sender, so this shows work that only moves.
+pub const MESSAGES_BY_ALL_CPU: Extractor = Extractor {
+    metric: Metric::rate("messages_per_core_second", "messages by the CPU of server and generator"),
+    source: Source::Run(Placement::OneCore),
+    ..MESSAGES_BY_WALL
+};
 /// Changes fall due by the wall clock, so a server that uses less of its core gets more of them.
 const CHANGES_BY_CPU: Extractor = Extractor {
     metric: Metric::rate("changes_per_cpu_second", "SUBs and UNSUBs by server CPU"),

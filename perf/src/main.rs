@@ -4,6 +4,7 @@ mod certificate;
 mod choice;
 mod comparison;
 mod extractor;
+mod far_host;
 mod floor;
 mod job;
 mod options;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::certificate::Certificate;
 use crate::choice::name_of;
+use crate::far_host::FEED_LINK;
 use crate::floor;
 use crate::job::Job;
 
@@ -23,6 +24,10 @@ pub enum Side {
     Labelcast,
     /// The same, with its clients in shared memory
     Shm,
+    /// labelcast, fed MoldUDP64 through AF_XDP; only in `xdp`
+    Xdp,
+    /// The same, with its clients in shared memory
+    XdpShm,
     /// labelcast, fed by PUB as nats-server is
     LabelcastPub,
     /// labelcast, fed MoldUDP64, with a receiver thread and a worker thread; only in `threads`,
@@ -36,7 +41,11 @@ pub enum Side {
 
 impl Side {
     pub fn has_feed(self) -> bool {
-        matches!(self, Self::Labelcast | Self::Shm | Self::Dedicated | Self::Floor)
+        !matches!(self, Self::LabelcastPub | Self::Nats)
+    }
+
+    pub fn has_xdp(self) -> bool {
+        matches!(self, Self::Xdp | Self::XdpShm)
     }
 
     /// The floor ignores SUB, so it would not serve stalled clients at all.
@@ -89,7 +98,8 @@ impl Launch<'_> {
     }
 
     fn local_socket(&self) -> Option<String> {
-        (self.side == Side::Shm).then(|| self.scratch_dir.join("socket").display().to_string())
+        matches!(self.side, Side::Shm | Side::XdpShm)
+            .then(|| self.scratch_dir.join("socket").display().to_string())
     }
 }
 
@@ -124,13 +134,21 @@ impl Programs {
         let Launch { job, listen, monitor, feed, certificate, .. } = launch;
         let mut command;
         match launch.side {
-            Side::Labelcast | Side::Shm | Side::LabelcastPub | Side::Dedicated => {
+            Side::Labelcast
+            | Side::Shm
+            | Side::Xdp
+            | Side::XdpShm
+            | Side::LabelcastPub
+            | Side::Dedicated => {
                 let cores: Vec<String> = launch.cores.iter().map(usize::to_string).collect();
                 command = Command::new(&self.labelcast);
                 command.arg("serve").arg(format!("--cores={}", cores.join(",")));
                 command.args([format!("--listen={listen}"), format!("--monitor={monitor}")]);
                 command.arg(if job.spins { "--idle=spin" } else { "--idle=park" });
-                command.args(launch.feed_url.iter().map(|url| format!("--feed={url}")));
+                let xdp =
+                    launch.side.has_xdp().then(|| format!("?iface={}&io=xdp", FEED_LINK.name));
+                let options = xdp.unwrap_or_default();
+                command.args(launch.feed_url.iter().map(|url| format!("--feed={url}{options}")));
                 command.args(launch.max_globs.map(|count| format!("--max-globs={count}")));
                 if let Some(directory) = launch.store {
                     command.arg("--store").arg(directory);

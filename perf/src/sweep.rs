@@ -1,4 +1,4 @@
-//! Series of workloads in which one thing changes. All but `threads` are variations of select.
+//! Series of workloads in which one thing changes. Most are variations of select.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::comparison::Comparison;
 use crate::extractor;
 use crate::job::Job;
 use crate::record::{Case, Record};
-use crate::side::Side::{self, Dedicated, Floor, Labelcast, LabelcastPub, Nats};
+use crate::side::Side::{self, Dedicated, Floor, Labelcast, LabelcastPub, Nats, Shm, Xdp, XdpShm};
 use crate::testbed::Testbed;
 
 /// The measured length of a run. There are many.
@@ -33,6 +33,8 @@ pub enum Sweep {
     Tls,
     /// Select and latency, with a receiver and a worker beside the thread that does both
     Threads,
+    /// Sparse from beyond veth, by the socket and by AF_XDP
+    Xdp,
 }
 
 impl Sweep {
@@ -82,6 +84,14 @@ impl Sweep {
                 point.job.uses_tls = true;
                 point
             })),
+            Self::Xdp => {
+                let job = Job { crosses_veth: true, ..Job::new(Preset::Sparse, &[]) };
+                let sides = [Labelcast, Xdp, Shm, XdpShm];
+                let mut point = Comparison::new(testbed, case("sparse"), job, &sides);
+                point.placements.truncate(1);
+                point.extractors.push(extractor::MESSAGES_BY_ALL_CPU);
+                vec![point]
+            }
             Self::Threads => Vec::from([Preset::Select, Preset::Latency].map(|preset| {
                 let mut job = Job::new(preset, &[]);
                 // Threads that share a core cannot both spin, and the sides must idle alike.

@@ -2,17 +2,21 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use labelcast::tooling::load::report::Report;
+use labelcast::tooling::monitor::MonitorUrl;
 use labelcast_perf::placement::{place, place_among, place_this_thread};
 use labelcast_perf::server::{Server, check_success};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::certificate::Certificate;
+use crate::far_host::{CLIENT_LINK, FEED_LINK, FarHost};
 use crate::job::Job;
 use crate::options::Settings;
 use crate::side::{Launch, NatsSettings, Programs, Side, feed_url};
@@ -42,6 +46,7 @@ pub struct Testbed {
     pub settings: Settings,
     pub scratch_dir: TempDir,
     certificate: Certificate,
+    far_host: OnceLock<FarHost>,
     /// Only in a network namespace of its own does the testbed use multicast.
     pub is_isolated: bool,
     pub server_core: usize,
@@ -68,6 +73,7 @@ impl Testbed {
             programs,
             settings,
             certificate: Certificate::create_in(scratch_dir.path())?,
+            far_host: OnceLock::new(),
             scratch_dir,
             is_isolated,
             server_core,
@@ -86,6 +92,7 @@ impl Testbed {
         runs: u32,
     ) -> Result<Vec<Report>> {
         let launch = self.plan(side, job, placement, nats_settings)?;
+        let far_host = job.crosses_veth.then(|| self.far_host()).transpose()?;
         let mut server = self.launch(&launch, placement)?;
 
         let duration = self.duration_or(job.workload.duration);
@@ -103,10 +110,17 @@ impl Testbed {
         }
         let core = self.generator_core_in(placement)?;
         place(&mut generator, core, placement == Placement::OneCore);
-        let output = generator.output().context("cannot start the load generator")?;
+        let mut generate = || generator.output().context("cannot start the load generator");
+        let output = match far_host {
+            Some(far_host) => far_host.run(generate)?,
+            None => generate()?,
+        };
 
         server.check_alive()?;
         check_success(&output)?;
+        if side.has_xdp() {
+            check_xdp(launch.monitor)?;
+        }
         if job.is_timed() {
             server.end_and_settle()?;
         }
@@ -122,7 +136,11 @@ impl Testbed {
         placement: Placement,
         nats_settings: NatsSettings,
     ) -> Result<Launch<'a>> {
-        let [listen, monitor, feed] = self.free_addresses()?;
+        let [mut listen, monitor, mut feed] = self.free_addresses()?;
+        if job.crosses_veth {
+            listen.set_ip(CLIENT_LINK.address.into());
+            feed.set_ip(FEED_LINK.address.into());
+        }
         // For want of a third core, a receiver shares the generator's, unless that one spins.
         let receiver_core = (side == Side::Dedicated && placement == Placement::CoreEach)
             .then(|| self.spare_core.or(self.generator_core.filter(|_| !job.is_timed())));
@@ -210,6 +228,14 @@ impl Testbed {
         command
     }
 
+    fn far_host(&self) -> Result<&FarHost> {
+        ensure!(self.is_isolated, "veth needs a network namespace");
+        match self.far_host.get() {
+            Some(far_host) => Ok(far_host),
+            None => FarHost::create().map(|made| self.far_host.get_or_init(|| made)),
+        }
+    }
+
     fn generator_core_in(&self, placement: Placement) -> Result<usize> {
         match placement {
             Placement::OneCore => Ok(self.server_core),
@@ -228,4 +254,14 @@ impl Testbed {
         }
         Ok([listen.local_addr()?, monitor.local_addr()?, feed])
     }
+}
+
+/// What AF_XDP leaves to the socket still arrives, and would be measured under the wrong name.
+fn check_xdp(monitor: SocketAddr) -> Result<()> {
+    let feeds: Value =
+        monitor.to_string().parse::<MonitorUrl>().map_err(Error::msg)?.get("/feeds")?;
+    let line = &feeds["feeds"][0]["lines"][0];
+    let is_whole = line["xdp"]["native"] == true && line["xdp_datagrams"] == line["datagrams"];
+    ensure!(is_whole, "not every datagram came through AF_XDP in the driver: {line}");
+    Ok(())
 }

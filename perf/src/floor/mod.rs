@@ -67,6 +67,19 @@ pub fn serve(options: &Options) -> Result<()> {
     }
 }
 
+/// It does not block.
+pub fn open_feed(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket.bind(&address.into())?;
+    if let IpAddr::V4(group) = address.ip()
+        && group.is_multicast()
+    {
+        socket.join_multicast_v4(&group, &Ipv4Addr::LOCALHOST)?;
+    }
+    Ok(UdpSocket::from_std(socket.into()))
+}
+
 struct Floor {
     poll: Poll,
     listener: TcpListener,
@@ -78,15 +91,7 @@ struct Floor {
 
 impl Floor {
     fn open(options: &Options, workload: &Workload) -> io::Result<Self> {
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.bind(&options.feed.into())?;
-        if let IpAddr::V4(group) = options.feed.ip()
-            && group.is_multicast()
-        {
-            socket.join_multicast_v4(&group, &Ipv4Addr::LOCALHOST)?;
-        }
-        let (poll, mut feed) = (Poll::new()?, UdpSocket::from_std(socket.into()));
+        let (poll, mut feed) = (Poll::new()?, open_feed(options.feed)?);
         // Being polled for makes each datagram dearer to deliver, and a spinner has no need of it.
         if !options.spin {
             poll.registry().register(&mut feed, FEED, Interest::READABLE)?;

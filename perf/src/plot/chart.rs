@@ -138,6 +138,8 @@ fn look(side: Side) -> (&'static str, RGBColor) {
     match side {
         Side::Labelcast => ("labelcast", RGBColor(0x2f, 0x7f, 0xe8)),
         Side::Shm => ("labelcast, by shared memory", RGBColor(0xc8, 0x3c, 0x64)),
+        Side::Xdp => ("labelcast, fed by AF_XDP", RGBColor(0x1c, 0x4c, 0x8c)),
+        Side::XdpShm => ("AF_XDP and shared memory", RGBColor(0x78, 0x24, 0x3c)),
         Side::LabelcastPub => ("labelcast, fed by PUB", RGBColor(0x12, 0x9e, 0x78)),
         Side::Dedicated => ("dedicated threads", RGBColor(0xb0, 0x5c, 0xc8)),
         Side::Nats => ("nats-server", RGBColor(0xdb, 0x66, 0x12)),

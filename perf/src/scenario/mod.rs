@@ -15,6 +15,7 @@ mod record;
 mod replay;
 mod restart;
 mod resume;
+mod ring;
 mod store;
 mod storm;
 mod subscribe;
@@ -41,6 +42,8 @@ pub enum Scenario {
     Pitch,
     /// The same with ten million
     PitchFull,
+    /// The time from a datagram to a client in shared memory, beside a bare relay into a ring
+    Ring,
     /// The time from a SUB until it is in force, among a million under churn
     Subscribe,
     /// 1,000 clients reconnect with 1,000 subscriptions each, while calm runs
@@ -79,6 +82,7 @@ impl Scenario {
             return Ok(crowd::compare(testbed, self, sides, runs));
         }
         let can_run = |side: &Side| match side {
+            _ if self == Self::Ring => matches!(side, Side::Shm | Side::Floor),
             Side::Labelcast => true,
             _ if matches!(self, Self::Positions | Self::Itch | Self::Pitch | Self::PitchFull) => {
                 false
@@ -86,7 +90,7 @@ impl Scenario {
             // These ask about feeds and last values, and nats-server has neither.
             Side::Nats => !matches!(self, Self::Record | Self::Storm | Self::LastCrowd),
             Side::LabelcastPub => matches!(self, Self::Iex | Self::Leaf),
-            Side::Shm | Side::Dedicated | Side::Floor => false,
+            Side::Shm | Side::Xdp | Side::XdpShm | Side::Dedicated | Side::Floor => false,
         };
         let sides = sides.iter().copied().filter(can_run).collect();
         let mut tally = Tally::new(Case::whole(name_of(self)), sides, runs);
@@ -95,6 +99,7 @@ impl Scenario {
             Self::Itch => day::compare(testbed, Exchange::Itch, 1_000_000, &mut tally),
             Self::Pitch => day::compare(testbed, Exchange::Pitch, 1_000_000, &mut tally),
             Self::PitchFull => day::compare(testbed, Exchange::Pitch, 10_000_000, &mut tally),
+            Self::Ring => ring::compare(testbed, &mut tally),
             Self::Subscribe => subscribe::compare(testbed, &mut tally),
             Self::Storm => storm::compare(testbed, &mut tally),
             Self::Crowd | Self::Careless | Self::ResumeCrowd => {

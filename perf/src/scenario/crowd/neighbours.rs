@@ -113,7 +113,7 @@ impl Neighbours {
             Side::LabelcastPub => true,
             Side::Labelcast | Side::Dedicated => self.kind != Kind::SlowReader,
             Side::Nats => self.policy() == Policy::Disconnect && self.kind != Kind::Globs,
-            Side::Shm | Side::Floor => false,
+            Side::Shm | Side::Xdp | Side::XdpShm | Side::Floor => false,
         }
     }
 
