@@ -18,7 +18,11 @@
 // The last value of each label that the new patterns match comes first.
 #define LABELCAST_LAST 2
 
-// A pointer is null, or a URL, a tag or an option is malformed.
+// For `labelcast_connect_with`: once the subscriber falls behind, the server keeps only the newest
+// message of each label, and a notice counts those that it replaced.
+#define LABELCAST_CONFLATE 4
+
+// A pointer is null, or a URL, a tag, a flag or a position is malformed.
 #define LABELCAST_ERROR_ARGUMENT -1
 
 // No server is there, or this user may not open its socket.
@@ -30,7 +34,7 @@
 // The user's permissions forbid it. Nothing has changed.
 #define LABELCAST_ERROR_NOT_PERMITTED -4
 
-// A pattern is malformed, or the server cannot carry out an option. Nothing has changed.
+// A pattern is malformed, or an option cannot be carried out. Nothing has changed.
 #define LABELCAST_ERROR_REJECTED -5
 
 // One of the server's limits has been reached. Nothing has changed.
@@ -95,10 +99,23 @@ extern "C" {
 
 // Connects to a URL such as `shm:///run/labelcast.sock`, `shm://USER:PASSWORD@/run/labelcast.sock`
 // or `nats://HOST:4222`. Returns 0, or else a code, and then `*out` is null.
+//
+// A user with permissions must be allowed to subscribe to `_INBOX.*`, and to publish to `$LC.>`.
 int labelcast_connect(const char *url, struct labelcast_subscriber **out);
 
-// The same, with the name under which the server's monitor lists it.
-int labelcast_connect_as(const char *url, const char *name, struct labelcast_subscriber **out);
+// The same, with the name under which the server's monitor lists it. `flags` is 0 or
+// `LABELCAST_CONFLATE`.
+int labelcast_connect_with(const char *url,
+                           const char *name,
+                           uint32_t flags,
+                           struct labelcast_subscriber **out);
+
+// Moves to the server at a URL, which may be the same one, with all its tags and options. With
+// `LABELCAST_POSITIONS` it resumes there with no hole and no repeat. Wherever that cannot be whole,
+// it gets a notice, such as `outage`.
+//
+// If the server cannot be reached, nothing changes. Otherwise `labelcast_fd` has a new descriptor.
+int labelcast_reconnect(struct labelcast_subscriber *subscriber, const char *url);
 
 // Closes the connection, and frees the subscriber. Null is allowed.
 void labelcast_close(struct labelcast_subscriber *subscriber);
@@ -107,7 +124,7 @@ void labelcast_close(struct labelcast_subscriber *subscriber);
 // missed nor repeated. The tag may be empty or null.
 //
 // Like every change, it is all or nothing, and holds when the call returns 0. Messages that arrive
-// meanwhile are kept for `labelcast_next`.
+// meanwhile are kept for `labelcast_next`. It waits up to 30 s for the server.
 int labelcast_set(struct labelcast_subscriber *subscriber, const char *tag, const char *patterns);
 
 // The same with options, which hold for all of the subscriber's tags. Null is none.
@@ -138,22 +155,24 @@ int labelcast_clear(struct labelcast_subscriber *subscriber, const char *tag);
 int labelcast_list(struct labelcast_subscriber *subscriber, const char *tag, const char **out);
 
 // Points `*out` at how far `labelcast_next` has come in each feed, once `LABELCAST_POSITIONS` has
-// been asked for. It works after the server has gone: hand a copy to `labelcast_options.after` to
-// resume. The text is valid until the next call with this subscriber.
-int labelcast_positions(struct labelcast_subscriber *subscriber, const char **out);
+// been asked for. Another process can hand them to `labelcast_options.after`. A feed that it has not
+// yet heard of has none, and cannot be resumed. The text is valid until the next call with this
+// subscriber.
+int labelcast_positions(struct labelcast_subscriber *subscriber,
+                        const char **out);
 
 // Takes the next message or notice. Returns 1 if it has filled `*event`, 0 if there was none in
 // time, or a code. When the server has gone, it gives what had arrived, and then
 // `LABELCAST_ERROR_CLOSED`.
 //
 // A negative timeout waits for ever. With 0 it polls, which over shared memory takes no system
-// call while the subscriber keeps up.
+// call while the subscriber keeps up. A signal does not end the wait.
 int labelcast_next(struct labelcast_subscriber *subscriber,
                    struct labelcast_event *event,
                    int64_t timeout_ns);
 
-// Returns a descriptor for an event loop, or a code. Call `labelcast_next` with no timeout until it
-// returns 0, and then wait until the descriptor is readable. Do not read or close it.
+// Returns a descriptor for an event loop, or a code. Call `labelcast_next` with a timeout of 0 until
+// it returns 0, and then wait until the descriptor is readable. Do not read or close it.
 //
 // From this call on, a `labelcast_next` that finds nothing makes a system call.
 int labelcast_fd(struct labelcast_subscriber *subscriber);

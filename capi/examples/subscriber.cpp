@@ -5,7 +5,6 @@
 #include <iostream>
 #include <memory>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 
 #include "labelcast.h"
@@ -21,20 +20,19 @@ int check(int code) {
     return code;
 }
 
-Subscriber subscribe(const char *url, const char *patterns, const std::string &after) {
+Subscriber subscribe(const char *url, const char *patterns) {
     labelcast_subscriber *connected = nullptr;
-    check(labelcast_connect_as(url, "c++ example", &connected));
+    check(labelcast_connect_with(url, "c++ example", 0, &connected));
     Subscriber subscriber(connected, labelcast_close);
 
     labelcast_options options{};
     options.flags = LABELCAST_POSITIONS;
-    options.after = after.c_str();
     check(labelcast_set_with(subscriber.get(), "watchlist", patterns, &options));
     return subscriber;
 }
 
-// Returns where it was when the server went.
-std::string print_until_closed(labelcast_subscriber *subscriber) {
+void print_until_closed(labelcast_subscriber *subscriber) {
+    std::cerr << "subscribed\n";
     labelcast_event event;
     // A strategy with a core of its own would pass 0, and so poll without any system call.
     const int64_t for_ever = -1;
@@ -47,9 +45,6 @@ std::string print_until_closed(labelcast_subscriber *subscriber) {
     if (code != LABELCAST_ERROR_CLOSED) {
         check(code);
     }
-    const char *positions = nullptr;
-    check(labelcast_positions(subscriber, &positions));
-    return positions;
 }
 
 }  // namespace
@@ -60,11 +55,11 @@ int main(int argc, char **argv) {
         return 2;
     }
     try {
-        std::string positions;
-        for (int next = 2; next < argc; ++next) {
-            const Subscriber subscriber = subscribe(argv[next], argv[1], positions);
-            std::cerr << "subscribed\n";
-            positions = print_until_closed(subscriber.get());
+        const Subscriber subscriber = subscribe(argv[2], argv[1]);
+        print_until_closed(subscriber.get());
+        for (int next = 3; next < argc; ++next) {
+            check(labelcast_reconnect(subscriber.get(), argv[next]));
+            print_until_closed(subscriber.get());
         }
     } catch (const std::exception &error) {
         std::cerr << "error: " << error.what() << '\n';

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+use labelcast::remote::Endpoint;
 use labelcast::{Position, QueueOptions};
 
 use crate::error::Failure;
@@ -12,6 +13,9 @@ use crate::error::Failure;
 pub const LABELCAST_POSITIONS: u32 = 1;
 /// The last value of each label that the new patterns match comes first.
 pub const LABELCAST_LAST: u32 = 2;
+/// For `labelcast_connect_with`: once the subscriber falls behind, the server keeps only the newest
+/// message of each label, and a notice counts those that it replaced.
+pub const LABELCAST_CONFLATE: u32 = 4;
 
 /// What a change asks for besides its patterns. All zeros ask for nothing more.
 #[repr(C)]
@@ -81,6 +85,13 @@ unsafe fn optional_text<'a>(start: *const c_char, name: &str) -> Result<&'a str,
 pub(crate) unsafe fn tag<'a>(start: *const c_char) -> Result<&'a str, Failure> {
     // SAFETY: that is the caller's promise.
     unsafe { optional_text(start, "tag") }
+}
+
+/// # Safety
+/// As for [`text`].
+pub(crate) unsafe fn endpoint(url: *const c_char) -> Result<Endpoint, Failure> {
+    // SAFETY: that is the caller's promise.
+    unsafe { text(url, "url") }?.parse().map_err(|cure| Failure::argument(format!("url: {cure}")))
 }
 
 /// Where a result goes, which C need not have initialised.

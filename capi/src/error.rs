@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use labelcast::remote::Error;
 
-/// A pointer is null, or a URL, a tag or an option is malformed.
+/// A pointer is null, or a URL, a tag, a flag or a position is malformed.
 pub const LABELCAST_ERROR_ARGUMENT: c_int = -1;
 /// No server is there, or this user may not open its socket.
 pub const LABELCAST_ERROR_UNREACHABLE: c_int = -2;
@@ -15,7 +15,7 @@ pub const LABELCAST_ERROR_UNREACHABLE: c_int = -2;
 pub const LABELCAST_ERROR_UNAUTHORIZED: c_int = -3;
 /// The user's permissions forbid it. Nothing has changed.
 pub const LABELCAST_ERROR_NOT_PERMITTED: c_int = -4;
-/// A pattern is malformed, or the server cannot carry out an option. Nothing has changed.
+/// A pattern is malformed, or an option cannot be carried out. Nothing has changed.
 pub const LABELCAST_ERROR_REJECTED: c_int = -5;
 /// One of the server's limits has been reached. Nothing has changed.
 pub const LABELCAST_ERROR_LIMIT: c_int = -6;

@@ -11,10 +11,10 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 use std::time::Duration;
 
-use labelcast::remote::{self, Endpoint};
+use labelcast::remote;
 
 pub use self::arguments::*;
-use self::arguments::{place, text};
+use self::arguments::{endpoint, place, text};
 pub use self::error::*;
 use self::error::{Failure, guard};
 pub use self::event::Event;
@@ -33,27 +33,33 @@ pub struct Subscriber {
 
 /// Connects to a URL such as `shm:///run/labelcast.sock`, `shm://USER:PASSWORD@/run/labelcast.sock`
 /// or `nats://HOST:4222`. Returns 0, or else a code, and then `*out` is null.
+///
+/// A user with permissions must be allowed to subscribe to `_INBOX.*`, and to publish to `$LC.>`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_connect(url: *const c_char, out: *mut *mut Subscriber) -> c_int {
     // SAFETY: the caller vouches for its pointers.
-    unsafe { labelcast_connect_as(url, DEFAULT_NAME.as_ptr(), out) }
+    unsafe { labelcast_connect_with(url, DEFAULT_NAME.as_ptr(), 0, out) }
 }
 
-/// The same, with the name under which the server's monitor lists it.
+/// The same, with the name under which the server's monitor lists it. `flags` is 0 or
+/// `LABELCAST_CONFLATE`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn labelcast_connect_as(
+pub unsafe extern "C" fn labelcast_connect_with(
     url: *const c_char,
     name: *const c_char,
+    flags: u32,
     out: *mut *mut Subscriber,
 ) -> c_int {
     guard(|| {
         // SAFETY: the caller vouches for its pointers.
-        let (out, url, name) = unsafe {
-            (place(out, "out")?.write(ptr::null_mut()), text(url, "url")?, text(name, "name")?)
+        let (out, server, name) = unsafe {
+            (place(out, "out")?.write(ptr::null_mut()), endpoint(url)?, text(name, "name")?)
         };
-        let server: Endpoint =
-            url.parse().map_err(|cure| Failure::argument(format!("url: {cure}")))?;
-        let inner = remote::Subscriber::connect(&server, name)?;
+        let inner = match flags {
+            0 => remote::Subscriber::connect(&server, name)?,
+            LABELCAST_CONFLATE => remote::Subscriber::connect_conflating(&server, name)?,
+            _ => return Err(Failure::argument("flags is unknown; pass 0 or LABELCAST_CONFLATE")),
+        };
         *out = Box::into_raw(Box::new(Subscriber {
             inner,
             lent: CString::default(),
@@ -63,11 +69,25 @@ pub unsafe extern "C" fn labelcast_connect_as(
     })
 }
 
+/// Moves to the server at a URL, which may be the same one, with all its tags and options. With
+/// `LABELCAST_POSITIONS` it resumes there with no hole and no repeat. Wherever that cannot be whole,
+/// it gets a notice, such as `outage`.
+///
+/// If the server cannot be reached, nothing changes. Otherwise `labelcast_fd` has a new descriptor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn labelcast_reconnect(
+    subscriber: *mut Subscriber,
+    url: *const c_char,
+) -> c_int {
+    // SAFETY: the caller vouches for its pointers.
+    unsafe { with(subscriber, |it| Ok(it.inner.reconnect(&endpoint(url)?).map(|()| 0)?)) }
+}
+
 /// Closes the connection, and frees the subscriber. Null is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_close(subscriber: *mut Subscriber) {
     guard(|| {
-        // SAFETY: it came from `labelcast_connect_as`, and the caller is done with it.
+        // SAFETY: it came from `labelcast_connect_with`, and the caller is done with it.
         drop((!subscriber.is_null()).then(|| unsafe { Box::from_raw(subscriber) }));
         Ok(0)
     });
@@ -77,7 +97,7 @@ pub unsafe extern "C" fn labelcast_close(subscriber: *mut Subscriber) {
 /// missed nor repeated. The tag may be empty or null.
 ///
 /// Like every change, it is all or nothing, and holds when the call returns 0. Messages that arrive
-/// meanwhile are kept for `labelcast_next`.
+/// meanwhile are kept for `labelcast_next`. It waits up to 30 s for the server.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_set(
     subscriber: *mut Subscriber,
@@ -175,8 +195,9 @@ pub unsafe extern "C" fn labelcast_list(
 }
 
 /// Points `*out` at how far `labelcast_next` has come in each feed, once `LABELCAST_POSITIONS` has
-/// been asked for. It works after the server has gone: hand a copy to `labelcast_options.after` to
-/// resume. The text is valid until the next call with this subscriber.
+/// been asked for. Another process can hand them to `labelcast_options.after`. A feed that it has not
+/// yet heard of has none, and cannot be resumed. The text is valid until the next call with this
+/// subscriber.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_positions(
     subscriber: *mut Subscriber,
@@ -197,7 +218,7 @@ pub unsafe extern "C" fn labelcast_positions(
 /// `LABELCAST_ERROR_CLOSED`.
 ///
 /// A negative timeout waits for ever. With 0 it polls, which over shared memory takes no system
-/// call while the subscriber keeps up.
+/// call while the subscriber keeps up. A signal does not end the wait.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_next(
     subscriber: *mut Subscriber,
@@ -214,8 +235,8 @@ pub unsafe extern "C" fn labelcast_next(
     }
 }
 
-/// Returns a descriptor for an event loop, or a code. Call `labelcast_next` with no timeout until it
-/// returns 0, and then wait until the descriptor is readable. Do not read or close it.
+/// Returns a descriptor for an event loop, or a code. Call `labelcast_next` with a timeout of 0 until
+/// it returns 0, and then wait until the descriptor is readable. Do not read or close it.
 ///
 /// From this call on, a `labelcast_next` that finds nothing makes a system call.
 #[unsafe(no_mangle)]

@@ -27,7 +27,12 @@ static labelcast_subscriber *connect_after_refusals(const char *anonymous, const
     FAILS(labelcast_connect("http://a", &subscriber), LABELCAST_ERROR_ARGUMENT, "shm://");
     FAILS(labelcast_connect("shm:///none", &subscriber), LABELCAST_ERROR_UNREACHABLE, "start a server");
     FAILS(labelcast_connect(anonymous, &subscriber), LABELCAST_ERROR_UNAUTHORIZED, "password");
+    FAILS(labelcast_connect_with(url, "c", LABELCAST_LAST, &subscriber), LABELCAST_ERROR_ARGUMENT, "flags");
+    CHECK(labelcast_connect_with(url, "c", LABELCAST_CONFLATE, &subscriber) == 0);
+    labelcast_close(subscriber);
     CHECK(labelcast_connect(url, &subscriber) == 0);
+    FAILS(labelcast_reconnect(subscriber, anonymous), LABELCAST_ERROR_UNAUTHORIZED, "password");
+    CHECK(labelcast_reconnect(subscriber, url) == 0);
     return subscriber;
 }
 

@@ -52,7 +52,9 @@ fn naive(packet: &[u8], allows_partial: bool) -> Option<(SocketAddr, &[u8])> {
         }
         _ => SocketAddr::new(source, udp.source_port),
     };
-    (is_sound && !source.is_multicast()).then_some((address, payload))
+    let is_possible =
+        !source.is_multicast() && !source.is_loopback() && source != IpAddr::from([0; 4]);
+    (is_sound && is_possible).then_some((address, payload))
 }
 
 fn layers(packet: &[u8]) -> Option<Layers<'_>> {

@@ -56,6 +56,22 @@ impl Request {
         self.patterns.iter().flat_map(|pattern| ["\n", pattern]).collect()
     }
 
+    /// Has a rejection name its pattern, since the caller never saw the lines of the body.
+    pub(super) fn explain(&self, mut error: Error) -> Error {
+        if let Error::Rejected { reason, .. } = &mut error
+            && let Some((line, cause)) =
+                reason.strip_prefix("line ").and_then(|it| it.split_once(": "))
+            && let Some(index) = line.parse::<usize>().ok().and_then(|line| line.checked_sub(2))
+            && let Some(pattern) = self.patterns.iter().nth(index)
+        {
+            *reason = match cause.starts_with("pattern `") {
+                true => cause.to_owned(),
+                false => format!("pattern `{}`: {cause}", printable_message(pattern)),
+            };
+        }
+        error
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.options.header_block().len()
             + self.patterns.iter().map(|it| it.len() + 1).sum::<usize>()
@@ -146,6 +162,10 @@ impl Queue {
         self.unanswered.front().is_some_and(|request| request.action == Action::List)
     }
 
+    pub(super) fn answers_owed(&self) -> usize {
+        self.restoring.len() + self.unanswered.len()
+    }
+
     pub(super) fn sent(&mut self, request: Request) {
         self.unanswered.push_back(request);
     }
@@ -154,7 +174,7 @@ impl Queue {
     pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<bool, Error> {
         let restoring = self.restoring.pop_front();
         let request = if restoring.is_none() { self.unanswered.pop_front() } else { None };
-        rejection(answer)?;
+        rejection(answer).map_err(|error| request.iter().fold(error, |it, by| by.explain(it)))?;
         request.into_iter().for_each(|request| self.apply(request));
         let Some(Restoring::Resume { is_whole }) = restoring else { return Ok(false) };
         Ok(self.bookmarks.has_missed_published(answer.published_ago()) && is_whole)

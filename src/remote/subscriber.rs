@@ -7,7 +7,7 @@ use super::client::Found;
 use super::queue::{Action, Request};
 use super::{Client, Endpoint, Error, Message, Received, Wait};
 use crate::position::Position;
-use crate::router::{LOSS_SUBJECT, QueueOptions};
+use crate::router::{CONFLATE_SUBJECT, LOSS_SUBJECT, QueueOptions};
 
 const NOTICES: u64 = 0;
 const QUEUE: u64 = 1;
@@ -20,8 +20,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// With an `shm://` endpoint it reads shared memory, which the server's receivers write directly.
 /// It never delays a feed or a publisher: once it lags by the server's `client_buffer`, messages
 /// are dropped and reported. When the server has gone, it yields what had arrived, and then
-/// [`Error::Closed`]. Connect again, and hand its [`positions`](Self::positions) to
-/// [`QueueOptions::after`].
+/// [`Error::Closed`]. It can then [`reconnect`](Self::reconnect).
 ///
 /// ```
 /// use std::time::Duration;
@@ -44,6 +43,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub struct Subscriber {
     client: Client,
+    name: String,
+    /// Reading takes no clock, so this is the last time at which it surely had everything.
+    connected_at: Instant,
     /// Its user may have feeds' notices, and it has asked for them.
     listens: bool,
     /// The answers that have yet to arrive, which only a call that timed out leaves.
@@ -57,19 +59,48 @@ impl Subscriber {
     /// subjects of its requests, such as `$LC.set.TAG`. Without `$LC.loss` it gets no notices about
     /// feeds.
     pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
-        let mut client = Client::connect(server, name)?;
-        if !client.is_labelcast() {
-            return Err(Error::NotLabelcast);
-        }
+        Self::open(server, name, false)
+    }
+
+    /// The same, for one that needs only each label's latest value. Once it falls behind, the server
+    /// keeps just the newest message of each label, and a notice counts those that it replaced. Its
+    /// user must be allowed `$LC.loss`.
+    pub fn connect_conflating(server: &Endpoint, name: &str) -> Result<Self, Error> {
+        Self::open(server, name, true)
+    }
+
+    fn open(server: &Endpoint, name: &str, conflates: bool) -> Result<Self, Error> {
+        let (connected_at, mut client) = (Instant::now(), connect_to_labelcast(server, name)?);
         client.open_queue(QUEUE);
         client.flush(ANSWER_TIMEOUT, |_| {})?;
-        client.subscribe(LOSS_SUBJECT.as_bytes(), NOTICES)?;
+        client.subscribe(
+            if conflates { CONFLATE_SUBJECT } else { LOSS_SUBJECT.as_bytes() },
+            NOTICES,
+        )?;
         // Notices that come meanwhile are of losses that precede every pattern.
         let listens = match client.flush(ANSWER_TIMEOUT, |_| {}) {
-            Err(Error::NotPermitted(_)) => false,
+            Err(Error::NotPermitted(_)) if !conflates => false,
             outcome => outcome.map(|()| true)?,
         };
-        Ok(Self { client, listens, answers_owed: 0 })
+        Ok(Self { client, name: name.to_owned(), connected_at, listens, answers_owed: 0 })
+    }
+
+    /// Moves to a server, which may be the same one, with all its tags and options. If it has asked for
+    /// [positions](QueueOptions::positions), it resumes there with no hole and no repeat. Wherever
+    /// that cannot be whole, it gets a notice, such as `outage`.
+    ///
+    /// If the server cannot be reached, nothing changes. Otherwise it has a new [descriptor](AsFd).
+    pub fn reconnect(&mut self, server: &Endpoint) -> Result<(), Error> {
+        let (now, found) = (Instant::now(), connect_to_labelcast(server, &self.name)?);
+        let heard_at = std::mem::replace(&mut self.connected_at, now);
+        self.answers_owed = self.client.move_to(found, heard_at);
+        let mut outcome = Ok(());
+        self.await_answers(|answer| {
+            if outcome.is_ok() {
+                outcome = answer.map(drop);
+            }
+        })?;
+        outcome
     }
 
     /// Adds patterns to a tag, which may be empty. One that is there already is no error.
@@ -133,7 +164,8 @@ impl Subscriber {
     }
 
     /// How far it has yielded each feed, once a request has asked for
-    /// [positions](QueueOptions::positions).
+    /// [positions](QueueOptions::positions). Another process can hand them to
+    /// [`QueueOptions::after`]. A feed that it has not yet heard of has none, and cannot be resumed.
     pub fn positions(&self) -> Vec<Position> {
         self.client.positions(QUEUE)
     }
@@ -188,19 +220,36 @@ impl Subscriber {
 
     /// Returns the answer's body. The answer stays in the input, to take effect in its place.
     fn ask(&mut self, request: Request) -> Result<Vec<u8>, Error> {
-        self.answers_owed += self.client.edit(QUEUE, request)?;
+        self.answers_owed += self.client.edit(QUEUE, request.clone())?;
+        let mut last = Ok(Vec::new());
+        self.await_answers(|answer| last = answer)?;
+        last.map_err(|error| request.explain(error))
+    }
+
+    fn await_answers(
+        &mut self,
+        mut on_answer: impl FnMut(Result<Vec<u8>, Error>),
+    ) -> Result<(), Error> {
         let mut began = None;
         loop {
             while let Some(answer) = self.client.look_ahead_for_answer(QUEUE)? {
+                on_answer(answer);
                 self.answers_owed = self.answers_owed.saturating_sub(1);
                 if self.answers_owed == 0 {
-                    return answer;
+                    // The PONG makes the descriptor readable, for the sake of what was read meanwhile.
+                    self.client.ping();
+                    _ = self.client.send();
+                    return Ok(());
                 }
             }
             let left = ANSWER_TIMEOUT.checked_sub(elapsed(&mut began)).ok_or(Error::TimedOut)?;
             self.exchange(Wait::UpTo(left))?;
         }
     }
+}
+
+fn connect_to_labelcast(server: &Endpoint, name: &str) -> Result<Client, Error> {
+    Some(Client::connect(server, name)?).filter(Client::is_labelcast).ok_or(Error::NotLabelcast)
 }
 
 /// The first call starts the clock.

@@ -81,8 +81,8 @@ impl Connection {
 }
 
 fn frame(lane: usize, number: usize) -> String {
-    let padding =
-        [0, 20, 70, 900, 1500, 5000][number * 7 % 61 % if number % 5 == 0 { 6 } else { 3 }];
+    let padding = [0, 20, 70, 900, 1500, 5000]
+        [number * 7 % 61 % if number.is_multiple_of(5) { 6 } else { 3 }];
     format!("{lane} {number} {}\n", "x".repeat(padding))
 }
 

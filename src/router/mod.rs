@@ -74,8 +74,8 @@ pub(crate) use rules::{Permissions, Rules};
 pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use standby::Standby;
 pub(crate) use subjects::{
-    CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, POSITION_SUBJECT, asks_for_screen,
-    is_control, is_inbox,
+    CONFLATE_SUBJECT, CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, POSITION_SUBJECT,
+    asks_for_screen, is_control, is_inbox,
 };
 pub(crate) use subscription::{Edit, Subscribe};
 pub(crate) use table::RoutingTable;

@@ -8,7 +8,7 @@ use super::queue_options::parse_interval;
 pub(crate) const CONTROL_PREFIX: &[u8] = b"$LC.";
 pub(crate) const LOSS_SUBJECT: &str = "$LC.loss";
 pub(crate) const POSITION_SUBJECT: &str = "$LC.position";
-pub(super) const CONFLATE_SUBJECT: &[u8] = b"$LC.loss.conflate";
+pub(crate) const CONFLATE_SUBJECT: &[u8] = b"$LC.loss.conflate";
 pub(crate) const MATCH_PREFIX: &[u8] = b"$LC.match.";
 const LAST_PREFIX: &[u8] = b"$LC.last.";
 const EVERY_PREFIX: &[u8] = b"$LC.every.";

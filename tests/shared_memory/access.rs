@@ -45,7 +45,12 @@ fn credentials_and_permissions_hold_and_follow_a_reload() {
         assert!(matches!(host.connect(wrong), Err(Error::Unauthorized(_))));
     }
     let mut subscriber = host.connect("ann:secret@").unwrap();
-    assert!(matches!(subscriber.set("", ["fx.*"]), Err(Error::Rejected { code: 403, .. })));
+    let refused = subscriber.set("", ["px.*", "fx.*", "px.A"]).unwrap_err();
+    assert!(
+        matches!(&refused, Error::Rejected { code: 403, reason, .. } if reason.starts_with("pattern `fx.*`: "))
+    );
+    let refused = subscriber.set("", ["px..A"]).unwrap_err().to_string();
+    assert!(refused.contains("patterns: pattern `px..A`"), "{refused}");
     subscriber.set("", ["px.*"]).unwrap();
     let mut publisher = engine.publisher().unwrap();
     let mut publish = || ["px.B", "px.A"].map(|label| publisher.publish(label, b"").unwrap());

@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
 use labelcast::remote::{Error, Subscriber};
-use labelcast::{Config, Engine};
+use labelcast::{Config, Engine, LossCause, QueueOptions};
 
 use crate::common::{PATIENCE, Threads};
-use crate::site::{expect, with_site};
+use crate::site::{expect, expect_nothing, next, with_site};
 use crate::waiting::is_readable;
 
 #[test]
@@ -70,5 +70,36 @@ fn only_a_dead_servers_socket_is_replaced() {
         fs::write(&path, "notes").unwrap();
         assert!(start(&path).is_err());
         assert_eq!(fs::read(&path).unwrap(), b"notes");
+    });
+}
+
+#[test]
+fn a_subscriber_that_reconnects_resumes_or_is_told_that_it_cannot() {
+    with_site(Threads::Several, &[], |site| {
+        let positions = QueueOptions::new().positions();
+        let [mut early, mut placed, mut plain] = [(); 3].map(|()| site.subscriber("", &[]));
+        early.set_with("", ["px.*"], &positions).unwrap();
+        // It has yet to hear of the feed.
+        early.reconnect(&site.endpoint()).unwrap();
+        assert_eq!(next(&mut early).loss().unwrap().cause(), LossCause::Outage);
+
+        placed.set_with("odd", ["px.[13579]"], &positions).unwrap();
+        placed.set("even", ["px.[02468]"]).unwrap();
+        plain.set("", ["px.*"]).unwrap();
+        site.send(1..11, 0);
+        expect(&mut placed, 1..6);
+        let nowhere = format!("{}.absent", site.url()).parse().unwrap();
+        assert!(matches!(placed.reconnect(&nowhere), Err(Error::Unreachable { .. })));
+        expect(&mut placed, [6]);
+        for subscriber in [&mut placed, &mut plain] {
+            subscriber.reconnect(&site.endpoint()).unwrap();
+        }
+        site.send(11..12, 0);
+
+        expect(&mut placed, 7..12);
+        assert_eq!(placed.list("odd").unwrap(), ["px.[13579]"]);
+        expect_nothing(&mut placed);
+        assert_eq!(next(&mut plain).loss().unwrap().cause(), LossCause::Outage);
+        expect(&mut plain, [11]);
     });
 }

@@ -8,10 +8,12 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::ptr;
 
+use labelcast::LossCause;
+use labelcast::remote::Subscriber;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use crate::common::{Process, Threads, labelcast, wait_until};
-use crate::site::{Site, account_for, expect, expect_nothing, with_site};
+use crate::site::{Site, account_for, expect, expect_nothing, next, number, with_site};
 
 on_both_layouts!(
     a_stalled_crowd_is_detached_and_then_gets_everything,
@@ -158,11 +160,27 @@ fn a_client_that_seals_its_cursors_first_is_closed() {
     with_site(Threads::Several, &[], |site| {
         let (mut socket, files) = connect_by_hand(site);
         // SAFETY: the call takes no pointers.
-        assert_eq!(
-            unsafe { libc::fcntl(files[1].as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SEAL) },
-            0
-        );
+        let outcome =
+            unsafe { libc::fcntl(files[1].as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SEAL) };
+        assert_eq!(outcome, 0);
         socket.write_all(b"PING\r\n").unwrap();
         assert!(BufReader::new(socket).lines().next().is_none_or(|line| line.is_err()));
+    });
+}
+
+#[test]
+fn a_subscriber_that_conflates_ends_with_the_newest_of_each_label() {
+    with_site(Threads::Several, &["--local-buffer=64KiB", "--client-buffer=256KiB"], |site| {
+        let mut screen = Subscriber::connect_conflating(&site.endpoint(), "").unwrap();
+        screen.set("", ["px.*"]).unwrap();
+        site.send(1..5001, 200);
+        let mut newest = [0; 10];
+        while newest.iter().any(|&number| number <= 4990) {
+            let message = next(&mut screen);
+            match message.loss() {
+                Some(loss) => assert_eq!(loss.cause(), LossCause::Conflated),
+                None => newest[number(&message) as usize % 10] = number(&message),
+            }
+        }
     });
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{hint, mem, thread};
 
+use labelcast::QueueOptions;
 use labelcast::remote::{Error, Subscriber};
 
 use crate::common::{PATIENCE, Threads, in_own_process, wait_until};
@@ -107,5 +108,20 @@ fn polling_makes_no_system_call_and_still_learns_of_a_kill() {
             site.server.stop(libc::SIGKILL);
             wait_until("it knows", || TAKEN.load(Acquire) == CLOSED);
         });
+    });
+}
+
+#[test]
+fn the_descriptor_is_readable_after_a_change_that_has_read_messages() {
+    with_site(Threads::Several, &["--last-values=px.*"], |site| {
+        site.send(1..2, 0);
+        for url in [site.url(), site.server.url()] {
+            let mut subscriber = Subscriber::connect(&url.parse().unwrap(), "").unwrap();
+            _ = subscriber.as_fd();
+            assert!(subscriber.try_recv().unwrap().is_none());
+            subscriber.set_with("", ["px.*"], &QueueOptions::new().last()).unwrap();
+            assert!(is_readable(&subscriber, PATIENCE), "{url}");
+            expect(&mut subscriber, [1]);
+        }
     });
 }

@@ -1,5 +1,6 @@
 //! Whether the addresses and interfaces in the settings exist here.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
@@ -23,7 +24,22 @@ pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let unusable = listeners.iter().filter_map(|&(key, address)| listener(key, address));
     let clashes = (0..listeners.len())
         .filter_map(|at| listeners[..at].iter().find_map(|&earlier| clash(earlier, listeners[at])));
-    unusable.chain(clashes).chain(config.feeds.iter().flat_map(feed)).collect()
+    let feeds = config.feeds.iter().flat_map(feed).chain(shared_unicast(&config.feeds));
+    unusable.chain(clashes).chain(feeds).collect()
+}
+
+/// Only a group's datagrams are copied to several sockets.
+fn shared_unicast(feeds: &[Feed]) -> impl Iterator<Item = Finding> {
+    let mut owners = HashMap::new();
+    let lines = feeds.iter().flat_map(|feed| feed.lines().map(move |(_, it)| (feed, it.address)));
+    lines.filter(|(_, it)| !it.ip().is_multicast() && it.port() != 0).filter_map(
+        move |(feed, it)| {
+            let (first, second) = (owners.insert(it, feed.name())?, feed.name());
+            let problem =
+                format!("feeds {first:?} and {second:?} both use the unicast address {it}");
+            Some(Finding::fatal(problem, "give one of them another port"))
+        },
+    )
 }
 
 pub(super) fn examine_xdp(config: &Config) -> impl Iterator<Item = Finding> {

@@ -61,6 +61,8 @@ enum Change {
     Socket { feed: Arc<FeedStats>, line: Line, input: Box<Input> },
     /// A port has opened more queues.
     Queues,
+    /// A port has lately left datagrams to the kernel, which may have lost them without a sign.
+    Overdue,
     /// Turns a page of a feed's tables into the next. Nobody else holds its lock meanwhile.
     Export { feed: Arc<FeedStats>, page: Arc<Mutex<Page>> },
 }
@@ -296,6 +298,10 @@ impl Readers {
                 Ok(Vec::new())
             }
             Change::Queues => self.connect_rings(registry, context).map(|()| Vec::new()),
+            Change::Overdue => {
+                self.with_rings(context, Rings::give_up_overdue);
+                Ok(Vec::new())
+            }
             Change::Export { feed, page } => {
                 let index = self.index_of(&feed)?;
                 self.readers[index].decoder.tables().export(&mut lock(&page));

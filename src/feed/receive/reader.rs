@@ -176,6 +176,12 @@ impl Reader {
         datagrams.peek_time(self.inputs[line as usize].socket.as_ref()?)
     }
 
+    /// The running count of what a line's socket has dropped, whether or not that was reported.
+    pub(super) fn socket_drops(&self, line: Line) -> u32 {
+        let Input { socket, drops_seen, .. } = &self.inputs[line as usize];
+        socket.as_ref().and_then(|socket| udp::kernel_drops(socket).ok()).unwrap_or(*drops_seen)
+    }
+
     /// Appends datagrams that came through AF_XDP to the history.
     #[inline]
     pub(super) fn accept_frames(

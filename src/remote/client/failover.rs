@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Client, HANDSHAKE_TIMEOUT, Received};
 use crate::net::Endpoint;
-use crate::remote::queue::{Restoration, is_loss};
+use crate::remote::queue::{Queue, Restoration, is_loss};
 use crate::remote::redial::{Candidates, Redial, most_telling};
 use crate::remote::{Error, Wait};
 
@@ -271,12 +271,25 @@ impl Client {
         self.adopt(found).map(|()| true)
     }
 
-    /// Forgets the connection, and queues all that the next one needs, ahead of what the caller adds.
     fn start_over(&mut self) {
-        (self.unparsed, self.sent_bytes, self.unanswered_pings) = (0..0, 0, 0);
-        self.output.clear();
         self.failover().unconfirmed += mem::take(&mut self.published).unconfirmed();
         let heard_at = self.failover().heard_at;
+        self.failover().broken = self.queue_restoration(heard_at);
+    }
+
+    /// Goes on over `found`, for a caller that chooses its servers itself and publishes nothing.
+    /// Returns how many answers the queues are then owed.
+    pub(in crate::remote) fn move_to(&mut self, found: Self, heard_at: Instant) -> usize {
+        let broken = self.queue_restoration(heard_at);
+        self.take_connection(found, broken);
+        self.subscriptions.queues.values().map(Queue::answers_owed).sum()
+    }
+
+    /// Forgets the connection, and queues all that the next one needs, ahead of what the caller adds.
+    /// Returns the sids that will have missed something.
+    fn queue_restoration(&mut self, heard_at: Instant) -> Vec<u64> {
+        (self.unparsed, self.sent_bytes, self.unanswered_pings) = (0..0, 0, 0);
+        self.output.clear();
         let (mut subscriptions, mut broken) = (mem::take(&mut self.subscriptions), Vec::new());
         for (&sid, plain) in &subscriptions.plain {
             self.queue_subscription(&plain.subject, plain.group.as_deref(), sid);
@@ -290,28 +303,33 @@ impl Client {
             broken.extend((!is_whole).then_some(sid));
         }
         self.subscriptions = subscriptions;
-        self.failover().broken = broken;
         self.ping();
+        broken
     }
 
-    fn adopt(&mut self, found: Self) -> Result<(), Error> {
+    fn take_connection(&mut self, found: Self, broken: Vec<u64>) {
         let mut old = mem::replace(self, found);
         self.output.extend_from_slice(&old.output);
         (self.unanswered_pings, self.published) = (old.unanswered_pings, old.published);
         (self.subscriptions, self.failover) = (old.subscriptions, old.failover.take());
-        let (failover, now) = (self.failover(), Instant::now());
-        (failover.connected_at, failover.heard_at) = (now, now);
-        (failover.owes_since, failover.stuck_since) = (None, None);
-        (failover.outage, failover.is_lame_duck) = (None, false);
-        failover.reconnects += 1;
-        let wait = failover.wait;
-        let mut broken = BTreeSet::from_iter(mem::take(&mut failover.broken));
+        let mut broken = BTreeSet::from_iter(broken);
         broken.extend(self.subscriptions.queues.keys().filter(|_| !self.server_resumes));
         for sid in broken {
             if self.subscriptions.has(sid) {
                 self.subscriptions.report_outage(sid);
             }
         }
+    }
+
+    fn adopt(&mut self, found: Self) -> Result<(), Error> {
+        let broken = mem::take(&mut self.failover().broken);
+        self.take_connection(found, broken);
+        let (failover, now) = (self.failover(), Instant::now());
+        (failover.connected_at, failover.heard_at) = (now, now);
+        (failover.owes_since, failover.stuck_since) = (None, None);
+        (failover.outage, failover.is_lame_duck) = (None, false);
+        failover.reconnects += 1;
+        let wait = failover.wait;
         self.set_wait(wait)?;
         self.write().map(drop).or_else(|error| self.survive(error))
     }

@@ -167,9 +167,8 @@ impl Segments {
         }
         let segment = lease.segment();
         // SAFETY: no slot has the segment, and it has no pipe writer, so nobody takes a slice.
-        if let Err(error) =
-            unsafe { segment.rings.attach(&rings).and(segment.cursors.attach(&cursors)) }
-        {
+        let mapped = unsafe { segment.rings.attach(&rings).and(segment.cursors.attach(&cursors)) };
+        if let Err(error) = mapped {
             lease.abandon();
             return Err(error);
         }

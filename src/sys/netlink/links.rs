@@ -24,6 +24,10 @@ pub(in crate::sys) struct Link {
     pub receive_queues: u32,
     /// Such as `veth`. A card has none.
     pub kind: Option<String>,
+    /// The interface of this namespace that it was made on, or is paired with.
+    pub parent_index: Option<u32>,
+    /// The bridge, bond or VRF that it belongs to.
+    pub master_index: Option<u32>,
     /// If it is a VLAN on an interface of this namespace.
     pub vlan: Option<Vlan>,
     pub program_id: Option<u32>,
@@ -67,15 +71,16 @@ impl Link {
         let info = find(all, libc::IFLA_LINKINFO).unwrap_or_default();
         let kind = find(info, libc::IFLA_INFO_KIND).map(text);
         let kind = kind.or_else(|| (hardware == libc::ARPHRD_LOOPBACK).then(|| "loopback".into()));
+        let is_parent_here = find(all, libc::IFLA_LINK_NETNSID).is_none();
+        let parent_index = find(all, libc::IFLA_LINK).and_then(number).filter(|_| is_parent_here);
         let vlan = || {
             let data = find(info, libc::IFLA_INFO_DATA)?;
             Some(Vlan {
-                parent_index: number(find(all, libc::IFLA_LINK)?)?,
+                parent_index: parent_index?,
                 protocol: u16::from_be_bytes(*find(data, IFLA_VLAN_PROTOCOL)?.first_chunk()?),
                 id: u16::from_ne_bytes(*find(data, IFLA_VLAN_ID)?.first_chunk()?),
             })
         };
-        let is_parent_here = find(all, libc::IFLA_LINK_NETNSID).is_none();
         let address = find(all, libc::IFLA_ADDRESS).filter(|_| is_ethernet);
         let xdp = find(all, libc::IFLA_XDP).unwrap_or_default();
         Some(Self {
@@ -84,7 +89,9 @@ impl Link {
             ethernet_address: address.and_then(|address| address.try_into().ok()),
             mtu: number(find(all, libc::IFLA_MTU)?)?,
             receive_queues: find(all, libc::IFLA_NUM_RX_QUEUES).and_then(number).unwrap_or(1),
-            vlan: (kind.as_deref() == Some("vlan") && is_parent_here).then(vlan).flatten(),
+            parent_index,
+            master_index: find(all, libc::IFLA_MASTER).and_then(number),
+            vlan: (kind.as_deref() == Some("vlan")).then(vlan).flatten(),
             program_id: find(xdp, IFLA_XDP_PROG_ID).and_then(number),
             kind,
         })

@@ -69,6 +69,12 @@ impl Device {
         let Some(hardware_address) = link.ethernet_address else {
             return Err(Refusal::new(format!("{name} is not Ethernet"), "remove io=xdp"));
         };
+        let master = link.master_index.map(find).transpose()?;
+        if let Some(master) = master.filter(|master| master.kind.as_deref() != Some("vrf")) {
+            let problem =
+                format!("{name} is a port of {}, which would lose its frames", master.name);
+            return Err(Refusal::new(problem, format!("set iface to {}", master.name)));
+        }
         let vlans =
             links.iter().filter_map(|it| it.vlan.filter(|it| it.parent_index == link.index));
         let protocols: Vec<_> = vlans.map(|vlan| vlan.protocol).collect();
@@ -107,6 +113,15 @@ impl Device {
     pub(crate) fn geometry(&self, buffer_bytes: usize) -> Geometry {
         Geometry::new(self.mtu, buffer_bytes)
     }
+}
+
+/// Whether an interface, such as a macvlan, gets the same frames as the one under it.
+pub(crate) fn shares_frames_with(upper_index: u32, lower_index: u32) -> bool {
+    let shares = |link: &Link| {
+        let is_stacked = link.kind.as_deref().is_some_and(|kind| STACKED_KINDS.contains(&kind));
+        is_stacked && link.vlan.is_none() && link.parent_index == Some(lower_index)
+    };
+    netlink::links().unwrap_or_default().iter().any(|it| it.index == upper_index && shares(it))
 }
 
 /// `None` if it strips no tags that could come. `protocols` are those of its VLANs.

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use bpf::{Map, MapKind};
-pub(crate) use device::Device;
+pub(crate) use device::{Device, shares_frames_with};
 use mapping::Mapping;
 pub(crate) use privileges::{check_locked_memory, check_process};
 use rule::{Key, Value};
@@ -64,7 +64,8 @@ impl Refusal {
         Self::new(
             format!("{name} already has an XDP program, and can have only one"),
             format!(
-                "stop its owner, which may be another labelcast, or ip link set {name} xdp off"
+                "stop its owner, which may be another labelcast; if no process owns it, run ip link \
+                 set {name} xdp off"
             ),
         )
     }
@@ -187,6 +188,12 @@ impl Filter {
         // Pairs with the program's increment, so that the queue's earlier drops have been counted.
         self.counts.word(offset).load(Acquire)
     }
+}
+
+/// Whether the kernel lets this process use BPF. Capabilities in a user namespace do not count.
+pub(crate) fn check_bpf() -> Result<(), Refusal> {
+    let map = Map::new(MapKind::Sockets, 4, 4, 1);
+    map.map(drop).map_err(|error| Refusal::of_kernel("make a BPF map", &error))
 }
 
 /// The size of one slot's counts. Slots do not share a cache line.

@@ -134,6 +134,33 @@ fn a_line_follows_its_interface_down_and_up_and_away_and_back() {
 }
 
 #[test]
+fn lines_that_swap_their_interfaces_are_told_of_no_loss() {
+    with_xdp(|far| {
+        (0..2).for_each(|link| far.connect(link, ""));
+        let groups = [GROUP, OTHER_GROUP];
+        let feed = |link: usize| {
+            format!("udp://{}?name=f{link}&iface=10.77.{link}.1&io=xdp", groups[link])
+        };
+        let (server, mut client) = serve(&[feed(0), feed(1)]);
+        let senders = [far.socket(0, "10.77.0.2"), far.socket(1, "10.77.1.2")];
+        let mut exchange = |groups: [&str; 2]| {
+            for (sender, group) in senders.iter().zip(groups) {
+                sender.send_to(b"a 1", group).unwrap();
+                expect_lines(&mut client, &["a 1"]);
+            }
+        };
+        exchange(groups);
+        server.process.pause();
+        ip("address del 10.77.0.1/24 dev near0\naddress del 10.77.1.1/24 dev near1\n\
+            address add 10.77.1.1/24 dev near0\naddress add 10.77.0.1/24 dev near1");
+        server.process.signal(libc::SIGCONT);
+        server.wait_for_metric("feed_line_rejoins_total", 2);
+        exchange([OTHER_GROUP, GROUP]);
+        assert_eq!(server.metric("feed_kernel_drops_total"), 0);
+    });
+}
+
+#[test]
 fn the_program_goes_with_the_process_and_the_next_can_start_at_once() {
     with_xdp(|far| {
         far.connect_with(0, FOUR_QUEUES, FOUR_QUEUES);

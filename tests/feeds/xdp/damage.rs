@@ -31,6 +31,12 @@ fn cases() -> Vec<(Vec<u8>, Option<&'static str>)> {
         (edited(unchecked(), |frame| frame[IP + 3] -= 1), header),
         (edited(unchecked(), |frame| frame[IP + 3] = 19), header),
         (edited(unchecked(), |frame| frame[IP + 12] = 224), header),
+        (edited(unchecked(), |frame| frame[IP + 12] = 127), header),
+        (edited(unchecked(), |frame| frame[IP + 12..][..4].fill(0)), header),
+        (
+            changed(v6(), |frame| frame[IP + 8..][..16].copy_from_slice(&1_u128.to_be_bytes())),
+            header,
+        ),
         (changed(unchecked(), |frame| frame[UDP + 5] += 1), header),
         (changed(unchecked(), |frame| frame[UDP + 5] = 7), header),
         (changed(v6(), |frame| frame[IP + 5] += 1), header),

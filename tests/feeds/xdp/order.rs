@@ -132,7 +132,7 @@ fn packets_with_options_keep_their_places() {
 }
 
 #[test]
-fn a_datagram_that_never_completes_holds_up_nothing_for_good() {
+fn a_datagram_that_never_completes_is_announced_whatever_follows() {
     with_xdp(|far| {
         far.connect(0, "");
         let (server, mut client) = serve(&[url("udp", GROUP, "")]);
@@ -140,13 +140,18 @@ fn a_datagram_that_never_completes_holds_up_nothing_for_good() {
         let first_fragment = edited(frame(GROUP, "a broken"), |frame| frame[IP + 6] = 0x20);
         wire.send(&first_fragment);
         wire.send(&frame(GROUP, "a 1"));
+        assert_eq!(client.message().json(), overrun("f", 1));
         expect_lines(&mut client, &["a 1"]);
         wire.send(&first_fragment);
         wire.send(&with_ipv4_options(frame(GROUP, "a 2")));
         expect_lines(&mut client, &["a 2"]);
         wire.send(&frame(GROUP, "a 3"));
+        assert_eq!(client.message().json(), overrun("f", 1));
         expect_lines(&mut client, &["a 3"]);
+        wire.send(&first_fragment);
+        assert_eq!(client.message().json(), overrun("f", 1));
         expect_paths(&server, 2, 1);
+        assert_eq!(server.metric("feed_kernel_drops_total"), 3);
     });
 }
 
@@ -168,6 +173,9 @@ fn the_ordinary_socket_still_reports_its_own_overruns() {
             delivered += 1;
         };
         assert_eq!(notice, overrun("f", 100 - delivered as u64));
+        // The next frame finds them missing too, and must not count them again.
+        sender.send_to(b"a next", GROUP).unwrap();
+        expect_lines(&mut client, &["a next"]);
     });
 }
 

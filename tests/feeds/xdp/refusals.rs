@@ -94,6 +94,30 @@ fn a_line_that_would_starve_another_is_refused() {
 }
 
 #[test]
+fn a_line_that_would_starve_an_interface_above_its_own_is_refused() {
+    with_xdp(|far| {
+        far.connect(0, "");
+        let feed = url("udp", GROUP, "");
+        ip("link add link near0 name twin type macvlan\nlink set twin up");
+        let other = format!("udp://{GROUP}?name=g&iface=twin");
+        let texts = ["away from feed \"g\"", "give both the same iface"];
+        assert!(!expect_refusal(&[&feed, &other], |_| {}, texts));
+
+        ip("link del twin\nlink add br0 type bridge\nlink set near0 master br0");
+        assert!(!expect_refusal(&[&feed], |_| {}, ["near0 is a port of br0", "set iface to br0"]));
+    });
+}
+
+#[test]
+fn two_feeds_cannot_have_one_unicast_address() {
+    with_xdp(|far| {
+        far.connect(0, "");
+        let [f, g] = ["name=f", "name=g"].map(|name| url("udp", "10.77.0.1:5000", name));
+        assert!(!expect_refusal(&[&f, &g], |_| {}, ["10.77.0.1:5000", "\"g\""]));
+    });
+}
+
+#[test]
 fn an_interface_without_ethernet_is_refused() {
     with_xdp(|_| {
         if try_script("ip -batch", "tuntap add near0 mode tun").is_err() {

@@ -10,6 +10,7 @@ use crate::feed::receive::Change;
 use crate::feed::receive::xdp::site::{self, Site, Survey};
 use crate::feed::receive::xdp::{Bypass, Port};
 use crate::supervisor::{Supervisor, lock};
+use crate::sys::udp::Endpoint;
 use crate::sys::xdp::Refusal;
 
 /// The ports that are open, each with its thread, and the feeds that are to use them.
@@ -26,6 +27,11 @@ impl<'f> Ports<'f> {
 
     pub(super) fn check(&self) -> Result<(), Error> {
         self.survey.check().map_err(|(feed, refusal)| refuse(feed, refusal))
+    }
+
+    /// The same for one line, which has come to another interface.
+    pub(super) fn check_line(&self, feed: &Feed, line: &Endpoint) -> Result<(), Error> {
+        self.survey.check_line(line).map_err(|refusal| refuse(feed, refusal))
     }
 
     /// The thread that reads the feed's devices, or those of feeds that it shares a device with.
@@ -88,15 +94,18 @@ impl<'f> Ports<'f> {
     }
 }
 
-/// Gives sockets to the queues that devices have gained. Returns whether there is any port, since
-/// not every driver tells of new queues, and so this must be done on a timer.
-pub(super) fn follow_queues(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
+/// Gives sockets to the queues that devices have gained, and has lost datagrams announced. Returns
+/// whether there is any port: nothing tells of either for sure, so this must be done on a timer.
+pub(super) fn tend(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
     let ports = open_ports(&memberships.joined);
     let mut failure = None;
     for (port, thread) in &ports {
         failure = failure.or(port.open_new_queues().err());
         if port.has_unread_queues() {
             _ = apply(&memberships.threads[*thread], Change::Queues, supervisor);
+        }
+        if port.has_passed_lately() {
+            _ = apply(&memberships.threads[*thread], Change::Overdue, supervisor);
         }
     }
     if let Some(error) = failure.as_ref().filter(|_| !memberships.is_logged_without_queue) {

@@ -65,6 +65,7 @@ fn join_new(memberships: &mut Memberships, supervisor: &Supervisor) -> bool {
             let outcome =
                 JoinedLine::open(&joined.feed, line, &state.endpoint, memberships.buffer_bytes)
                     .and_then(|mut new| {
+                        ports.check_line(&joined.feed, &state.endpoint)?;
                         ports.connect(&joined.feed, &mut new, joined.thread)?;
                         let (feed, input) = (joined.stats.clone(), Box::new(new.input()));
                         let change = Change::Socket { feed, line, input };

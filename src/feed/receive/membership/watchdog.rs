@@ -112,7 +112,7 @@ fn run(
             next_check.bring_forward(must_retry.then_some(now + RETRY_INTERVAL));
         }
         wake_up = next_check;
-        if ports::follow_queues(&mut memberships, supervisor) {
+        if ports::tend(&mut memberships, supervisor) {
             wake_up.bring_forward(Some(now + RETRY_INTERVAL));
         }
         for feed in &mut memberships.joined {

@@ -129,6 +129,19 @@ impl Rings {
         Tap { reader, line }.read_socket(&port.filter, frames, turn)
     }
 
+    /// Announces the datagrams that the kernel was given and has lost, where no frame will.
+    #[cold]
+    pub(super) fn give_up_overdue(&mut self, turn: &mut Turn<'_, '_>) {
+        let now = self.clock.now();
+        for OpenPort { port, queues, slots } in &mut self.ports {
+            for (number, slot) in slots.iter().enumerate() {
+                if matches!(open_port::unread(port, queues, number), Unread::None) {
+                    slot.taps.iter().for_each(|tap| tap.give_up_overdue(&port.filter, &now, turn));
+                }
+            }
+        }
+    }
+
     /// Removes all rules but these, and reads what they had redirected. This comes before a change
     /// to the readers' lines, and [`connect`](Self::connect) follows it.
     #[cold]
@@ -194,7 +207,7 @@ impl Rings {
             // What the socket has had so far comes before any frame.
             reader.drain(input, turn.datagrams, turn.context);
             turn.due.bring_forward(reader.due().time());
-            Splice::new(slot, port.filter.passed(slot))
+            Splice::new(slot, port.filter.passed(slot), reader.socket_drops(tap.line))
         });
         reader.inputs[input].splice = Some(splice);
         open.slots[slot].taps.push(tap);

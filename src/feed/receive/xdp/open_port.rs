@@ -35,7 +35,8 @@ pub(super) struct Slot {
 
 impl OpenPort {
     pub(super) fn new(port: Arc<Port>) -> Self {
-        Self { port, queues: Vec::new(), slots: Vec::new() }
+        let slots = (0..port.used_slots()).map(|_| Slot::default()).collect();
+        Self { port, queues: Vec::new(), slots }
     }
 
     /// Starts to read the queues that have been opened. With a `token`, their frames end a poll.
@@ -45,8 +46,7 @@ impl OpenPort {
         token: Option<Token>,
     ) -> io::Result<()> {
         let known = self.queues.len();
-        let sockets = self.port.take_sockets().into_iter();
-        self.queues.extend(sockets.map(|(number, socket)| Queue::new(number, socket)));
+        self.queues.extend(self.port.take_queues());
         for Queue { number, socket, .. } in &self.queues[known..] {
             if let Some(token) = token {
                 registry.register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE)?;
@@ -57,11 +57,10 @@ impl OpenPort {
     }
 
     pub(super) fn close(self, registry: &Registry) {
-        let sockets = self.queues.into_iter().map(|Queue { number, socket, .. }| {
+        for Queue { socket, .. } in &self.queues {
             _ = registry.deregister(&mut SourceFd(&socket.as_raw_fd()));
-            (number, socket)
-        });
-        self.port.return_sockets(sockets);
+        }
+        self.port.return_queues(self.queues, self.slots.len());
     }
 
     /// An unused slot, or else one that is free again.

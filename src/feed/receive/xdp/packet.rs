@@ -4,6 +4,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 const UDP: u8 = 17;
 const UDP_HEADER_BYTES: usize = 8;
+/// The same in every namespace.
+const LOOPBACK_INDEX: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Damage {
@@ -31,6 +33,13 @@ pub(crate) fn parse(packet: &[u8], ingress: Ingress) -> Result<(SocketAddr, &[u8
         Some(0x60..0x70) => split_ipv6(packet, ingress.interface_index)?,
         _ => return Err(Damage::Header),
     };
+    let is_impossible = match source.ip() {
+        ip if ip.is_loopback() => ingress.interface_index != LOOPBACK_INDEX,
+        ip => ip == Ipv4Addr::UNSPECIFIED,
+    };
+    if is_impossible {
+        return Err(Damage::Header);
+    }
     let header: &[u8; UDP_HEADER_BYTES] = rest.first_chunk().ok_or(Damage::Header)?;
     let length = field(header, 4);
     let datagram = rest.get(..length.into()).ok_or(Damage::Header)?;

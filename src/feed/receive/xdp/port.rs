@@ -1,11 +1,16 @@
 //! A device with the program on it, which all the lines on that device share.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::queue::Queue;
 use crate::supervisor::lock;
-use crate::sys::xdp::{Device, Filter, Refusal, Rule, Socket};
+use crate::sys::xdp::{Device, Filter, Refusal, Rule, SLOTS};
+
+/// Enough for a receiver that is asked every second to sample a count, and then to judge it.
+const OVERDUE_TIME: Duration = Duration::from_secs(4);
 
 /// Closing it takes milliseconds, so a receiver is never the last to hold it.
 pub(in crate::feed::receive) struct Port {
@@ -19,8 +24,12 @@ struct Queues {
     /// What the device said when all that could be opened last had been. It may say too many.
     reported: u32,
     with_zero_copy: u32,
-    /// The sockets that no receiver holds, with their queues' numbers.
-    unread: Vec<(u32, Socket)>,
+    /// Those that no receiver holds. Their accounts last as long as the program's counts.
+    unread: Vec<Queue>,
+    /// How many slots a receiver had used when it let go of them.
+    used_slots: usize,
+    /// The sum of the slots' passed datagrams, and when that was seen to change.
+    passed: (u32, Option<Instant>),
 }
 
 /// How a line's datagrams get past the kernel.
@@ -62,7 +71,7 @@ impl Port {
             let Some((socket, is_zero_copy)) = self.filter.open(number)? else { break };
             queues.opened += 1;
             queues.with_zero_copy += u32::from(is_zero_copy);
-            queues.unread.push((number, socket));
+            queues.unread.push(Queue::new(number, socket));
         }
         queues.reported = reported;
         Ok(())
@@ -70,6 +79,15 @@ impl Port {
 
     pub(in crate::feed::receive) fn has_unread_queues(&self) -> bool {
         !lock(&self.queues).unread.is_empty()
+    }
+
+    pub(in crate::feed::receive) fn has_passed_lately(&self) -> bool {
+        let sum = (0..SLOTS).map(|slot| self.filter.passed(slot)).fold(0, u32::wrapping_add);
+        let passed = &mut lock(&self.queues).passed;
+        if sum != passed.0 {
+            *passed = (sum, Some(Instant::now()));
+        }
+        passed.1.is_some_and(|at| at.elapsed() < OVERDUE_TIME)
     }
 
     pub(in crate::feed::receive) fn mode(&self) -> XdpMode {
@@ -83,13 +101,19 @@ impl Port {
     }
 
     /// Nobody else holds the lock while a receiver makes a change.
-    pub(super) fn take_sockets(&self) -> Vec<(u32, Socket)> {
+    pub(super) fn take_queues(&self) -> Vec<Queue> {
         std::mem::take(&mut lock(&self.queues).unread)
     }
 
-    /// Leaves them to be closed with the port.
-    pub(super) fn return_sockets(&self, sockets: impl Iterator<Item = (u32, Socket)>) {
-        lock(&self.queues).unread.extend(sockets);
+    pub(super) fn used_slots(&self) -> usize {
+        lock(&self.queues).used_slots
+    }
+
+    /// Leaves them to be closed with the port, or to be taken again.
+    pub(super) fn return_queues(&self, returned: Vec<Queue>, used_slots: usize) {
+        let mut queues = lock(&self.queues);
+        queues.unread.extend(returned);
+        queues.used_slots = used_slots;
     }
 }
 

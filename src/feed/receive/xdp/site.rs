@@ -72,11 +72,7 @@ impl<'f> Survey<'f> {
     /// Refuses lines that cannot be read beside each other.
     pub(in crate::feed::receive) fn check(&self) -> Result<(), (&'f Feed, Refusal)> {
         for (feed, line) in lines(self.feeds).filter(|(_, line)| line.is_xdp) {
-            if let Some((other, _)) = lines(self.feeds).find(|(_, other)| starves(line, other)) {
-                let (address, other) = (line.address, other.name());
-                let problem = format!("it would take {address} away from feed {other:?}");
-                return Err((feed, Refusal::new(problem, "give both io=xdp and the same source")));
-            }
+            self.check_line(line).map_err(|refusal| (feed, refusal))?;
         }
         match self.sites.iter().find(|(_, site)| self.on(site.device.index).count() > SLOTS) {
             Some((feed, site)) => {
@@ -85,6 +81,17 @@ impl<'f> Survey<'f> {
             }
             None => Ok(()),
         }
+    }
+
+    /// Refuses a line that would take another's frames.
+    pub(in crate::feed::receive) fn check_line(&self, line: &Endpoint) -> Result<(), Refusal> {
+        let starved = |(feed, other)| Some((feed, starvation(line, other)?));
+        let Some((other, cure)) = lines(self.feeds).find_map(starved) else { return Ok(()) };
+        let (address, other): (_, &Feed) = (line.address, other);
+        Err(Refusal::new(
+            format!("it would take {address} away from feed {:?}", other.name()),
+            cure,
+        ))
     }
 
     fn on(&self, device_index: u32) -> impl Iterator<Item = &(&'f Feed, Site)> {
@@ -108,7 +115,10 @@ pub(crate) fn xdp_obstacles(feeds: &[Feed], default_buffer_bytes: usize) -> Vec<
     let locked_bytes = devices.iter().map(|(_, device)| {
         device.geometry(survey.buffer_bytes(device)).locked_bytes() * device.queues() as usize
     });
-    let process = [xdp::check_process(), xdp::check_locked_memory(locked_bytes.sum())];
+    let process = [
+        xdp::check_process().and_then(|()| xdp::check_bpf()),
+        xdp::check_locked_memory(locked_bytes.sum()),
+    ];
     let process = process.into_iter().filter_map(|outcome| Some((first, outcome.err()?)));
     let unusable = lines(feeds).filter_map(|(feed, it)| Some((feed, Site::of(it)?.err()?)));
     let sure = process.chain(unusable).chain(survey.check().err()).map(|it| (it, true));
@@ -132,11 +142,17 @@ fn lines(feeds: &[Feed]) -> impl Iterator<Item = (&Feed, &Endpoint)> {
     feeds.iter().flat_map(|feed| feed.lines().map(move |(_, endpoint)| (feed, endpoint)))
 }
 
-/// A frame goes to one place. Lines with the same rule share it, and no others can.
-fn starves(line: &Endpoint, other: &Endpoint) -> bool {
+/// A frame goes to one place. Lines with the same rule share it, and no others can. Returns the cure
+/// if `line` would take frames from `other`.
+fn starvation(line: &Endpoint, other: &Endpoint) -> Option<&'static str> {
+    let overlaps = line.address == other.address
+        && line.source.zip(other.source).is_none_or(|(ours, theirs)| ours == theirs);
     let interface = |endpoint| udp::current_interface(endpoint).ok().flatten();
-    line.address == other.address
-        && line.source.zip(other.source).is_none_or(|(ours, theirs)| ours == theirs)
-        && !(other.is_xdp && other.source == line.source)
-        && interface(line).is_some_and(|index| interface(other) == Some(index))
+    let (ours, theirs) =
+        (line.is_xdp && overlaps).then(|| interface(line).zip(interface(other)))??;
+    if ours == theirs {
+        let shares = other.is_xdp && other.source == line.source;
+        return (!shares).then_some("give both io=xdp and the same source");
+    }
+    xdp::shares_frames_with(theirs, ours).then_some("give both the same iface, or remove io=xdp")
 }

@@ -15,6 +15,8 @@ use crate::sys::xdp::{Filter, Stamp};
 /// How long the kernel may take over a datagram. After that it has lost it, or a fragment of it.
 pub(super) const KERNEL_WAIT: Duration = Duration::from_millis(2);
 const KERNEL_WAIT_NS: u64 = KERNEL_WAIT.as_nanos() as u64;
+/// The same while no frame waits for it, so that there is no hurry.
+pub(super) const PATIENT_WAIT: Duration = Duration::from_millis(500);
 
 /// A line that gets a slot's frames.
 #[derive(Clone, Copy)]
@@ -33,12 +35,24 @@ pub(in crate::feed::receive) struct Splice {
     settles_at: Option<Instant>,
     /// Since when the socket has waited for frames that are on their way.
     waits_since: Option<Instant>,
+    /// The count of passed datagrams as it once was, and when.
+    sample: (u32, Instant),
+    /// What the socket's running count of drops would be, if it had counted every datagram that was
+    /// given up and not announced here.
+    drops_due: u32,
 }
 
 impl Splice {
-    pub(super) fn new(slot: usize, passed: u32) -> Self {
-        let settles_at = Some(Instant::now() + KERNEL_WAIT);
-        Self { slot, taken: passed, settles_at, waits_since: None }
+    pub(super) fn new(slot: usize, passed: u32, socket_drops: u32) -> Self {
+        let now = Instant::now();
+        Self {
+            slot,
+            taken: passed,
+            settles_at: Some(now + KERNEL_WAIT),
+            waits_since: None,
+            sample: (passed, now),
+            drops_due: socket_drops,
+        }
     }
 }
 
@@ -88,10 +102,40 @@ impl Tap {
                     turn.due.bring_forward(Some(now.instant + wait));
                     return false;
                 }
-                _ => self.splice(turn).taken = earlier,
+                _ => self.give_up(owed.cast_unsigned(), now.received_ns(stamp), now, turn),
             }
         }
         true
+    }
+
+    /// Gives up the datagrams that were passed long ago and never came, when no frame has followed.
+    #[cold]
+    pub(super) fn give_up_overdue(self, filter: &Filter, now: &Now, turn: &mut Turn<'_, '_>) {
+        let Splice { slot, taken, sample: (passed, sampled_at), .. } = *self.splice(turn);
+        if now.instant < sampled_at + PATIENT_WAIT {
+            return;
+        }
+        self.splice(turn).sample = (filter.passed(slot), now.instant);
+        if let owed @ 1.. = passed.wrapping_sub(taken).cast_signed()
+            && turn.readers[self.reader].peek_time(self.line, turn.datagrams).is_none()
+        {
+            self.give_up(owed.cast_unsigned(), now.wall_ns, now, turn);
+        }
+    }
+
+    /// The socket reports its own drops. Nothing else would tell of a missing fragment, or of what
+    /// a firewall took.
+    fn give_up(self, datagrams: u32, until_ns: u64, now: &Now, turn: &mut Turn<'_, '_>) {
+        let socket_drops = turn.readers[self.reader].socket_drops(self.line);
+        let splice = self.splice(turn);
+        splice.taken = splice.taken.wrapping_add(datagrams);
+        splice.drops_due = splice.drops_due.wrapping_add(datagrams);
+        if let unseen @ 1.. = splice.drops_due.wrapping_sub(socket_drops).cast_signed() {
+            splice.drops_due = socket_drops;
+            let reader = &mut turn.readers[self.reader];
+            reader.drop_frames(self.line, unseen as u64, until_ns, now.instant, turn.context);
+            turn.due.bring_forward(reader.due().time());
+        }
     }
 
     /// Reads what no frame has asked for. `frames` says where those of the slot are that have not
