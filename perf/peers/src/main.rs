@@ -5,6 +5,8 @@
 mod brokers;
 mod embedded;
 mod matchers;
+mod pair;
+mod processes;
 mod table;
 
 use std::io::Write;
@@ -22,7 +24,7 @@ use labelcast_perf::named_or_all;
 
 use crate::brokers::{Comparison, Job, Side, Testbed};
 
-/// Compare labelcast with Zenoh, ZeroMQ and Aeron, with a crossbeam channel, and with other tries
+/// Compare labelcast with Zenoh, ZeroMQ, Aeron, iceoryx2, a crossbeam channel and other tries
 ///
 /// The brokers are measured as perf/run measures nats-server, each through its own client. A run
 /// counts only if every message arrived in order. docs/performance.md has each peer's settings.
@@ -56,6 +58,7 @@ struct Options {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Choice {
     Select,
+    Sparse,
     Sift,
     Churn,
     Fanout,
@@ -64,11 +67,12 @@ enum Choice {
     Calm,
     Stalled,
     Embedded,
+    Processes,
     Matchers,
 }
 
 impl Choice {
-    /// `None` for what runs in this process.
+    /// `None` for what needs no broker.
     fn preset(self) -> Option<Preset> {
         Preset::from_str(self.to_possible_value()?.get_name(), false).ok()
     }
@@ -99,6 +103,7 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 fn main() -> ExitCode {
     let outcome = match (env::args().nth(1).as_deref(), env::args().nth(2)) {
         (Some(Job::COMMAND), Some(job)) => Job::run(&job),
+        (Some(processes::Job::COMMAND), Some(job)) => processes::Job::run(&job),
         _ => compare(&Options::parse()),
     };
     labelcast_perf::exit_code("error", outcome)
@@ -107,13 +112,16 @@ fn main() -> ExitCode {
 fn compare(options: &Options) -> Result<()> {
     let (choices, sides) = (named_or_all(&options.workloads), named_or_all(&options.sides));
     let cores = Cores::choose()?;
-    if choices.iter().any(|choice| choice.preset().is_some()) {
+    let has_brokers = choices.iter().any(|choice| choice.preset().is_some());
+    if has_brokers {
         let (path, is_needed) = (options.labelcast.display(), sides.iter().any(Side::is_labelcast));
         ensure!(
             options.labelcast.is_file() || !is_needed,
             "there is no {path}; run `cargo build --release`, or give --labelcast"
         );
-        namespace::enter().context("the brokers need a network namespace; try as root")?;
+    }
+    if has_brokers || choices.contains(&Choice::Processes) {
+        namespace::enter().context("these comparisons need namespaces; try as root")?;
     }
     let testbed = Testbed {
         labelcast: &options.labelcast,
@@ -121,7 +129,8 @@ fn compare(options: &Options) -> Result<()> {
         duration: options.seconds,
         setup_limit: options.setup_limit,
     };
-    let (out, runs, peers) = (&mut io::stdout(), options.runs, brokers::versions().join(", "));
+    let peers = [brokers::versions(), processes::versions()].concat().join(", ");
+    let (out, runs) = (&mut io::stdout(), options.runs);
     writeln!(out, "- Hardware: {}\n- Peers: {peers}", Hardware::detect())?;
     writeln!(out, "- Figures: the median of {runs} runs, with the least and the greatest")?;
     writeln!(out, "- Ahead: the first column against the best peer")?;
@@ -132,6 +141,9 @@ fn compare(options: &Options) -> Result<()> {
     let brief = options.seconds / 4;
     if choices.contains(&Choice::Embedded) {
         write!(out, "{}", embedded::compare(cores, runs, brief)?)?;
+    }
+    if choices.contains(&Choice::Processes) {
+        write!(out, "{}", processes::compare(cores, runs, brief)?)?;
     }
     if choices.contains(&Choice::Matchers) {
         write!(out, "{}", matchers::compare(cores.server, runs, brief)?)?;

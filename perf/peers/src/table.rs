@@ -10,7 +10,7 @@ use labelcast_perf::metric::{Unit, median};
 pub struct Metric(pub &'static str, pub Unit);
 
 /// In nanoseconds. It is the part of a report's percentiles that the tables show.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Latency {
     p50: u64,
     p99: u64,

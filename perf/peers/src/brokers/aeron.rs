@@ -20,7 +20,7 @@ use rusteron_media_driver::{
 use super::peer::{self, Delivery, PROBE_PREFIX, Peer};
 use super::testbed::{BROKER, local};
 
-const STREAM: i32 = 1;
+pub const STREAM: i32 = 1;
 const FIRST_CLIENT_PORT: u16 = 8000;
 /// A label and its payload, with Aeron's header and alignment.
 const FRAME_BYTES: usize = 128;
@@ -55,13 +55,13 @@ pub fn environment(preset: Preset) -> [(&'static str, &'static str); 10] {
 }
 
 /// A media driver and its client, which meet in `AERON_DIR`.
-struct Node {
+pub struct Node {
     client: Client,
     driver: AeronDriver,
 }
 
 impl Node {
-    fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let driver = AeronDriver::new(&AeronDriverContext::new()?)?;
         driver.start(true)?;
         let context = AeronContext::new()?;
@@ -74,7 +74,7 @@ impl Node {
     }
 
     /// Returns whether there was any work.
-    fn run_once(&self) -> Result<bool> {
+    pub fn run_once(&self) -> Result<bool> {
         Ok(self.driver.main_do_work()? + self.client.main_do_work()? > 0)
     }
 
@@ -87,8 +87,8 @@ impl Node {
         }
     }
 
-    fn publication(&self, to: SocketAddr, in_flight: usize) -> Result<AeronExclusivePublication> {
-        let channel = CString::new(channel(to, in_flight))?;
+    pub fn publication(&self, channel: &str) -> Result<AeronExclusivePublication> {
+        let channel = CString::new(channel)?;
         let pending = self.client.async_add_exclusive_publication(&channel, STREAM)?;
         self.run_until(|| Ok(pending.poll()?))
     }
@@ -137,7 +137,10 @@ fn window(workload: &Workload) -> usize {
 }
 
 /// Returns whether there was any message.
-fn poll(from: &AeronSubscription, mut on_frame: impl FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+pub fn poll(
+    from: &AeronSubscription,
+    mut on_frame: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<bool> {
     let mut outcome = Ok(());
     let count = from.poll_fn(
         |frame, _| {
@@ -166,7 +169,8 @@ impl Peer for Aeron {
         let feed = node.subscription(BROKER)?;
         let share = window(workload) * workload.fanout as usize / workload.clients as usize;
         let clients = 0..(workload.clients + workload.stalled_clients) as usize;
-        let streams = clients.map(|client| node.publication(client_address(client), share));
+        let streams =
+            clients.map(|client| node.publication(&channel(client_address(client), share)));
         let streams = streams.collect::<Result<Vec<_>>>()?;
         let stalled = &streams[workload.clients as usize..];
 
@@ -195,7 +199,7 @@ impl Peer for Aeron {
         let node = Node::start()?;
         let subscribers = clients.clone().map(|client| node.subscription(client_address(client)));
         Ok(Self {
-            publisher: node.publication(BROKER, window(workload))?,
+            publisher: node.publication(&channel(BROKER, window(workload)))?,
             first_client: clients.start,
             subscribers: subscribers.collect::<Result<_>>()?,
             frame: Vec::new(),

@@ -1,7 +1,7 @@
 //! labelcast's server beside other brokers, with the sides taking turns.
 
 #[cfg(feature = "aeron")]
-mod aeron;
+pub mod aeron;
 mod generator;
 mod job;
 mod peer;
@@ -33,6 +33,8 @@ const MEMORY: Metric = Metric("Peak memory, with a core each", Unit::Bytes);
 pub enum Side {
     /// labelcast, fed MoldUDP64
     Labelcast,
+    /// The same, with its clients in shared memory
+    Shm,
     /// labelcast, fed over its own protocol as the peers are
     LabelcastPub,
     /// A Zenoh router
@@ -45,12 +47,17 @@ pub enum Side {
 
 impl Side {
     pub fn is_labelcast(&self) -> bool {
-        matches!(self, Self::Labelcast | Self::LabelcastPub)
+        matches!(self, Self::Labelcast | Self::Shm | Self::LabelcastPub)
+    }
+
+    fn has_feed(self) -> bool {
+        matches!(self, Self::Labelcast | Self::Shm)
     }
 
     fn name(self) -> &'static str {
         match self {
             Self::Labelcast => "labelcast",
+            Self::Shm => "labelcast, by shared memory",
             Self::LabelcastPub => "labelcast, by `PUB`",
             Self::Zenoh => "Zenoh",
             Self::Zeromq => "ZeroMQ",
@@ -86,6 +93,7 @@ impl Side {
             Self::Zeromq if workload.labels > 1 => Some(
                 "it matches only prefixes, so a pattern with an inner `*` is given as its one label",
             ),
+            Self::Shm => Some("its clients read shared memory, whereas the peers' read sockets"),
             Self::Aeron => Some(
                 "Aeron has no labels or broker, so this relay does no matching; its memory counts \
                  each log buffer twice, for driver and client",
@@ -157,6 +165,11 @@ impl<'a> Comparison<'a> {
     fn run(&mut self, workload: &Workload, case: &str, sides: &[Side]) {
         for side in sides {
             if let Some(text) = side.obstacle(workload).or(side.departure(workload)) {
+                self.section.note(case, side.name(), text);
+            }
+            let is_batched = workload.preset == Preset::Sparse && !side.has_feed();
+            if is_batched && side.obstacle(workload).is_none() {
+                let text = "it reads no feed, so its publisher still batches as in select";
                 self.section.note(case, side.name(), text);
             }
         }

@@ -82,9 +82,10 @@ impl Testbed<'_> {
         // It is in memory, for the sake of Aeron's buffers.
         let scratch = TempDir::with_prefix_in("labelcast-peers-", "/dev/shm")
             .context("cannot make a directory in /dev/shm")?;
+        let socket = (side == Side::Shm).then(|| scratch.path().join("socket"));
         let command = |role: Role, core| -> Result<Command> {
             let mut command = match side.is_labelcast() {
-                true => self.labelcast_command(side, role, workload),
+                true => self.labelcast_command(side, role, workload, socket.as_deref()),
                 false => {
                     self.job(side, role, workload).command(&scratch.path().join(role.name()))?
                 }
@@ -136,11 +137,19 @@ impl Testbed<'_> {
         }
     }
 
-    fn labelcast_command(&self, side: Side, role: Role, workload: &Workload) -> Command {
+    /// With a `socket`, the clients connect there and read shared memory.
+    fn labelcast_command(
+        &self,
+        side: Side,
+        role: Role,
+        workload: &Workload,
+        socket: Option<&Path>,
+    ) -> Command {
         let mut command = Command::new(self.labelcast);
         if let Role::Generator { broker_id } = role {
+            let url = socket.map_or(BROKER.to_string(), |path| format!("shm://{}", path.display()));
             command.args(["bench", "--json", &workload.preset.to_string()]).args([
-                format!("--server={BROKER}"),
+                format!("--server={url}"),
                 format!("--pid={broker_id}"),
                 format!("--labels={}", workload.labels),
                 format!("--duration={}ms", self.length(workload).as_millis()),
@@ -153,8 +162,9 @@ impl Testbed<'_> {
                 format!("--cores={}", self.cores.server),
                 format!("--idle={idle}"),
             ]);
+            command.args(socket.map(|path| format!("--local-listen={}", path.display())));
         }
-        command.args((side == Side::Labelcast).then_some(FEED));
+        command.args(side.has_feed().then_some(FEED));
         command
     }
 }
