@@ -174,6 +174,7 @@ pub struct Client {
     pub name: Option<String>,
     pub ip: IpAddr,
     pub port: u16,
+    #[serde(default)]
     pub r#type: String,
     pub pid: Option<i32>,
     pub subscriptions: u64,

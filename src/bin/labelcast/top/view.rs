@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use labelcast::escape;
 use labelcast::tooling::units::{format_bytes, format_nanoseconds};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
-
-use labelcast::escape;
 
 use super::cell::{self, Cell};
 use super::history::History;
