@@ -2,18 +2,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-
-/// Makes two tests of each function that takes [`common::Threads`].
-macro_rules! on_both_layouts {
-    ($($test:ident),+ $(,)?) => {
-        mod one_core {
-            $(#[test] fn $test() { super::$test(crate::common::Threads::Shared) })+
-        }
-        mod several_threads {
-            $(#[test] fn $test() { super::$test(crate::common::Threads::Several) })+
-        }
-    };
-}
+#[macro_use]
+#[path = "../common/layouts.rs"]
+mod layouts;
 
 mod access;
 mod delivery;

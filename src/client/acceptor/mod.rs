@@ -1,5 +1,6 @@
-//! The agent at the client port and the local socket. It accepts, shakes hands and authenticates, so that a worker
-//! never meets a stranger, and a storm of connections delays no feed and no subscription.
+//! The agent at the client port and the local socket. It accepts, shakes hands and authenticates,
+//! so that a worker never meets a stranger, and a storm of connections delays no feed and no
+//! subscription.
 
 mod pending;
 

@@ -9,18 +9,16 @@ use socket2::SockAddr;
 
 use super::Finding;
 use crate::Config;
-use crate::config::{cores, threads};
-use crate::sys::host::Host;
+use crate::config::threads::ThreadPlan;
 
-pub(super) fn examine(config: &Config, host: &Host) -> Vec<Finding> {
-    let threads = threads::plan(config, &cores::wanted(config, host).unwrap_or_default());
+pub(super) fn examine(config: &Config, threads: &[ThreadPlan]) -> [Option<Finding>; 2] {
     let receivers = threads.iter().filter(|thread| thread.reads_feeds).count();
     let sizes = config.segment_sizes(receivers).err().map(|error| {
         let text = error.to_string();
         let (problem, cure) = text.split_once("; ").unwrap_or((&text, ""));
         Finding::fatal(problem, cure)
     });
-    sizes.into_iter().chain(config.local_listen.as_deref().and_then(socket)).collect()
+    [sizes, config.local_listen.as_deref().and_then(socket)]
 }
 
 fn socket(path: &Path) -> Option<Finding> {

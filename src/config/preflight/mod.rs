@@ -51,7 +51,6 @@ impl Config {
         let fitted = self.clone().fitted_to(host.usable_bytes());
         findings.extend(network::examine_xdp(&fitted));
         findings.extend(resources::examine(&fitted, &host));
-        findings.extend(local::examine(&fitted, &host));
         findings.extend(security::examine(self));
         findings.sort_by_key(|finding| !finding.is_fatal);
         findings

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytesize::ByteSize;
 
-use super::Finding;
+use super::{Finding, local};
 use crate::config::cores;
 use crate::config::threads::{self, ThreadPlan};
 use crate::sys::host::Host;
@@ -23,7 +23,7 @@ pub(super) fn examine(config: &Config, host: &Host) -> Vec<Finding> {
         cpu_quota(config, host, threads.len()),
         memory(config, host),
     ];
-    findings.into_iter().flatten().collect()
+    findings.into_iter().chain(local::examine(config, &threads)).flatten().collect()
 }
 
 fn receive_buffers(config: &Config, host: &Host) -> Option<Finding> {

@@ -1,14 +1,15 @@
 //! The producing ends of one lane's rings. Nothing here waits, locks or allocates.
 #![allow(unsafe_code)]
 
+mod burst;
 mod direct;
 
 use std::io;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
+use self::burst::Burst;
 use super::fabric::{Fabric, Lane, Slot};
 use super::pool::{Block, MIXED, NO_BLOCK};
 use super::record::{HEADER_BYTES, LossCause, Losses, Mark, Position, Record, Tail};
@@ -28,11 +29,6 @@ const NOTICE_HEADROOM_BLOCKS: u32 = 16;
 
 /// A client that was congested has not shown that it keeps up by draining its rings once.
 const SUSPECT_TIME: Duration = Duration::from_secs(1);
-
-/// What a thread queues before it writes any of it out. More makes for fewer and larger writes;
-/// less keeps the blocks in cache. So it is so many blocks for each ring, within these bounds.
-const BURST_BLOCKS_FOR_EACH: u32 = 8;
-const BURST_OVERFLOW_BLOCKS: RangeInclusive<u32> = 128..=768;
 
 /// Which way a client's frames have gone since the last commit.
 #[derive(Clone, Copy, PartialEq, Zeroable)]
@@ -80,18 +76,6 @@ struct SharedPayload {
 
 pub(super) fn payload_blocks(bytes: usize) -> u32 {
     bytes.div_ceil(BLOCK_BYTES) as u32
-}
-
-/// What a lane has queued since its rings were last drained.
-#[derive(Default)]
-struct Burst {
-    blocks: u32,
-    /// Blocks that followed a full one.
-    overflow_blocks: u32,
-    /// The rings that were empty when they were given something.
-    rings: u32,
-    /// More could cost a client that keeps up its messages.
-    is_full: bool,
 }
 
 pub(crate) struct Writer {
@@ -182,13 +166,11 @@ impl Writer {
     /// Appends a frame of any length. Without room it counts the message as lost.
     pub(crate) fn push(&mut self, slot: Slot, parts: &[&[u8]]) -> bool {
         let bytes = total_len(parts);
-        if bytes <= SHORT_FRAME_BYTES_MAX {
-            return self.reserve(slot, bytes).map(|space| gather(parts, space)).is_some();
-        }
-        if self.push_directly(slot, parts) {
+        let is_short = bytes <= SHORT_FRAME_BYTES_MAX;
+        if !is_short && self.push_directly(slot, parts) {
             return true;
         }
-        if bytes <= self.cursors[slot as usize].room as usize {
+        if is_short || bytes <= self.cursors[slot as usize].room as usize {
             return self.reserve(slot, bytes).map(|space| gather(parts, space)).is_some();
         }
         let written = self.write_across_blocks(slot, parts);
@@ -364,32 +346,6 @@ impl Writer {
     pub(crate) fn has_reader_that_keeps_up(&self) -> bool {
         !self.direct.is_empty()
             || self.claimed.iter().any(|&slot| self.fabric.keeps_up(slot, self.now))
-    }
-
-    /// Whether enough was pushed in this burst to make for large writes.
-    pub(crate) fn should_drain(&self) -> bool {
-        let (least, most) = BURST_OVERFLOW_BLOCKS.into_inner();
-        let enough = self.burst.rings.saturating_mul(BURST_BLOCKS_FOR_EACH).clamp(least, most);
-        self.burst.is_full || self.burst.overflow_blocks >= enough
-    }
-
-    pub(crate) fn rings_in_burst(&self) -> u32 {
-        self.burst.rings
-    }
-
-    /// Whether the readers need their chance before another message is pushed.
-    #[inline]
-    pub(crate) fn must_drain(&self) -> bool {
-        self.burst.is_full
-    }
-
-    /// Says that the readers have yet to have their chance.
-    pub(crate) fn end_burst(&mut self) {
-        self.burst.is_full = true;
-    }
-
-    pub(crate) fn begin_burst(&mut self) {
-        self.burst = Burst::default();
     }
 
     /// The slow path of `reserve`.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Ingress;
 use super::frame_writer::FrameWriter;
 use super::selector::may_carry;
-use super::{Ingress, permits_message};
+use super::serve::permits_message;
 use crate::router::groups::{self, GroupNumber};
 use crate::router::members::MemberSet;
 use crate::router::message::Message;
