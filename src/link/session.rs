@@ -237,6 +237,7 @@ impl Session {
             replies.push(&imports.resume_line(&self.link, self.opened_at).line());
         }
         if let Some(taker) = self.taker.as_mut().filter(|_| self.is_introduced.is_none()) {
+            taker.settle(|time| imports.has_decided(&self.link, time));
             taker.ask(now, replies);
         }
     }
@@ -429,8 +430,10 @@ impl Session {
             Operation::Last(subjects) => self.giver = Some(Box::new(Giver::new(subjects, now))),
             Operation::More => self.giver.iter_mut().for_each(|giver| giver.allow_more()),
             Operation::Values(page) => {
+                // The keeper must find the messages that came before these values.
+                router.commit();
                 imports.watch_seeds(link, now);
-                let taken = self.taker.as_mut().map_or(Ok(()), |taker| taker.take(&page));
+                let taken = self.taker.as_mut().map_or(Ok(()), |taker| taker.take(&page, now));
                 taken.unwrap_or_else(|fault| self.fail(fault));
             }
             Operation::Sums(b"END") => imports.twins.note_clean_end(link),

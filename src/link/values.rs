@@ -27,6 +27,8 @@ pub(super) struct Taker {
     request: Vec<u8>,
     /// `None` until that has been sent for the present fetch.
     asked_at: Option<Time>,
+    /// When that fetch's last page came, and whether it had all, until the fetch is settled.
+    end: Option<(Time, bool)>,
     /// Its peer has had news since that fetch began.
     must_repeat: bool,
     /// The pages for which it has yet to ask for another.
@@ -70,7 +72,7 @@ impl Taker {
         let subjects = spell_within(&values.alternatives(), SUBJECT_BYTES_MAX);
         let request = [b"LAST ", &subjects[..], b"\r\n"].concat();
         let seed = Seed::new(values, is_hub);
-        Self { seed, request, asked_at: None, must_repeat: false, unanswered: 0 }
+        Self { seed, request, asked_at: None, end: None, must_repeat: false, unanswered: 0 }
     }
 
     /// Asks for what the keeper has room for.
@@ -85,7 +87,20 @@ impl Taker {
     }
 
     pub(super) fn has_more_to_ask(&self) -> bool {
-        self.unanswered > 0 || self.seed.is_fetching() && self.asked_at.is_none()
+        let is_unasked = self.seed.is_fetching() && self.asked_at.is_none();
+        self.unanswered > 0 || is_unasked || self.end.is_some()
+    }
+
+    /// Ends a fetch once the link `has_decided` what it brought up to the last page. Until then a
+    /// message that is older than one of the values may yet be routed.
+    pub(super) fn settle(&mut self, has_decided: impl FnOnce(Time) -> bool) {
+        if let Some((_, is_whole)) = self.end.take_if(|end| has_decided(end.0)) {
+            self.seed.finish(is_whole);
+            self.asked_at = None;
+            if self.must_repeat {
+                self.repeat();
+            }
+        }
     }
 
     /// Fetches again, because its peer has values that it has not sent.
@@ -101,17 +116,13 @@ impl Taker {
         self.seed.finish(true);
     }
 
-    pub(super) fn take(&mut self, page: &ValuesPage<'_>) -> Result<(), Fault> {
+    pub(super) fn take(&mut self, page: &ValuesPage<'_>, now: Time) -> Result<(), Fault> {
         let before = self.asked_at.ok_or(Fault::UnknownOperation)?.before(Duration::from_nanos(1));
         page.read(|value, age| self.seed.offer(value, age, before))?;
         self.seed.note_progress();
         self.unanswered = WINDOW_PAGES.min(self.unanswered + 1);
         if page.end != ValuesEnd::More {
-            self.seed.finish(page.end == ValuesEnd::Whole);
-            (self.asked_at, self.unanswered) = (None, 0);
-            if self.must_repeat {
-                self.repeat();
-            }
+            (self.end, self.unanswered) = (Some((now, page.end == ValuesEnd::Whole)), 0);
         }
         Ok(())
     }

@@ -125,6 +125,31 @@ fn a_price_never_goes_back_on_a_leaf_that_links_while_it_changes() {
 }
 
 #[test]
+fn a_price_never_goes_back_on_a_server_whose_own_lines_lag_behind_its_link() {
+    let hub = keeping("hub").with_feed().start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = keeping("leaf").with_feed().hub(cable.url()).start();
+    assert!(screen(&leaf).is_empty());
+    [&hub, &leaf].into_iter().for_each(|node| node.feed("px.a", 1..5));
+    wait_until("they are twins", || leaf.metric("link_copies_total") == 4);
+    cable.pull();
+    leaf.wait_for_links(&[]);
+    hub.feed("px.a", 5..10);
+    cable.plug_in();
+    leaf.wait_for_links(&["hub"]);
+    // The link's messages now wait to be proven copies, and the hub's value is past them all.
+    let mut client = leaf.client();
+    client.send("SUB $LC.last.px.a 1\r\n");
+    let mut last = 0;
+    while last < 10 {
+        let price = client.next().text().parse().unwrap();
+        assert!(price > last, "{price} after {last}");
+        (price == 9).then(|| hub.feed("px.a", 10..11));
+        last = price;
+    }
+}
+
+#[test]
 fn a_client_is_told_while_its_leaf_lacks_the_values_of_its_hub() {
     let unkept = json!({"cause": "unkept", "messages": 0, "exact": false});
     let notice = |leaf: &Node| screen(leaf).remove("$LC.loss").map(|it| it.parse().unwrap());

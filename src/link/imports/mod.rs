@@ -190,6 +190,11 @@ impl Imports {
         self.feed(feed, now).into_iter().for_each(|feed| feed.enqueue(link, bytes, now));
     }
 
+    /// Whether all that a link had brought by this time has left its queues.
+    pub(super) fn has_decided(&self, link: &Arc<Link>, time: Time) -> bool {
+        self.feeds.values().filter_map(|feed| feed.queued_since(link)).all(|since| since > time)
+    }
+
     /// Takes a notice, and the line that brought it.
     pub(super) fn take_notice(
         &mut self,

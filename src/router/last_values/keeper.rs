@@ -30,6 +30,12 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// A message, whether all of it is there, and how it came.
 type Update<'a> = (Message<'a>, bool, Arrival);
 
+/// How far one pass goes, besides the heads of the tracks.
+pub(super) struct Pass {
+    in_force: u64,
+    offers: usize,
+}
+
 pub(crate) struct Keeper {
     routing: Arc<RoutingTable>,
     values: Arc<LastValues>,
@@ -77,17 +83,26 @@ impl Keeper {
 
     /// Reads all that is committed now.
     pub(crate) fn run_once(&mut self) {
+        let pass = self.begin_pass();
+        self.finish_pass(pass);
+    }
+
+    pub(super) fn begin_pass(&mut self) -> Pass {
         // In this order, the heads cover every generation before the one in force, and whatever
-        // came before a message that was missed.
-        let in_force = self.routing.in_force();
+        // came before one of these offers or a message that was missed.
+        let pass = Pass { in_force: self.routing.in_force(), offers: self.values.seeds.waiting() };
         let missed = self.values.missed.load(Acquire);
         self.note_heads();
         if std::mem::replace(&mut self.missed, missed) != missed {
             self.start_again();
         }
+        pass
+    }
+
+    pub(super) fn finish_pass(&mut self, Pass { in_force, offers }: Pass) {
         // A batch of each track at a time, so that none waits while it is overwritten.
         while (0..self.heads.len()).fold(false, |any, track| any | self.read(track, in_force)) {}
-        self.take_offers();
+        self.take_offers(offers);
         self.values.passed.store(in_force, Release);
         self.waiters.extend(std::iter::from_fn(|| self.values.waiters.pop()));
         for (_, slot) in self.waiters.extract_if(.., |waiter| waiter.0 <= in_force) {
@@ -147,9 +162,9 @@ impl Keeper {
         true
     }
 
-    fn take_offers(&mut self) {
+    fn take_offers(&mut self, count: usize) {
         let values = Arc::clone(&self.values);
-        for offer in values.seeds.take() {
+        for offer in values.seeds.take(count) {
             match offer {
                 Offer::Value(frame, arrival) => {
                     let message = frame::read_local(&frame).0;

@@ -101,9 +101,12 @@ impl Seeds {
         Some(LossNotice { exact: Some(false), ..LossNotice::new(LossCause::Unkept, changed) })
     }
 
-    /// Those that wait now.
-    pub(super) fn take(&self) -> impl Iterator<Item = Offer> {
-        (0..self.offers.len()).map_while(|_| self.offers.pop()).inspect(|offer| {
+    pub(super) fn waiting(&self) -> usize {
+        self.offers.len()
+    }
+
+    pub(super) fn take(&self, count: usize) -> impl Iterator<Item = Offer> {
+        (0..count).map_while(|_| self.offers.pop()).inspect(|offer| {
             if let Offer::Value(frame, _) = offer {
                 self.offered_bytes.fetch_sub(frame.len(), Relaxed);
             }

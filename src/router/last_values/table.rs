@@ -160,18 +160,19 @@ impl Table {
         let found = self.find(hash, label).or_else(|| self.add(hash, label, needed, arrival.born));
         let Some(index) = found else { return false };
         let entry = &mut self.entries[index];
-        let track = match arrival.way {
+        let (track, generation) = match arrival.way {
             // Only one track is in order, and the keeper reads the tracks one after another.
             Way::Track(track) if track == usize::from(entry.track & !Entry::FROM_HUB) => {
-                track as u16
+                (track as u16, arrival.generation)
             }
-            Way::Track(track) if arrival.born >= entry.born => track as u16,
+            Way::Track(track) if arrival.born >= entry.born => (track as u16, arrival.generation),
             Way::Offer { asked_at } if entry.yields_to(&origin, &arrival, asked_at) => {
                 let old = (entry.epoch == self.epoch).then(|| entry.message());
                 let differs =
                     old.is_none_or(|old| (old.headers, old.payload) != (headers, payload));
                 self.changed_by_offers += u64::from(differs);
-                Entry::NO_TRACK
+                // Whoever has the label's last message in a ring must still pass over it.
+                (Entry::NO_TRACK, entry.generation)
             }
             _ => return true,
         };
@@ -188,7 +189,7 @@ impl Table {
             (entry.bytes, self.bytes) = (bytes.into(), self.bytes - had + wanted);
         }
         self.values = self.values - u64::from(entry.epoch == self.epoch) + u64::from(fits);
-        (entry.track, entry.generation, entry.born) = (track, arrival.generation, arrival.born);
+        (entry.track, entry.generation, entry.born) = (track, generation, arrival.born);
         if !fits {
             entry.epoch = Entry::NO_EPOCH;
             return false;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::table::{Arrival, Table, Way};
 use super::{Keeper, LastValues, Scope, Slice, ValueWalk, Walker};
 use crate::history::{History, Retention};
 use crate::label::Pattern;
@@ -213,4 +214,28 @@ fn an_offer_is_taken_only_where_nothing_is_newer() {
     seed.finish(true);
     rig.keeper.run_once();
     assert!(values.seeds.lack_a_hub(), "what found no room must be told of");
+}
+
+#[test]
+fn a_fetch_ends_only_after_what_was_routed_before_its_end() {
+    let mut rig = Rig::new(patterns(&["px.*"]), 8 << 20, 16);
+    let values = rig.walker.routing().last_values.clone().unwrap();
+    let mut seed = super::Seed::new(&values, true);
+    let pass = rig.keeper.begin_pass();
+    ["7", "8"].into_iter().for_each(|price| rig.publish(0, "px.a", price));
+    seed.offer(&Message::new("px.a", b"8"), Duration::ZERO, rig.now);
+    seed.finish(true);
+    rig.keeper.finish_pass(pass);
+    assert!(!values.seeds.are_settled(), "8 would be given before the 7 that is in a ring");
+    assert_eq!(rig.describe("px.a"), "px.a=8 ");
+    assert!(values.seeds.are_settled());
+}
+
+#[test]
+fn a_fetched_value_keeps_the_generation_in_which_its_label_was_last_routed() {
+    let (mut table, value) = (Table::new(1 << 20), Message::new("px.a", b"8"));
+    for (generation, born, way) in [(5, 1, Way::Track(0)), (0, 2, Way::Offer { asked_at: 2 })] {
+        table.put(&value, true, Arrival { generation, born, is_from_hub: true, way });
+    }
+    assert_eq!(table.get(b"px.a").map(|entry| (entry.born, entry.generation)), Some((2, 5)));
 }

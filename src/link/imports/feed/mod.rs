@@ -146,6 +146,12 @@ impl Feed {
         self.sources[source].queue_bytes += bytes.len();
     }
 
+    /// When the oldest of what waits in a link's queue came.
+    pub(super) fn queued_since(&self, link: &Arc<Link>) -> Option<Time> {
+        let source = self.sources.iter().find(|source| Arc::ptr_eq(&source.link, link))?;
+        source.queue.front().map(|run| run.0)
+    }
+
     /// The position after which a new link is to give this feed, if its peer is likely to have it.
     pub(super) fn ask(&mut self, name: &[u8], link: &Arc<Link>) -> Option<Position> {
         let streams = self.streams.values().flat_map(|streams| streams.iter().enumerate());
