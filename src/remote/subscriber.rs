@@ -57,7 +57,7 @@ impl Subscriber {
     ///
     /// A user with permissions must be allowed to subscribe to `_INBOX.*`, and to publish to the
     /// subjects of its requests, such as `$LC.set.TAG`. Without `$LC.loss` it gets no notices about
-    /// feeds.
+    /// feeds. If a reload later denies it `_INBOX.*`, its changes get no answers and time out.
     pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
         Self::open(server, name, false)
     }

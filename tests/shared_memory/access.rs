@@ -110,6 +110,16 @@ fn the_socket_speaks_plain_nats_to_a_client_that_asks_for_no_memory() {
 }
 
 #[test]
+fn a_client_that_does_not_wait_for_its_memory_is_refused() {
+    let host = Host::new();
+    let _engine = Engine::start(host.config()).unwrap();
+    let mut socket = UnixStream::connect(host.path()).unwrap();
+    socket.write_all(b"CONNECT {\"labelcast_shm\":true}\r\nSUB a 1\r\n").unwrap();
+    let answer = BufReader::new(socket).lines().nth(1).unwrap().unwrap();
+    assert_eq!(answer, "-ERR 'Unknown Protocol Operation'");
+}
+
+#[test]
 fn links_and_mounts_refuse_its_url() {
     let server = || "shm:///run/a".parse().unwrap();
     let member = Config::new().cluster_listen(([127, 0, 0, 1], 0).into());

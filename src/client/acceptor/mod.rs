@@ -18,7 +18,7 @@ use crate::auth::{
     THROTTLED,
 };
 use crate::mailbox::Mailbox;
-use crate::nats::{self, Hello, SizeLimits};
+use crate::nats::{self, Hello, SizeLimits, Violation};
 use crate::net::{self, Accepted, ConnectionLimit, Peer, PendingSet, Progress, Transport};
 use crate::ring::{Fabric, Segments};
 use crate::supervisor::{Phase, Supervisor};
@@ -239,6 +239,15 @@ impl Acceptor {
         let Some(liveness) = self.context.liveness.as_ref().filter(|_| is_wanted) else {
             return Ok(());
         };
+        // The next read is what says that it has mapped its cursors.
+        if !connection.rest().is_empty() {
+            let detail = "it asked for shared memory, and sent more before it had the +OK";
+            return Err(Rejection::new(
+                Refused::Protocol,
+                Violation::UnknownOperation.reply(),
+                detail,
+            ));
+        }
         let shared = Segments::open(&self.context.fabric).and_then(|segment| {
             segment.map(|segment| connection.transport.share(segment, liveness)).transpose()
         });

@@ -82,11 +82,15 @@ impl PendingConnection {
         })
     }
 
+    /// What it has sent after its first line.
+    pub(super) fn rest(&self) -> &[u8] {
+        self.input.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default()
+    }
+
     /// Whether it has hung up after its first line, and left nothing to act on but a `PING`.
     pub(super) fn has_given_up(&mut self, limits: SizeLimits) -> bool {
         loop {
-            let rest = self.input.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
-            if !nats::PING.starts_with(rest) {
+            if !nats::PING.starts_with(self.rest()) {
                 return false;
             }
             match self.read(limits) {
