@@ -33,7 +33,7 @@ use super::rules::{Checker, Rules};
 use super::subjects::is_system;
 use super::table::{RoutingTable, Snapshot, SnapshotGuard};
 use super::target::{Egress, TargetId};
-use super::trie::{LABELS_MAX, PAGE_VALUES_MAX, Walk};
+use super::trie::{LABELS_MAX, MatchCache, PAGE_VALUES_MAX, Walk};
 use crate::counter::Counter;
 use crate::history::{self, Offset};
 use crate::label::has_empty_segment;
@@ -115,6 +115,7 @@ pub(crate) struct Router {
     /// Held from the first message of a batch until its commit.
     snapshot: Option<SnapshotGuard>,
     walk: Walk,
+    cache: Box<MatchCache>,
     matches: Vec<TargetId>,
     /// Some of the next message's, which come into the cache while this one's are served.
     upcoming: Vec<TargetId>,
@@ -164,6 +165,7 @@ impl Router {
         Self {
             snapshot: None,
             walk: Walk::default(),
+            cache: Box::new(MatchCache::new()),
             matches: Vec::with_capacity(4096),
             upcoming: Vec::with_capacity(PREFETCH_AHEAD + PAGE_VALUES_MAX),
             selector: Selector::new(),
@@ -239,7 +241,7 @@ impl Router {
         } else {
             0
         };
-        self.walk.run(&snapshot.trie, messages, |message| message.label);
+        self.walk.run_cached((&snapshot.trie, &mut self.cache), messages, |message| message.label);
         self.walk.prefetch_values(&snapshot.trie, |id| self.frames.routing.targets.prefetch(id));
         let (mut routed, mut frames) =
             (Routed { count: messages.len(), matches: 0, wanted: 0, denied: 0 }, 0);

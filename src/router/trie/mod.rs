@@ -5,6 +5,8 @@
 
 mod arena;
 mod builder;
+mod cache;
+mod changes;
 mod compact;
 mod footprint;
 mod globs;
@@ -22,6 +24,7 @@ use std::sync::atomic::AtomicU64;
 pub(super) use arena::Garbage;
 pub(super) use builder::Builder;
 pub use builder::MatcherFull;
+pub(super) use cache::MatchCache;
 pub(super) use table::PAGE_VALUES_MAX;
 pub(crate) use walk::LABELS_MAX;
 pub(super) use walk::Walk;
@@ -33,4 +36,17 @@ pub(crate) struct Trie {
     words: Arc<Slab<AtomicU64>>,
     root: arena::Cell,
     seed: text::Seed,
+    version: u64,
+    /// Without these, its matches are not cached.
+    changes: Option<Arc<changes::Changes>>,
+}
+
+/// The labels of a batch whose bits are set.
+#[inline(always)]
+fn bits(mut labels: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let label = (labels != 0).then(|| labels.trailing_zeros() as usize % LABELS_MAX)?;
+        labels &= labels - 1;
+        Some(label)
+    })
 }

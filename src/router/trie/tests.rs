@@ -387,3 +387,118 @@ fn every_version_finds_exactly_the_globs_that_match_and_each_once() {
     }
     assert!(hits > 10_000, "{hits} matches");
 }
+
+fn cached_matches(
+    (walk, cache): (&mut Walk, &mut MatchCache),
+    trie: &Trie,
+    batch: &[String],
+) -> Vec<BTreeSet<u32>> {
+    walk.run_cached((trie, cache), batch, |label| label.as_bytes());
+    let values_of = |index| {
+        let mut values = Vec::new();
+        walk.collect(trie, index, &mut values);
+        assert_eq!(walk.matched(index), !values.is_empty());
+        assert!(walk.sole_value(index).is_none_or(|value| values == [value]));
+        values.into_iter().collect()
+    };
+    (0..batch.len()).map(values_of).collect()
+}
+
+#[test]
+fn cached_matches_agree_with_the_model_under_random_changes() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut builder, mut model) = (Builder::for_caching(), Model::new());
+        let (mut walk, mut cache) = (Walk::default(), MatchCache::new());
+        let labels: Vec<_> = (0..10 << (seed % 4)).map(|_| random_label(&mut random)).collect();
+        let mut published = (builder.trie(), model.clone());
+        for _ in 0..150 {
+            builder.seal();
+            if random.u8(..40) == 0 {
+                // The next few changes then have the stamps of the last few.
+                builder.version += cache::STAMPS - random.u64(..8);
+            }
+            for _ in 0..random.usize(..3) {
+                // Only labels with one value or none are cached, so the patterns are few.
+                if random.usize(..12) < model.len() {
+                    let (pattern, value) = model.swap_remove(random.usize(..model.len()));
+                    builder.remove(pattern.alternatives(), value);
+                } else {
+                    let pattern = match random.bool() {
+                        true => random.choice(&labels).unwrap().parse().unwrap(),
+                        false => random_pattern(&mut random),
+                    };
+                    let value = random.u32(..60);
+                    builder.insert(pattern.alternatives(), value).unwrap();
+                    model.push((pattern, value));
+                }
+            }
+            // A producer may still hold the version before these changes.
+            if random.bool() {
+                published = (builder.trie(), model.clone());
+            }
+            let batch = (0..random.usize(..=LABELS_MAX)).map(|_| random.choice(&labels).unwrap());
+            let (batch, (trie, model)) = (batch.cloned().collect::<Vec<_>>(), &published);
+            let found = cached_matches((&mut walk, &mut cache), trie, &batch);
+            for (label, found) in batch.iter().zip(found) {
+                let expected = model.iter().filter(|it| it.0.matches(label)).map(|it| it.1);
+                assert_eq!(found, expected.collect(), "label {label}, seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_cache_tells_apart_labels_that_differ_in_one_byte_or_in_length() {
+    for length in 1..=50 {
+        let mut builder = Builder::for_caching();
+        let changed_at = |at: usize| format!("{}b{}", "a".repeat(at), "a".repeat(length - 1 - at));
+        let mut labels: Vec<_> = (0..length).map(changed_at).collect();
+        labels.extend([length, length + 1].map(|length| "a".repeat(length)));
+        for (value, label) in (0..).zip(&labels) {
+            builder.insert(label.parse::<Pattern>().unwrap().alternatives(), value).unwrap();
+        }
+        let (trie, mut walk) = (builder.trie(), Walk::default());
+        let (expected, mut cache) = (matches(&trie, &labels), MatchCache::new());
+        for _ in 0..2 {
+            assert_eq!(cached_matches((&mut walk, &mut cache), &trie, &labels), expected);
+        }
+    }
+}
+
+#[test]
+fn a_cached_match_outlasts_changes_to_other_labels() {
+    let (mut builder, mut walk) = (Builder::for_caching(), Walk::default());
+    let (label, mut cache) = (["md.AAPL.trade".to_owned()], MatchCache::new());
+    let mut has_walked_after = |subject: &str, value| {
+        builder.insert(subject.parse::<Pattern>().unwrap().alternatives(), value).unwrap();
+        cached_matches((&mut walk, &mut cache), &builder.trie(), &label);
+        walk.has_walked()
+    };
+    has_walked_after("md.AAPL.trade", 0);
+    has_walked_after("md.IBM.trade", 1);
+    has_walked_after("md.AAPL.quote", 2);
+    // One in some thousands shares a bucket with a segment of the label.
+    let walks = (3..103).filter(|&it| has_walked_after(&format!("md.S{it}.trade"), it)).count();
+    assert!(walks < 10, "{walks} walks");
+    assert!(has_walked_after("*.*.*", 103));
+}
+
+#[test]
+fn the_cache_grows_for_labels_that_recur_and_rests_for_those_that_do_not() {
+    let trie = Builder::for_caching().trie();
+    let cache_after = |labels: usize, look_ups: usize| {
+        let (mut walk, mut cache) = (Walk::default(), MatchCache::new());
+        for first in (0..look_ups).step_by(LABELS_MAX) {
+            let batch: [_; LABELS_MAX] = std::array::from_fn(|it| ((first + it) % labels) as u32);
+            walk.run_cached((&trie, &mut cache), &batch, bytemuck::bytes_of);
+            if cache.is_resting() {
+                break;
+            }
+        }
+        (cache.used_bytes() >> 10, cache.is_resting())
+    };
+    assert!(matches!(cache_after(4, 10_000), (4..=16, false)));
+    assert!(matches!(cache_after(1000, 100_000), (64..=512, false)));
+    assert_eq!(cache_after(usize::MAX, 4 << 20), (8 << 10, true));
+}

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use super::walk::LABELS_MAX;
 use crate::sys::memory::copy_short;
 use crate::sys::vector::bytes_equal_to;
 
@@ -20,15 +21,16 @@ impl Labels {
         self.0.len() - CHUNK_BYTES
     }
 
-    /// Replaces the labels, and says where each ends: one past its dot, where the next begins.
+    /// Replaces the labels, and says by its index where each ends: one past its dot, where the next
+    /// begins.
     #[inline]
     pub(super) fn fill<'a>(
         &mut self,
-        labels: impl Iterator<Item = &'a [u8]>,
-        ends: &mut [u32],
+        labels: impl Iterator<Item = (usize, &'a [u8])>,
+        ends: &mut [u32; LABELS_MAX],
     ) -> Text<'_> {
         let mut start = 0;
-        for (label, end) in labels.zip(ends) {
+        for (index, label) in labels {
             let dot = start + label.len();
             if self.0.len() <= dot + CHUNK_BYTES {
                 self.grow(dot);
@@ -37,7 +39,7 @@ impl Labels {
             copy_short(label, space);
             after[0] = b'.';
             start = dot + 1;
-            *end = u32::try_from(start).expect("a batch of labels is shorter than 4 GiB");
+            ends[index] = u32::try_from(start).expect("a batch of labels is shorter than 4 GiB");
         }
         Text(&self.0)
     }
@@ -123,6 +125,11 @@ impl Seed {
         let mut hasher = self.0.build_hasher();
         hasher.write_u128(chunk | (len as u128) << (u128::BITS - 8));
         hasher.finish() as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn words(&self, [first, second, third]: [u64; 3]) -> u32 {
+        self.0.hash_one((u128::from(first) << 64 | u128::from(second), third)) as u32
     }
 
     pub(super) fn value(&self, value: u32) -> u32 {

@@ -7,13 +7,15 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use super::Trie;
 use super::arena::{Cell, Words};
+use super::cache::{Found, MatchCache};
+use super::changes::Changes;
 use super::globs::{GlobSearch, Input};
 use super::node::{Field, Node};
 use super::queue::Queue;
 use super::table::{Bucket, Table};
 use super::text::Labels;
+use super::{Trie, bits};
 use crate::label::LABEL_BYTES_CEILING;
 use crate::sys::memory::prefetch;
 
@@ -107,9 +109,35 @@ impl Walk {
         items: &'a [T],
         label_of: impl Fn(&'a T) -> &'a [u8],
     ) {
-        let text = self.labels.fill(items.iter().map(label_of), &mut self.state.ends);
+        let text = self.labels.fill(items.iter().map(label_of).enumerate(), &mut self.state.ends);
         let input = Input { words: &trie.words, text, seed: &trie.seed };
-        self.state.run(input, trie.root, items.len());
+        self.state.clear();
+        self.state.run(input, trie.root, first_labels(items.len()), 0);
+    }
+
+    /// The same, but walks only for the labels whose values the cache does not know.
+    #[inline]
+    pub(crate) fn run_cached<'a, T>(
+        &mut self,
+        (trie, cache): (&Trie, &mut MatchCache),
+        items: &'a [T],
+        label_of: impl Fn(&'a T) -> &'a [u8] + Copy,
+    ) {
+        let changes = trie.changes.as_deref().filter(|_| cache.begin(items.len(), trie.version));
+        let Some(changes) = changes else { return self.run(trie, items, label_of) };
+        let Found { fresh, stale } = cache.look_up(&trie.seed, items.iter().map(label_of));
+        let (state, unknown) = (&mut self.state, first_labels(items.len()) & !fresh);
+        state.clear();
+        bits(fresh).for_each(|label| state.set_known(label, cache.values(label)));
+        if unknown != 0 {
+            let labels = bits(unknown).map(|label| (label, label_of(&items[label])));
+            let text = self.labels.fill(labels, &mut state.ends);
+            let input = Input { words: &trie.words, text, seed: &trie.seed };
+            let renewed =
+                if stale == 0 { 0 } else { state.renew(input, (cache, changes), unknown, stale) };
+            state.run(input, trie.root, unknown, renewed);
+            state.fill_cache(cache, unknown);
+        }
     }
 
     /// Whether it has held more text than any feed can give it. Its queues grow with the text.
@@ -121,6 +149,12 @@ impl Walk {
     #[cfg(test)]
     pub(super) fn glob_work(&self) -> usize {
         self.state.globs.work
+    }
+
+    /// Whether the last run had to look past the root.
+    #[cfg(test)]
+    pub(super) fn has_walked(&self) -> bool {
+        self.state.visits.len() > 0
     }
 
     /// Starts loading what collecting the labels' values will read. A value that stands alone
@@ -203,18 +237,75 @@ impl Walk {
     }
 }
 
+/// A bit for each of so many labels.
+#[inline(always)]
+fn first_labels(count: usize) -> u64 {
+    !u64::MAX.unbounded_shl(count as u32)
+}
+
 impl State {
-    #[inline(never)]
-    fn run(&mut self, input: Input<'_>, root: Cell, labels: usize) {
-        self.visits.clear();
+    #[inline(always)]
+    fn clear(&mut self) {
         self.hits.clear();
         self.matched = 0;
+    }
+
+    /// Gives a label one value or none, with no walk.
+    #[inline(always)]
+    fn set_known(&mut self, label: usize, values: Table) {
+        let has_value = !values.is_empty();
+        self.last_hits[label] = if has_value { self.hits.len() as u32 } else { NO_HIT };
+        self.hits.push_if(has_value, Hit { values, previous: NO_HIT });
+        self.sole_hits[label] = values;
+        self.matched |= u64::from(has_value) << label;
+    }
+
+    /// Of the `labels` in the text, returns the `stale` ones that no change has touched.
+    #[inline(never)]
+    fn renew(
+        &mut self,
+        Input { text, seed, .. }: Input<'_>,
+        (cache, changes): (&mut MatchCache, &Changes),
+        labels: u64,
+        stale: u64,
+    ) -> u64 {
+        let (mut renewed, mut end) = (0, 0);
+        for label in bits(labels) {
+            let start = std::mem::replace(&mut end, self.ends[label]);
+            let starts =
+                successors(Some(start), |&at| Some(text.next_segment(at)).filter(|&at| at < end));
+            if stale >> label & 1 == 1
+                && cache.renews(label, changes.last(starts.map(|at| seed.segment(text, at))))
+            {
+                self.set_known(label, cache.values(label));
+                renewed |= 1 << label;
+            }
+        }
+        renewed
+    }
+
+    #[inline(never)]
+    fn fill_cache(&self, cache: &mut MatchCache, labels: u64) {
+        for label in bits(labels) {
+            let (is_matched, sole) = (self.matched >> label & 1 == 1, self.sole_hits[label]);
+            if !is_matched || sole.only().is_some() {
+                cache.put(label, if is_matched { sole } else { Table::EMPTY });
+            }
+        }
+    }
+
+    /// Walks for the `labels` in the text, but for those that are `known`.
+    #[inline(never)]
+    fn run(&mut self, input: Input<'_>, root: Cell, labels: u64, known: u64) {
+        self.visits.clear();
         self.skipped_from.clear();
         let first = Node::read(input.words, root).sole_literal().unwrap_or(root);
         let mut at = 0;
-        for label in 0..labels {
-            self.last_hits[label] = NO_HIT;
-            self.descend(input, first, Cursor { label: label as u32, at });
+        for label in bits(labels) {
+            if known >> label & 1 == 0 {
+                self.last_hits[label] = NO_HIT;
+                self.descend(input, first, Cursor { label: label as u32, at });
+            }
             at = self.ends[label];
         }
         let mut next = 0;
