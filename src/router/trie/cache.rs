@@ -94,7 +94,7 @@ impl Entry {
     #[inline(always)]
     fn has(&self, text: &Words, length: u32) -> bool {
         let [a, b, c] = std::array::from_fn(|index| self.text[index] ^ text[index]);
-        a | b | c | u64::from(self.tag % (1 << LENGTH_BITS) ^ length) == 0
+        a | b | c | u64::from((self.tag % (1 << LENGTH_BITS)) ^ length) == 0
     }
 }
 
