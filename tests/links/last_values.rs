@@ -16,8 +16,11 @@ fn keeping(name: &str) -> Plan {
 }
 
 fn publish(node: &Node, labels: Range<u32>, price: &str) {
+    publish_by(&mut node.client(), labels, price);
+}
+
+fn publish_by(publisher: &mut Client, labels: Range<u32>, price: &str) {
     let lines = labels.map(|label| format!("PUB px.{label} {}\r\n{price}\r\n", price.len()));
-    let mut publisher = node.client();
     publisher.send(lines.collect::<String>());
     assert!(publisher.take().is_empty());
 }
@@ -105,11 +108,14 @@ fn what_changed_while_a_link_was_down_replaces_only_what_is_older() {
 #[test]
 fn a_price_never_goes_back_on_a_leaf_that_links_while_it_changes() {
     let hub = keeping("hub").start();
-    publish(&hub, 0..20_000, "0");
+    // Only one publisher's messages have an order.
+    let mut publisher = hub.client();
+    publish_by(&mut publisher, 0..20_000, "0");
     let plan = keeping("leaf").below(&hub);
     let leaf = std::thread::scope(|scope| {
-        scope
-            .spawn(|| (1..=40).for_each(|round| publish(&hub, 19_000..20_000, &round.to_string())));
+        scope.spawn(|| {
+            (1..=40).for_each(|it| publish_by(&mut publisher, 19_000..20_000, &it.to_string()));
+        });
         let leaf = plan.start();
         let mut client = leaf.client();
         client.send("SUB $LC.last.px.19999 1\r\n");
