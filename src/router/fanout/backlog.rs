@@ -13,7 +13,7 @@ use crate::router::loss::LossNotice;
 use crate::router::message::Message;
 use crate::router::table::Snapshot;
 use crate::router::topology::Location;
-use crate::router::trie::LABELS_MAX;
+use crate::router::trie::{LABELS_MAX, bits, first_labels};
 use crate::sys::clock::Time;
 
 /// From this age of a backlog, the control thread looks at what clients cost.
@@ -231,10 +231,7 @@ impl Router {
             let routed = self.route(&messages, &Ingress::ENGINE, Source::Backlog(&offsets));
             // A message that matches nothing is work too.
             *matches += routed.matches.max(routed.count as u64);
-            feed_ends = feed_ends & ((1 << (routed.count - 1)) - 1) | 1 << (routed.count - 1);
-            while feed_ends != 0 {
-                let index = feed_ends.trailing_zeros() as usize;
-                feed_ends &= feed_ends - 1;
+            for index in bits(feed_ends & first_labels(routed.count) | 1 << (routed.count - 1)) {
                 let mark = Mark { track: track_number, offset: offsets[index] + 1 };
                 self.progress.note(&messages[index], (mark, Location::LOCAL), None);
             }

@@ -4,7 +4,7 @@ use super::Router;
 use crate::history::Offset;
 use crate::router::frame::PlainFrame;
 use crate::router::message::Message;
-use crate::router::trie::LABELS_MAX;
+use crate::router::trie::{LABELS_MAX, bits, first_labels};
 
 impl Router {
     /// Serves the batch from `start` on, and returns the index of the first message that needs more,
@@ -18,12 +18,10 @@ impl Router {
         start: usize,
     ) -> (usize, u64) {
         let matched = self.walk.matched_labels() & u64::MAX << start;
-        let mut left = matched;
-        while left != 0 {
-            let index = left.trailing_zeros() as usize;
+        for index in bits(matched) {
             let message = &messages[index];
             if let Some(offsets) = offsets {
-                self.frames.writer.mark.offset = offsets[index % LABELS_MAX];
+                self.frames.writer.mark.offset = offsets[index];
             }
             let is_served = !self.must_drain()
                 && self.walk.sole_value(index).is_some_and(|id| {
@@ -31,9 +29,8 @@ impl Router {
                         .is_some_and(|frame| self.frames.deliver_lone(id, &frame, &message.origin))
                 });
             if !is_served {
-                return (index, matched ^ left);
+                return (index, matched & first_labels(index));
             }
-            left &= left - 1;
         }
         (messages.len(), matched)
     }

@@ -43,10 +43,16 @@ pub(crate) struct Trie {
 
 /// The labels of a batch whose bits are set.
 #[inline(always)]
-fn bits(mut labels: u64) -> impl Iterator<Item = usize> {
+pub(super) fn bits(mut labels: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let label = (labels != 0).then(|| labels.trailing_zeros() as usize % LABELS_MAX)?;
         labels &= labels - 1;
         Some(label)
     })
+}
+
+/// A bit for each of so many labels.
+#[inline(always)]
+pub(super) fn first_labels(count: usize) -> u64 {
+    !u64::MAX.unbounded_shl(count as u32)
 }

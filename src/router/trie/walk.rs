@@ -15,7 +15,7 @@ use super::node::{Field, Node};
 use super::queue::Queue;
 use super::table::{Bucket, Table};
 use super::text::Labels;
-use super::{Trie, bits};
+use super::{Trie, bits, first_labels};
 use crate::label::LABEL_BYTES_CEILING;
 use crate::sys::memory::prefetch;
 
@@ -235,12 +235,6 @@ impl Walk {
             }
         }
     }
-}
-
-/// A bit for each of so many labels.
-#[inline(always)]
-fn first_labels(count: usize) -> u64 {
-    !u64::MAX.unbounded_shl(count as u32)
 }
 
 impl State {
