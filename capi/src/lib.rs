@@ -73,7 +73,10 @@ pub unsafe extern "C" fn labelcast_connect_with(
 /// `LABELCAST_POSITIONS` it resumes there with no hole and no repeat. Wherever that cannot be whole,
 /// it gets a notice, such as `outage`.
 ///
-/// If the server cannot be reached, nothing changes. Otherwise `labelcast_fd` has a new descriptor.
+/// If the server cannot be reached, nothing changes. Otherwise it has moved, and `labelcast_fd` has
+/// a new descriptor, even if the server rejects its tags. Its user must be allowed to set each of
+/// them. The replay has the patterns that were in force for the last message that it gave, and
+/// later changes follow.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_reconnect(
     subscriber: *mut Subscriber,

@@ -34,6 +34,9 @@ pub(crate) struct FeedCounters {
     pub resets: Counter,
     /// Datagrams that the kernel dropped, nearly always for lack of buffer.
     pub kernel_drops: Counter,
+    /// Those of them that AF_XDP left to the socket, and that never reached it.
+    #[serde(skip)]
+    pub never_came: Counter,
     /// Frames that came through AF_XDP with a wrong checksum, or with an impossible header.
     pub bad_checksums: Counter,
     pub bad_headers: Counter,

@@ -114,7 +114,8 @@ pub(super) struct Queue {
     every: Option<Duration>,
     /// The answers that are owed for a restoration, which come before those of `unanswered`.
     restoring: VecDeque<Restoring>,
-    unanswered: VecDeque<Request>,
+    /// `None` for one that is known to change nothing, and so is not sent again.
+    unanswered: VecDeque<Option<Request>>,
 }
 
 /// What the answer to a request of a restoration may tell.
@@ -157,9 +158,9 @@ impl Queue {
         self.tags.values().any(has_loss)
     }
 
-    /// Whether the next answer's body has patterns, and not notices.
-    pub(super) fn awaits_list(&self) -> bool {
-        self.unanswered.front().is_some_and(|request| request.action == Action::List)
+    /// Whether the next answer's body may have notices. That of a list has patterns.
+    pub(super) fn awaits_notices(&self) -> bool {
+        !self.restoring.is_empty() || !matches!(self.unanswered.front(), Some(None))
     }
 
     pub(super) fn answers_owed(&self) -> usize {
@@ -167,13 +168,18 @@ impl Queue {
     }
 
     pub(super) fn sent(&mut self, request: Request) {
-        self.unanswered.push_back(request);
+        self.unanswered.push_back(Some(request).filter(|it| it.action != Action::List));
+    }
+
+    /// Says that the last request was rejected, for a caller that has looked ahead at its answer.
+    pub(super) fn foresee_rejection(&mut self) {
+        self.unanswered.back_mut().map(Option::take);
     }
 
     /// Returns whether it shows that a resume, which was taken to be whole, missed published messages.
     pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<bool, Error> {
         let restoring = self.restoring.pop_front();
-        let request = if restoring.is_none() { self.unanswered.pop_front() } else { None };
+        let request = if restoring.is_none() { self.unanswered.pop_front().flatten() } else { None };
         rejection(answer).map_err(|error| request.iter().fold(error, |it, by| by.explain(it)))?;
         request.into_iter().for_each(|request| self.apply(request));
         let Some(Restoring::Resume { is_whole }) = restoring else { return Ok(false) };
@@ -203,8 +209,9 @@ impl Queue {
             true => self.bookmarks.begin_resume(),
             false => self.bookmarks.forget_positions(),
         }
+        self.unanswered.retain(Option::is_some);
         // Such a request may have been in force, with nothing to say from where.
-        is_whole &= self.unanswered.iter().all(|Request { action, patterns, options, .. }| {
+        is_whole &= self.unanswered.iter().flatten().all(|Request { action, patterns, options, .. }| {
             let has_labels = patterns.iter().any(|it| !is_loss(it.as_bytes()));
             *action == Action::Remove || !has_labels || !options.after.is_empty()
         });
@@ -213,7 +220,7 @@ impl Queue {
             false => Restoring::Resume { is_whole },
         };
         self.restoring = requests.iter().map(kind).collect();
-        requests.extend(self.unanswered.iter().cloned());
+        requests.extend(self.unanswered.iter().flatten().cloned());
         Restoration { requests, is_whole }
     }
 
@@ -271,4 +278,20 @@ fn in_parts(mut request: Request, bytes_max: usize) -> Vec<Request> {
         parts.last_mut().expect("there is room in it").patterns.insert(pattern);
     }
     parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_to_a_restoration_is_not_taken_for_an_earlier_list() {
+        let mut queue = Queue::new();
+        queue.sent(Request::new(Action::List, "", [""; 0], &QueueOptions::new()));
+        assert!(!queue.awaits_notices());
+        let Restoration { requests, .. } = queue.restore(Instant::now(), 1024);
+        assert!(queue.awaits_notices());
+        assert!(requests.iter().all(|request| request.action == Action::Set));
+        assert_eq!(queue.answers_owed(), requests.len());
+    }
 }

@@ -89,7 +89,10 @@ impl Subscriber {
     /// [positions](QueueOptions::positions), it resumes there with no hole and no repeat. Wherever
     /// that cannot be whole, it gets a notice, such as `outage`.
     ///
-    /// If the server cannot be reached, nothing changes. Otherwise it has a new [descriptor](AsFd).
+    /// If the server cannot be reached, nothing changes. Otherwise it has moved, and has a new
+    /// [descriptor](AsFd), even if the server rejects its tags. Its user must be allowed to
+    /// [`set`](Self::set) each of them. The replay has the patterns that were in force for the last
+    /// message that it yielded, and later changes follow.
     pub fn reconnect(&mut self, server: &Endpoint) -> Result<(), Error> {
         let (now, found) = (Instant::now(), connect_to_labelcast(server, &self.name)?);
         let heard_at = std::mem::replace(&mut self.connected_at, now);
@@ -223,6 +226,9 @@ impl Subscriber {
         self.answers_owed += self.client.edit(QUEUE, request.clone())?;
         let mut last = Ok(Vec::new());
         self.await_answers(|answer| last = answer)?;
+        if last.is_err() {
+            self.client.foresee_rejection(QUEUE);
+        }
         last.map_err(|error| request.explain(error))
     }
 

@@ -64,11 +64,11 @@ impl Subscriptions {
                 self.report_outage(message.sid);
             }
         } else if message.label == queue.inbox.as_bytes() {
-            let is_list = queue.awaits_list();
+            let has_notices = queue.awaits_notices();
             if queue.answered(message)? {
                 self.report_outage(message.sid);
             }
-            if !is_list {
+            if has_notices {
                 self.report_answer(message);
             }
             return Ok(false);

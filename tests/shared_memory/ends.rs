@@ -103,3 +103,17 @@ fn a_subscriber_that_reconnects_resumes_or_is_told_that_it_cannot() {
         expect(&mut plain, [11]);
     });
 }
+
+#[test]
+fn a_rejected_change_is_not_repeated_on_the_next_server() {
+    with_site(Threads::Several, &[], |site| {
+        let mut subscriber = site.subscriber("", &[]);
+        subscriber.set_with("", ["px.*"], &QueueOptions::new().positions()).unwrap();
+        site.send(1..4, 0);
+        expect(&mut subscriber, 1..3);
+        assert!(matches!(subscriber.add("", ["px..1"]), Err(Error::Rejected { .. })));
+        subscriber.reconnect(&site.endpoint()).unwrap();
+        expect(&mut subscriber, [3]);
+        expect_nothing(&mut subscriber);
+    });
+}

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::feed::FeedStats;
 
-/// Messages in gaps, resets, the kernel's drops, holes given up early, and two kinds of bad frame.
-type Totals = [u64; 6];
+/// Messages in gaps, resets, two counts of the kernel's drops, holes given up early, and two kinds
+/// of bad frame.
+type Totals = [u64; 7];
 
 /// The feeds, each with its totals as they were last logged.
 #[derive(Default)]
@@ -20,16 +21,24 @@ impl LossLog {
                 &counters.gap_messages,
                 &counters.resets,
                 &counters.kernel_drops,
+                &counters.never_came,
                 &counters.reorder_overflows,
                 &counters.bad_checksums,
                 &counters.bad_headers,
             ]
             .map(|counter| counter.get());
             let before =
-                logged.iter().find(|old| Arc::ptr_eq(&old.0, &feed)).map_or([0; 6], |old| old.1);
-            let [messages, resets, kernel_drops, overflows, bad_checksums, bad_headers] =
+                logged.iter().find(|old| Arc::ptr_eq(&old.0, &feed)).map_or([0; 7], |old| old.1);
+            let [messages, resets, kernel_drops, never_came, overflows, bad_checksums, bad_headers] =
                 std::array::from_fn(|index| totals[index].wrapping_sub(before[index]));
-            if kernel_drops > 0 {
+            if never_came > 0 {
+                tracing::warn!(
+                    feed = feed.name,
+                    datagrams = never_came,
+                    "the kernel kept datagrams from a feed; look for lost fragments, or a firewall"
+                );
+            }
+            if kernel_drops > never_came {
                 tracing::warn!(
                     feed = feed.name,
                     messages,

@@ -152,6 +152,7 @@ fn a_datagram_that_never_completes_is_announced_whatever_follows() {
         assert_eq!(client.message().json(), overrun("f", 1));
         expect_paths(&server, 2, 1);
         assert_eq!(server.metric("feed_kernel_drops_total"), 3);
+        server.process.logged_after("look for lost fragments");
     });
 }
 

@@ -133,6 +133,7 @@ impl Tap {
         if let unseen @ 1.. = splice.drops_due.wrapping_sub(socket_drops).cast_signed() {
             splice.drops_due = socket_drops;
             let reader = &mut turn.readers[self.reader];
+            reader.stats.counters.never_came.add(unseen as u64);
             reader.drop_frames(self.line, unseen as u64, until_ns, now.instant, turn.context);
             turn.due.bring_forward(reader.due().time());
         }
