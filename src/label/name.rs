@@ -4,6 +4,8 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::sys::vector::{bytes_equal_to, bytes_up_to};
+
 use super::escape::{escape_segment, is_space_or_control, path_segments};
 
 /// The most bytes in a label, dots included.
@@ -158,24 +160,26 @@ pub(crate) fn check_label(label: &[u8]) -> Result<(), LabelError> {
     if is_short_and_valid(label) { Ok(()) } else { check_each_byte(label) }
 }
 
-/// Tests sixteen pairs of neighbours at a time, in a form that the compiler can vectorise. A
-/// segment and its dot take two bytes, so a label this short cannot have too many.
+/// Tests sixteen bytes at a time. A segment and its dot take two bytes, so a label this short
+/// cannot have too many.
 #[inline]
 pub(crate) fn is_short_and_valid(label: &[u8]) -> bool {
-    const PAIRS: usize = 16;
-    if !(PAIRS + 1..=2 * SEGMENTS_MAX).contains(&label.len()) {
+    const WINDOW: usize = size_of::<u128>();
+    if !(WINDOW..=2 * SEGMENTS_MAX).contains(&label.len()) {
         return false;
     }
-    let has_fault = |start: usize| {
-        let window = &label[start..=start + PAIRS];
-        (0..PAIRS).fold(false, |found, at| {
-            let (byte, next) = (window[at], window[at + 1]);
-            found | (byte <= b' ') | (byte == 0x7f) | (byte == b'.') & (next == b'.')
-        })
+    let faults = |start: usize| {
+        let chunk = u128::from_le(bytemuck::pod_read_unaligned(&label[start..start + WINDOW]));
+        let dots = bytes_equal_to(chunk, b'.');
+        bytes_up_to(chunk, b' ') | bytes_equal_to(chunk, 0x7f) | dots & dots >> 1
     };
-    let (last_start, last) = (label.len() - PAIRS - 1, label[label.len() - 1]);
-    let ends_are_valid = label[0] != b'.' && last != b'.' && !is_space_or_control(last);
-    ends_are_valid && !(0..last_start).step_by(PAIRS).any(has_fault) && !has_fault(last_start)
+    let (last_start, mut start) = (label.len() - WINDOW, 0);
+    let mut found = faults(last_start);
+    while start < last_start {
+        // Windows overlap, so that one of them has each pair of neighbours.
+        (found, start) = (found | faults(start), start + WINDOW - 1);
+    }
+    found == 0 && label[0] != b'.' && label[label.len() - 1] != b'.'
 }
 
 fn check_each_byte(label: &[u8]) -> Result<(), LabelError> {

@@ -137,21 +137,21 @@ impl From<TokenError> for Malformed {
 #[inline]
 pub(crate) fn parse(input: &[u8]) -> Parsed<Operation<'_>, Malformed> {
     match parse_plain_message(input) {
-        Some(parsed) => Ok(Some(parsed)),
+        Some((message, bytes)) => Ok(Some((Operation::Message(message), bytes))),
         None => parse_any(input),
     }
 }
 
 /// `MSG` without headers. It agrees with [`parse_any`] whenever it succeeds.
-#[inline]
-fn parse_plain_message(input: &[u8]) -> Option<(Operation<'_>, usize)> {
+#[inline(always)]
+pub(super) fn parse_plain_message(input: &[u8]) -> Option<(Message<'_>, usize)> {
     let mut tokens = Tokeniser::new(input);
     tokens.exactly(b"MSG ")?;
     let (label, sid) = (tokens.plain_subject()?, tokens.plain_number()? as u64);
     tokens.exactly(b" ")?;
     let reply = tokens.plain_subject();
     let message = Message { reply, ..Message::new(label, sid, tokens.plain_payload(LIMITS)?) };
-    Some((Operation::Message(message), tokens.bytes_taken()))
+    Some((message, tokens.bytes_taken()))
 }
 
 fn parse_any(input: &[u8]) -> Parsed<Operation<'_>, Malformed> {

@@ -54,6 +54,17 @@ impl Subscriptions {
         self.queues.values_mut().for_each(|queue| queue.bookmarks.end_resume());
     }
 
+    /// A short cut for a message without headers. If it returns `false`, [`see`](Self::see) decides.
+    #[inline(always)]
+    pub(super) fn see_plain(&mut self, label: &[u8], sid: u64) -> bool {
+        // Answers, notices and positions have labels that begin so.
+        if self.has_notice() || matches!(label, [b'_' | b'$', ..]) {
+            return false;
+        }
+        self.queues.get_mut(&sid).into_iter().for_each(|queue| queue.bookmarks.see_unplaced());
+        true
+    }
+
     /// Returns whether the message is for the caller.
     #[inline]
     pub(super) fn see(&mut self, message: &Message<'_>) -> Result<bool, Error> {

@@ -96,8 +96,9 @@ pub(super) struct ClientState {
     pub(super) detachments: AtomicU32,
     /// What waits for it on the slow path, in blocks. Others may share that memory.
     pub(super) deferred_blocks: AtomicU32,
-    /// Not 0 if its reader never gives up a ring's last block.
-    pub(super) keeps_blocks: AtomicU32,
+    /// Not 0 if its reader never gives up a ring's last block. Each such reader of the slot has
+    /// a number of its own.
+    pub(super) keeper: AtomicU32,
     /// One more than the number of its segment, if it has one.
     pub(super) segment: AtomicU32,
 }
@@ -373,10 +374,11 @@ impl Fabric {
         (self.client(slot).wake_queue.load(Relaxed) as usize).checked_sub(1)
     }
 
+    /// The number of a reader that keeps its blocks, or 0.
     #[inline]
-    pub(super) fn keeps_blocks(&self, slot: Slot) -> bool {
+    pub(super) fn keeper(&self, slot: Slot) -> u32 {
         // Pairs with the Release in `Reader::keep_blocks`, which follows the last block that it gave up.
-        self.client(slot).keeps_blocks.load(Acquire) != 0
+        self.client(slot).keeper.load(Acquire)
     }
 
     /// With its number.

@@ -62,6 +62,8 @@ pub(crate) struct Reader {
     /// Messages that were consumed, and wait in the client's conflation table.
     conflated_messages: u64,
     keeps_blocks: bool,
+    /// How many of the slot's clients have kept theirs.
+    keepers: u32,
     /// Held until the slot is recycled, since producers may write to the segment until then.
     lease: Option<Arc<Lease>>,
 }
@@ -80,6 +82,7 @@ impl Reader {
             delivered: 0,
             conflated_messages: 0,
             keeps_blocks: false,
+            keepers: 0,
             lease: None,
         }
     }
@@ -109,10 +112,11 @@ impl Reader {
     pub(crate) fn keep_blocks(&mut self) {
         let take = |spare: u32| spare.checked_sub(1);
         if !self.keeps_blocks
+            && self.keepers < u32::MAX
             && self.fabric.spare_keepers.fetch_update(Relaxed, Relaxed, take).is_ok()
         {
-            self.keeps_blocks = true;
-            self.fabric.client(self.slot).keeps_blocks.store(1, Release);
+            (self.keeps_blocks, self.keepers) = (true, self.keepers + 1);
+            self.fabric.client(self.slot).keeper.store(self.keepers, Release);
         }
     }
 
@@ -376,7 +380,7 @@ impl Reader {
     /// Empties the rings and zeroes every count. Returns how many messages the client never got.
     pub(super) fn reset(&mut self) -> u64 {
         if std::mem::take(&mut self.keeps_blocks) {
-            self.fabric.client(self.slot).keeps_blocks.store(0, Relaxed);
+            self.fabric.client(self.slot).keeper.store(0, Relaxed);
             self.fabric.spare_keepers.fetch_add(1, Relaxed);
         }
         let dropped = self.drop_backlog(&mut Vec::new());

@@ -277,17 +277,18 @@ impl<'a> PlainFrame<'a> {
     /// The same as a local frame.
     #[inline(always)]
     pub(super) fn write_local(&self, origin: &Origin<'_>, out: &mut [u8]) {
-        let lengths = [origin.numbering.len(), self.label.len(), 0, 0, self.payload.len()];
-        let lengths: Lengths = lengths.map(|length| length as u32);
-        let numbers: Numbers = [origin.sequence, origin.received_ns];
-        let (lengths, numbers) = (bytemuck::bytes_of(&lengths), bytemuck::bytes_of(&numbers));
+        // Each is a part of its own. An array of them would be loaded straight after it was stored,
+        // and that load would wait for every earlier store to reach its cache line.
         let Self { label, payload, .. } = *self;
-        match origin.is_some() {
-            true => join_short(
-                [lengths, numbers, origin.numbering, label, payload, END].map(whole),
-                out,
-            ),
-            false => join_short([lengths, label, payload, END].map(whole), out),
+        let length = |field: &[u8]| (field.len() as u32).to_ne_bytes();
+        let (first, second, last) = (length(origin.numbering), length(label), length(payload));
+        let (lengths, fields) = out.split_at_mut(size_of::<Lengths>());
+        join_short([whole(&first), whole(&second), whole(&[0; 8]), whole(&last)], lengths);
+        if origin.is_some() {
+            let (sequence, time) = (origin.sequence.to_ne_bytes(), origin.received_ns.to_ne_bytes());
+            join_short([&sequence, &time, origin.numbering, label, payload, END].map(whole), fields);
+        } else {
+            join_short([label, payload, END].map(whole), fields);
         }
     }
 

@@ -76,7 +76,7 @@ impl<const N: usize> Reader<N> for (Subscriber, Engine) {
         mut check: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         match if sleeps { self.0.recv_timeout(TIMEOUT)? } else { self.0.try_recv()? } {
-            Some(Event::Message(message)) => check(message.label().as_bytes(), message.payload()),
+            Some(Event::Message(message)) => check(message.label_bytes(), message.payload()),
             Some(other) => bail!("the subscriber got {other:?}"),
             None => Ok(()),
         }

@@ -22,27 +22,41 @@ pub(in crate::remote) enum Found {
     },
 }
 
-impl Client {
-    /// As [`next_message`](Self::next_message).
-    #[inline]
-    pub(in crate::remote) fn find_message(&mut self) -> Result<Option<Found>, Error> {
-        let input = self.input.as_ptr_range();
-        let Some(Message { label, sid, reply, headers, payload }) = self.next_message()? else {
-            return Ok(None);
-        };
-        if !input.contains(&label.as_ptr()) {
-            return Ok(Some(Found::Notice { sid }));
-        }
+impl Found {
+    #[inline(always)]
+    fn in_input(message: &Message<'_>, input: *const u8) -> Self {
+        let &Message { label, sid, reply, headers, payload } = message;
         let place = |field: &[u8]| {
-            let start =
-                if field.is_empty() { 0 } else { field.as_ptr().addr() - input.start.addr() };
+            let start = if field.is_empty() { 0 } else { field.as_ptr().addr() - input.addr() };
             start..start + field.len()
         };
         let (label, reply) = (place(label), place(reply.unwrap_or_default()));
-        Ok(Some(Found::Input { sid, label, reply, body: [place(headers), place(payload)] }))
+        Self::Input { sid, label, reply, body: [place(headers), place(payload)] }
+    }
+}
+
+impl Client {
+    /// As [`next_message`](Self::next_message), for a client without failover.
+    #[inline(always)]
+    pub(in crate::remote) fn find_message(&mut self) -> Result<Option<Found>, Error> {
+        let input = self.input.as_ptr_range();
+        if let Some((message, bytes)) =
+            parser::parse_plain_message(&self.input[self.unparsed.clone()])
+            && self.subscriptions.see_plain(message.label, message.sid)
+        {
+            self.unparsed.start += bytes;
+            return Ok(Some(Found::in_input(&message, input.start)));
+        }
+        if self.unparsed.is_empty() && !self.subscriptions.has_notice() {
+            return Ok(None);
+        }
+        Ok(self.next_message()?.map(|message| match input.contains(&message.label.as_ptr()) {
+            true => Found::in_input(&message, input.start),
+            false => Found::Notice { sid: message.sid },
+        }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::remote) fn message_at(&self, found: &Found) -> Message<'_> {
         match found {
             Found::Notice { sid } => self.subscriptions.shown_notice(*sid),

@@ -82,6 +82,8 @@ pub(crate) struct Writer {
     fabric: Arc<Fabric>,
     lane: Lane,
     cursors: Slab<WriteCursor>,
+    /// For each slot, the [keeper](Fabric::keeper) whose ring was last claimed.
+    keepers: Slab<u32>,
     claimed: Vec<Slot>,
     /// The clients whose segments have been written since the last commit.
     direct: Vec<Slot>,
@@ -112,6 +114,7 @@ impl Writer {
         Ok(Self {
             lane,
             cursors: Slab::zeroed(fabric.slots())?,
+            keepers: Slab::zeroed(fabric.slots())?,
             claimed: Vec::with_capacity(fabric.slots()),
             direct: Vec::with_capacity(fabric.slots()),
             has_cross_thread_reader: false,
@@ -434,11 +437,16 @@ impl Writer {
             let tail = &self.fabric.ring(self.lane, slot).tail;
             // Acquire pairs with the exchange in `Reader::end_round`: its last look at `first`
             // precedes our next store to it. For one that keeps its blocks, the flag says as much.
-            let tail = match self.fabric.keeps_blocks(slot) {
-                true => tail.load(Relaxed),
-                false => tail.fetch_or(Tail::WRITING, Acquire),
+            cursor.at = match self.fabric.keeper(slot) {
+                0 => Tail(tail.fetch_or(Tail::WRITING, Acquire)).position(),
+                // A keeper never moves the tail, and a load would fetch its line from that core.
+                keeper if keeper == self.keepers[slot as usize] => cursor.at,
+                keeper => {
+                    self.keepers[slot as usize] = keeper;
+                    Tail(tail.load(Relaxed)).position()
+                }
             };
-            (cursor.at, cursor.was_lossy) = (Tail(tail).position(), cursor.lossy);
+            cursor.was_lossy = cursor.lossy;
             self.claimed.push(slot);
             self.has_cross_thread_reader |= self.fabric.wake_queue_of(slot) != Some(self.lane);
         }
@@ -450,7 +458,7 @@ impl Writer {
         self.cursors[slot as usize].lossy = true;
         let ring = self.fabric.ring(self.lane, slot);
         ring.count_frames(1);
-        if self.fabric.keeps_blocks(slot) {
+        if self.fabric.keeper(slot) != 0 {
             ring.tail.fetch_or(Tail::WRITING, Relaxed);
         }
         let total = &ring.losses[cause as usize];
