@@ -114,7 +114,10 @@ int labelcast_connect_with(const char *url,
 // `LABELCAST_POSITIONS` it resumes there with no hole and no repeat. Wherever that cannot be whole,
 // it gets a notice, such as `outage`.
 //
-// If the server cannot be reached, nothing changes. Otherwise `labelcast_fd` has a new descriptor.
+// If the server cannot be reached, nothing changes. Otherwise it has moved, and `labelcast_fd` has
+// a new descriptor, even if the server rejects its tags. Its user must be allowed to set each of
+// them. The replay has the patterns that were in force for the last message that it gave, and
+// later changes follow.
 int labelcast_reconnect(struct labelcast_subscriber *subscriber, const char *url);
 
 // Closes the connection, and frees the subscriber. Null is allowed.

@@ -4,9 +4,8 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::sys::vector::{bytes_equal_to, bytes_up_to};
-
 use super::escape::{escape_segment, is_space_or_control, path_segments};
+use crate::sys::vector::{bytes_equal_to, bytes_up_to};
 
 /// The most bytes in a label, dots included.
 pub(crate) const LABEL_BYTES_MAX: usize = 1024;
@@ -206,4 +205,25 @@ fn check_each_byte(label: &[u8]) -> Result<(), LabelError> {
         return Err(LabelError::TooManySegments { segments });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_check_finds_a_fault_in_any_place() {
+        let faults: [&[u8]; 7] = [b".", b"..", b" ", b"\0", b"\x7f", b"!", b"\x80"];
+        for (length, fault) in (16..=2 * SEGMENTS_MAX).flat_map(|it| faults.map(|by| (it, by))) {
+            for at in 0..=length - fault.len() {
+                let mut label = vec![b'a'; length];
+                label[at..at + fault.len()].copy_from_slice(fault);
+                assert_eq!(
+                    is_short_and_valid(&label),
+                    check_each_byte(&label).is_ok(),
+                    "{label:?}"
+                );
+            }
+        }
+    }
 }

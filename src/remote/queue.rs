@@ -179,7 +179,8 @@ impl Queue {
     /// Returns whether it shows that a resume, which was taken to be whole, missed published messages.
     pub(super) fn answered(&mut self, answer: &Message<'_>) -> Result<bool, Error> {
         let restoring = self.restoring.pop_front();
-        let request = if restoring.is_none() { self.unanswered.pop_front().flatten() } else { None };
+        let request =
+            if restoring.is_none() { self.unanswered.pop_front().flatten() } else { None };
         rejection(answer).map_err(|error| request.iter().fold(error, |it, by| by.explain(it)))?;
         request.into_iter().for_each(|request| self.apply(request));
         let Some(Restoring::Resume { is_whole }) = restoring else { return Ok(false) };
@@ -211,10 +212,12 @@ impl Queue {
         }
         self.unanswered.retain(Option::is_some);
         // Such a request may have been in force, with nothing to say from where.
-        is_whole &= self.unanswered.iter().flatten().all(|Request { action, patterns, options, .. }| {
-            let has_labels = patterns.iter().any(|it| !is_loss(it.as_bytes()));
-            *action == Action::Remove || !has_labels || !options.after.is_empty()
-        });
+        is_whole &= self.unanswered.iter().flatten().all(
+            |Request { action, patterns, options, .. }| {
+                let has_labels = patterns.iter().any(|it| !is_loss(it.as_bytes()));
+                *action == Action::Remove || !has_labels || !options.after.is_empty()
+            },
+        );
         let kind = |request: &Request| match request.options.after.is_empty() {
             true => Restoring::Patterns,
             false => Restoring::Resume { is_whole },

@@ -189,6 +189,22 @@ fn a_slot_begins_afresh_for_its_next_client() {
 }
 
 #[test]
+fn a_writer_does_not_take_one_keeper_of_blocks_for_the_last() {
+    let Rings { mut writers, mut readers, .. } = rings(1, 1, 16 << 10, 1 << 20);
+    let mut writer = writers.open().unwrap();
+    for _ in 0..3 {
+        let mut keeper = client(&mut readers);
+        keeper.reader.keep_blocks();
+        for text in ["one\n", "two\n"] {
+            writer.push(0, &[text.as_bytes()]);
+            writer.commit();
+            assert_eq!(keeper.finish(), text);
+        }
+        readers.recycle(keeper.reader);
+    }
+}
+
+#[test]
 fn no_lane_has_two_writers_and_no_slot_two_readers() {
     let Rings { mut writers, mut readers, .. } = rings(5, 3, 16 << 10, 1 << 20);
     let lanes = |writers: &mut Writers| -> Vec<Lane> {

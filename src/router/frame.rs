@@ -285,8 +285,12 @@ impl<'a> PlainFrame<'a> {
         let (lengths, fields) = out.split_at_mut(size_of::<Lengths>());
         join_short([whole(&first), whole(&second), whole(&[0; 8]), whole(&last)], lengths);
         if origin.is_some() {
-            let (sequence, time) = (origin.sequence.to_ne_bytes(), origin.received_ns.to_ne_bytes());
-            join_short([&sequence, &time, origin.numbering, label, payload, END].map(whole), fields);
+            let (sequence, time) =
+                (origin.sequence.to_ne_bytes(), origin.received_ns.to_ne_bytes());
+            join_short(
+                [&sequence, &time, origin.numbering, label, payload, END].map(whole),
+                fields,
+            );
         } else {
             join_short([label, payload, END].map(whole), fields);
         }

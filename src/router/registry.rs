@@ -165,7 +165,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn new(routing: Arc<RoutingTable>, limits: RegistryLimits) -> Self {
-        let mut builder = Builder::for_caching();
+        let mut builder = Builder::new();
         builder.globs_per_anchor_max = limits.globs_per_anchor;
         builder.limit_memory(limits.pattern_bytes);
         Self {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::Trie;
 use super::arena::{Arena, Cell, Garbage, Words};
-use super::changes::Changes;
 use super::compact::copy_trie;
 use super::footprint::{Footprint, bytes_beside};
 use super::globs::{Literals, end_summary, infix_summary};
@@ -79,7 +78,6 @@ pub(crate) struct Builder {
     seed: Seed,
     /// It counts the changes.
     pub(super) version: u64,
-    changes: Option<Arc<Changes>>,
     pub(crate) globs_per_anchor_max: usize,
     /// How many times more than once a value was inserted under the same steps.
     repeats: HashMap<(Vec<Step>, u32), u32>,
@@ -98,17 +96,11 @@ impl Builder {
             root,
             seed: Seed::default(),
             version: 0,
-            changes: None,
             globs_per_anchor_max: GLOBS_PER_ANCHOR,
             repeats: HashMap::new(),
             path: Path::default(),
             found_key: Vec::new(),
         }
-    }
-
-    /// One whose tries' matches a [`MatchCache`](super::MatchCache) can keep.
-    pub(crate) fn for_caching() -> Self {
-        Self { changes: Some(Arc::new(Changes::new())), ..Self::new() }
     }
 
     /// The trie as it stands. It holds still only until the next change, unless that follows a
@@ -119,7 +111,6 @@ impl Builder {
             root: self.root,
             seed: self.seed.clone(),
             version: self.version,
-            changes: self.changes.clone(),
         }
     }
 
@@ -235,17 +226,8 @@ impl Builder {
         let mut path = std::mem::take(&mut self.path);
         let reached = self.follow(&mut path);
         self.path = path;
-        self.note_change();
-        reached
-    }
-
-    /// Any literal segment of the path would do. The one with the most siblings is in fewest labels.
-    fn note_change(&mut self) {
-        let Some(changes) = &self.changes else { return };
-        let siblings = |hop: &&Hop| self.node(hop.parent).table(hop.field).len(self.arena.words());
-        let literals = self.path.hops.iter().filter(|hop| hop.kind == Kind::Literals);
-        changes.note(literals.max_by_key(siblings).map(|hop| hop.hash), self.version + 1);
         self.version += 1;
+        reached
     }
 
     fn follow(&mut self, Path { edges, keys, hops }: &mut Path) -> Result<Cell, Cell> {

@@ -1,6 +1,7 @@
 //! One producer's memory of the labels that matched one value, or none.
 //!
-//! A label with more values costs more to serve than to match, and is not kept.
+//! A label with more values costs more to serve than to match, and is not kept. Any change
+//! to the trie outdates every entry: finding out which it left alone costs as much as a walk.
 
 use bytemuck::Zeroable;
 
@@ -51,17 +52,7 @@ struct Key {
 struct Tally {
     look_ups: usize,
     hits: usize,
-    renewals: usize,
     evictions: usize,
-}
-
-/// What a batch's look-ups found, with a bit for each label.
-#[derive(Default)]
-pub(super) struct Found {
-    /// Their values are those of the present version.
-    pub(super) fresh: u64,
-    /// Their values are those of an older version.
-    pub(super) stale: u64,
 }
 
 /// It serves the versions of one builder, and never an older after a newer. It takes memory only
@@ -74,8 +65,8 @@ pub(crate) struct MatchCache {
     epoch: u64,
     stamp: u32,
     keys: [Key; LABELS_MAX],
-    /// The values and the stamp of each label that was found.
-    found: [(Table, u32); LABELS_MAX],
+    /// The values of each label that was found.
+    found: [Table; LABELS_MAX],
     /// A bit for each label that has a key.
     keyed: u64,
     tally: Tally,
@@ -106,7 +97,7 @@ impl MatchCache {
             epoch: 0,
             stamp: 0,
             keys: [Key::default(); LABELS_MAX],
-            found: [(Table::EMPTY, 0); LABELS_MAX],
+            found: [Table::EMPTY; LABELS_MAX],
             keyed: 0,
             tally: Tally::default(),
             rest: 0,
@@ -131,13 +122,14 @@ impl MatchCache {
         true
     }
 
+    /// Returns a bit for each label whose values in this version it has.
     #[inline]
     pub(super) fn look_up<'a>(
         &mut self,
         seed: &Seed,
         labels: impl Iterator<Item = &'a [u8]>,
-    ) -> Found {
-        let (lines, mut found) = (self.lines.as_deref().unwrap_or_default(), Found::default());
+    ) -> u64 {
+        let (lines, mut found) = (self.lines.as_deref().unwrap_or_default(), 0_u64);
         self.keyed = 0;
         for ((index, label), key) in labels.enumerate().zip(&mut self.keys) {
             let hash = if let 1..=ENTRY_TEXT_BYTES = label.len() {
@@ -163,28 +155,17 @@ impl MatchCache {
                 false => is_first | second.has(&key.head, key.length),
             };
             let entry = std::hint::select_unpredictable(is_first, first, second);
-            let stamp = entry.tag >> LENGTH_BITS;
-            self.found[index] = (Table(entry.values), stamp);
-            found.fresh |= u64::from(is_found & (stamp == self.stamp)) << index;
-            found.stale |= u64::from(is_found & (stamp != self.stamp)) << index;
+            self.found[index] = Table(entry.values);
+            found |= u64::from(is_found & (entry.tag >> LENGTH_BITS == self.stamp)) << index;
         }
-        self.tally.hits += found.fresh.count_ones() as usize;
+        self.tally.hits += found.count_ones() as usize;
         found
     }
 
     /// Those of a label that was found.
     #[inline(always)]
     pub(super) fn values(&self, label: usize) -> Table {
-        self.found[label].0
-    }
-
-    /// Whether a stale label's values still hold, if the last change to them may have been in this
-    /// version.
-    #[inline(always)]
-    pub(super) fn renews(&mut self, label: usize, changed_in: u64) -> bool {
-        let holds = changed_in <= self.epoch + u64::from(self.found[label].1);
-        self.tally.renewals += usize::from(holds);
-        holds
+        self.found[label]
     }
 
     /// Keeps the present values of one of the batch's labels, which are one or none.
@@ -221,11 +202,11 @@ impl MatchCache {
 
     #[cold]
     fn review(&mut self) {
-        let Tally { look_ups, hits, renewals, evictions } = std::mem::take(&mut self.tally);
+        let Tally { look_ups, hits, evictions } = std::mem::take(&mut self.tally);
         // Half of the entries are then in the wrong line, where they wait to be evicted.
         if evictions > look_ups / 16 && self.used_lines < LINES_MAX {
             self.used_lines *= 2;
-        } else if 2 * hits + renewals < look_ups - hits - renewals {
+        } else if 3 * hits < look_ups {
             self.rest = REST_REVIEWS * look_ups;
         }
     }

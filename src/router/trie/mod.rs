@@ -6,7 +6,6 @@
 mod arena;
 mod builder;
 mod cache;
-mod changes;
 mod compact;
 mod footprint;
 mod globs;
@@ -37,8 +36,6 @@ pub(crate) struct Trie {
     root: arena::Cell,
     seed: text::Seed,
     version: u64,
-    /// Without these, its matches are not cached.
-    changes: Option<Arc<changes::Changes>>,
 }
 
 /// The labels of a batch whose bits are set.

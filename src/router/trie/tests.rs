@@ -408,7 +408,7 @@ fn cached_matches(
 fn cached_matches_agree_with_the_model_under_random_changes() {
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut builder, mut model) = (Builder::for_caching(), Model::new());
+        let (mut builder, mut model) = (Builder::new(), Model::new());
         let (mut walk, mut cache) = (Walk::default(), MatchCache::new());
         let labels: Vec<_> = (0..10 << (seed % 4)).map(|_| random_label(&mut random)).collect();
         let mut published = (builder.trie(), model.clone());
@@ -451,7 +451,7 @@ fn cached_matches_agree_with_the_model_under_random_changes() {
 #[test]
 fn the_cache_tells_apart_labels_that_differ_in_one_byte_or_in_length() {
     for length in 1..=50 {
-        let mut builder = Builder::for_caching();
+        let mut builder = Builder::new();
         let changed_at = |at: usize| format!("{}b{}", "a".repeat(at), "a".repeat(length - 1 - at));
         let mut labels: Vec<_> = (0..length).map(changed_at).collect();
         labels.extend([length, length + 1].map(|length| "a".repeat(length)));
@@ -467,26 +467,24 @@ fn the_cache_tells_apart_labels_that_differ_in_one_byte_or_in_length() {
 }
 
 #[test]
-fn a_cached_match_outlasts_changes_to_other_labels() {
-    let (mut builder, mut walk) = (Builder::for_caching(), Walk::default());
+fn a_label_is_walked_once_for_each_version() {
+    let mut builder = Builder::new();
     let (label, mut cache) = (["md.AAPL.trade".to_owned()], MatchCache::new());
-    let mut has_walked_after = |subject: &str, value| {
+    builder.insert("fx.EUR".parse::<Pattern>().unwrap().alternatives(), 0).unwrap();
+    for (value, subject) in (1..).zip(["md.AAPL.trade", "md.IBM.trade"]) {
         builder.insert(subject.parse::<Pattern>().unwrap().alternatives(), value).unwrap();
-        cached_matches((&mut walk, &mut cache), &builder.trie(), &label);
-        walk.has_walked()
-    };
-    has_walked_after("md.AAPL.trade", 0);
-    has_walked_after("md.IBM.trade", 1);
-    has_walked_after("md.AAPL.quote", 2);
-    // One in some thousands shares a bucket with a segment of the label.
-    let walks = (3..103).filter(|&it| has_walked_after(&format!("md.S{it}.trade"), it)).count();
-    assert!(walks < 10, "{walks} walks");
-    assert!(has_walked_after("*.*.*", 103));
+        let walks = [(); 2].map(|()| {
+            let mut walk = Walk::default();
+            cached_matches((&mut walk, &mut cache), &builder.trie(), &label);
+            walk.has_walked()
+        });
+        assert_eq!(walks, [true, false]);
+    }
 }
 
 #[test]
 fn the_cache_grows_for_labels_that_recur_and_rests_for_those_that_do_not() {
-    let trie = Builder::for_caching().trie();
+    let trie = Builder::new().trie();
     let cache_after = |labels: usize, look_ups: usize| {
         let (mut walk, mut cache) = (Walk::default(), MatchCache::new());
         for first in (0..look_ups).step_by(LABELS_MAX) {

@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 
 use super::arena::{Cell, Words};
-use super::cache::{Found, MatchCache};
-use super::changes::Changes;
+use super::cache::MatchCache;
 use super::globs::{GlobSearch, Input};
 use super::node::{Field, Node};
 use super::queue::Queue;
@@ -112,7 +111,7 @@ impl Walk {
         let text = self.labels.fill(items.iter().map(label_of).enumerate(), &mut self.state.ends);
         let input = Input { words: &trie.words, text, seed: &trie.seed };
         self.state.clear();
-        self.state.run(input, trie.root, first_labels(items.len()), 0);
+        self.state.run(input, trie.root, first_labels(items.len()));
     }
 
     /// The same, but walks only for the labels whose values the cache does not know.
@@ -123,19 +122,18 @@ impl Walk {
         items: &'a [T],
         label_of: impl Fn(&'a T) -> &'a [u8] + Copy,
     ) {
-        let changes = trie.changes.as_deref().filter(|_| cache.begin(items.len(), trie.version));
-        let Some(changes) = changes else { return self.run(trie, items, label_of) };
-        let Found { fresh, stale } = cache.look_up(&trie.seed, items.iter().map(label_of));
-        let (state, unknown) = (&mut self.state, first_labels(items.len()) & !fresh);
+        if !cache.begin(items.len(), trie.version) {
+            return self.run(trie, items, label_of);
+        }
+        let known = cache.look_up(&trie.seed, items.iter().map(label_of));
+        let (state, unknown) = (&mut self.state, first_labels(items.len()) & !known);
         state.clear();
-        bits(fresh).for_each(|label| state.set_known(label, cache.values(label)));
+        bits(known).for_each(|label| state.set_known(label, cache.values(label)));
         if unknown != 0 {
             let labels = bits(unknown).map(|label| (label, label_of(&items[label])));
             let text = self.labels.fill(labels, &mut state.ends);
             let input = Input { words: &trie.words, text, seed: &trie.seed };
-            let renewed =
-                if stale == 0 { 0 } else { state.renew(input, (cache, changes), unknown, stale) };
-            state.run(input, trie.root, unknown, renewed);
+            state.run(input, trie.root, unknown);
             state.fill_cache(cache, unknown);
         }
     }
@@ -254,30 +252,6 @@ impl State {
         self.matched |= u64::from(has_value) << label;
     }
 
-    /// Of the `labels` in the text, returns the `stale` ones that no change has touched.
-    #[inline(never)]
-    fn renew(
-        &mut self,
-        Input { text, seed, .. }: Input<'_>,
-        (cache, changes): (&mut MatchCache, &Changes),
-        labels: u64,
-        stale: u64,
-    ) -> u64 {
-        let (mut renewed, mut end) = (0, 0);
-        for label in bits(labels) {
-            let start = std::mem::replace(&mut end, self.ends[label]);
-            let starts =
-                successors(Some(start), |&at| Some(text.next_segment(at)).filter(|&at| at < end));
-            if stale >> label & 1 == 1
-                && cache.renews(label, changes.last(starts.map(|at| seed.segment(text, at))))
-            {
-                self.set_known(label, cache.values(label));
-                renewed |= 1 << label;
-            }
-        }
-        renewed
-    }
-
     #[inline(never)]
     fn fill_cache(&self, cache: &mut MatchCache, labels: u64) {
         for label in bits(labels) {
@@ -288,18 +262,16 @@ impl State {
         }
     }
 
-    /// Walks for the `labels` in the text, but for those that are `known`.
+    /// Walks for the `labels` in the text.
     #[inline(never)]
-    fn run(&mut self, input: Input<'_>, root: Cell, labels: u64, known: u64) {
+    fn run(&mut self, input: Input<'_>, root: Cell, labels: u64) {
         self.visits.clear();
         self.skipped_from.clear();
         let first = Node::read(input.words, root).sole_literal().unwrap_or(root);
         let mut at = 0;
         for label in bits(labels) {
-            if known >> label & 1 == 0 {
-                self.last_hits[label] = NO_HIT;
-                self.descend(input, first, Cursor { label: label as u32, at });
-            }
+            self.last_hits[label] = NO_HIT;
+            self.descend(input, first, Cursor { label: label as u32, at });
             at = self.ends[label];
         }
         let mut next = 0;
