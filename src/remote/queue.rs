@@ -171,9 +171,10 @@ impl Queue {
         self.unanswered.push_back(Some(request).filter(|it| it.action != Action::List));
     }
 
-    /// Says that the last request was rejected, for a caller that has looked ahead at its answer.
-    pub(super) fn foresee_rejection(&mut self) {
-        self.unanswered.back_mut().map(Option::take);
+    /// Says that a request was rejected, for a caller that has looked ahead at its answer. So many
+    /// `later` requests follow it.
+    pub(super) fn foresee_rejection(&mut self, later: usize) {
+        self.unanswered.iter_mut().nth_back(later).map(Option::take);
     }
 
     /// Returns whether it shows that a resume, which was taken to be whole, missed published messages.

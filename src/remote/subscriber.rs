@@ -226,9 +226,6 @@ impl Subscriber {
         self.answers_owed += self.client.edit(QUEUE, request.clone())?;
         let mut last = Ok(Vec::new());
         self.await_answers(|answer| last = answer)?;
-        if last.is_err() {
-            self.client.foresee_rejection(QUEUE);
-        }
         last.map_err(|error| request.explain(error))
     }
 
@@ -239,8 +236,11 @@ impl Subscriber {
         let mut began = None;
         loop {
             while let Some(answer) = self.client.look_ahead_for_answer(QUEUE)? {
-                on_answer(answer);
                 self.answers_owed = self.answers_owed.saturating_sub(1);
+                if answer.is_err() {
+                    self.client.foresee_rejection(QUEUE, self.answers_owed);
+                }
+                on_answer(answer);
                 if self.answers_owed == 0 {
                     // The PONG makes the descriptor readable, for the sake of what was read meanwhile.
                     self.client.ping();

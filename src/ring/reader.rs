@@ -94,6 +94,7 @@ impl Reader {
     /// Gives a new client the segment of this pipe, which its frames may reach directly.
     pub(crate) fn attach(&mut self, pipe: &PipeWriter) {
         assert!(self.lease.is_none(), "a client has one segment");
+        assert!(!self.keeps_blocks, "a direct run would move the cursor that a keeper relies on");
         let lease = self.lease.insert(Arc::clone(&pipe.lease));
         self.fabric.client(self.slot).segment.store(lease.number + 1, Release);
     }
@@ -112,6 +113,7 @@ impl Reader {
     pub(crate) fn keep_blocks(&mut self) {
         let take = |spare: u32| spare.checked_sub(1);
         if !self.keeps_blocks
+            && !self.has_segment()
             && self.keepers < u32::MAX
             && self.fabric.spare_keepers.fetch_update(Relaxed, Relaxed, take).is_ok()
         {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Client;
 use crate::remote::parser::{self, Operation};
-use crate::remote::queue::{Queue, rejection};
+use crate::remote::queue::rejection;
 use crate::remote::{Error, Message};
 
 /// Where a message lies, until the client next reads or finds one. A loop cannot return a message
@@ -71,9 +71,11 @@ impl Client {
         }
     }
 
-    /// Keeps a queue's last request from being sent to another server.
-    pub(in crate::remote) fn foresee_rejection(&mut self, sid: u64) {
-        self.subscriptions.queues.get_mut(&sid).into_iter().for_each(Queue::foresee_rejection);
+    /// Keeps a request from being sent to another server. So many `later` ones of its queue follow it.
+    pub(in crate::remote) fn foresee_rejection(&mut self, sid: u64, later: usize) {
+        if let Some(queue) = self.subscriptions.queues.get_mut(&sid) {
+            queue.foresee_rejection(later);
+        }
     }
 
     /// The body or the error of a queue's next answer, among what has been read and not yet taken or
