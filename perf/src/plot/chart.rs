@@ -11,7 +11,9 @@ use crate::side::Side;
 
 const SIZE: (u32, u32) = (860, 440);
 const LEGEND_HEIGHT: u32 = 30;
-const LEGEND_PITCH: i32 = 190;
+/// The room that an entry takes beside its name, and that a letter takes on average.
+const LEGEND_GAP: i32 = 46;
+const LEGEND_LETTER: i32 = 7;
 /// The page shows through, so every tone has a contrast of over 3 with both white and near-black.
 const INK: RGBColor = RGBColor(0x76, 0x7c, 0x85);
 /// Lines with more points than this go without markers.
@@ -124,9 +126,11 @@ impl Plot {
 
     fn draw_legend(&self, area: &Area<'_>) -> Result<()> {
         let sides: BTreeSet<&Side> = self.panels.iter().flat_map(|it| it.lines.keys()).collect();
-        let left = (SIZE.0 as i32 - sides.len() as i32 * LEGEND_PITCH) / 2 + 40;
-        for (x, side) in (left..).step_by(LEGEND_PITCH as usize).zip(sides) {
-            let (name, colour) = look(*side);
+        let width = |side: &&Side| LEGEND_GAP + LEGEND_LETTER * look(**side).0.len() as i32;
+        let mut next = (SIZE.0 as i32 - sides.iter().map(width).sum::<i32>()) / 2 + 8;
+        for side in &sides {
+            let ((name, colour), x) = (look(**side), next);
+            next += width(side);
             area.draw(&PathElement::new([(x, 13), (x + 24, 13)], colour.stroke_width(3)))?;
             area.draw(&Text::new(name, (x + 30, 7), text(17)))?;
         }
