@@ -1,6 +1,6 @@
 //! What a connection was admitted with, and whether the settings after a reload still admit it.
 
-use super::{BcryptCheck, Decision, Identity, Listener, Login, Port, Security};
+use super::{BcryptCheck, Decision, Identity, Listener, Login, Page, Port, Security};
 #[cfg(feature = "tls")]
 use crate::net::tls::is_server_trusted;
 use crate::net::{Endpoint, Transport};
@@ -9,6 +9,8 @@ pub(crate) struct Admission {
     pub(super) origin: Origin,
     /// What the peer gave, or what this end gave if it dialled.
     pub(crate) login: Login,
+    /// If the peer is a browser.
+    pub(crate) page: Option<Page>,
     is_encrypted: bool,
     /// It is on no network, so nothing is asked of its TLS.
     is_local: bool,
@@ -37,6 +39,7 @@ pub(crate) enum Revocation {
     OwnCredentials,
     Permissions,
     InTheClear,
+    Page,
     #[cfg(feature = "tls")]
     NoCertificate,
     #[cfg(feature = "tls")]
@@ -50,6 +53,7 @@ impl Revocation {
             Self::OwnCredentials => "a reload changed the credentials that it was dialled with",
             Self::Permissions => "a reload gave its user permissions, which do not hold on links",
             Self::InTheClear => "it is in the clear, and a reload has required TLS",
+            Self::Page => "a reload has left its page's origin out of websocket_origins",
             #[cfg(feature = "tls")]
             Self::NoCertificate => "it showed no certificate, and a reload has required one",
             #[cfg(feature = "tls")]
@@ -63,6 +67,7 @@ impl Admission {
         Self {
             origin,
             login,
+            page: None,
             is_encrypted: transport.is_encrypted(),
             is_local: transport.is_local(),
             #[cfg(feature = "tls")]
@@ -115,6 +120,11 @@ impl Security {
         let permissions = self.access_of(listener).permissions(identity);
         listener == Listener::Client
             || permissions.publish.is_none() && permissions.subscribe.is_none()
+    }
+
+    pub(crate) fn review_page(&self, admission: &Admission) -> Result<(), Revocation> {
+        let is_allowed = admission.page.as_ref().is_none_or(|page| self.pages.has(page));
+        if is_allowed { Ok(()) } else { Err(Revocation::Page) }
     }
 
     /// Does not block, and may be called before the handshake is over.

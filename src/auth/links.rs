@@ -23,6 +23,7 @@ pub(crate) struct PortSettings {
     pub password: Option<Secret>,
     #[cfg(feature = "tls")]
     pub tls: Option<Tls>,
+    pub is_tls_first: bool,
     pub dial: Vec<Endpoint>,
 }
 
@@ -159,7 +160,7 @@ impl PortSecurity {
         Ok(Self {
             access,
             #[cfg(feature = "tls")]
-            tls: PortTls::load(config.tls.as_ref())?,
+            tls: PortTls::load(config.tls.as_ref(), config.is_tls_first)?,
             #[cfg(not(feature = "tls"))]
             tls: PortTls::default(),
         })

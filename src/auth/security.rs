@@ -4,7 +4,7 @@ use std::sync::{Arc, RwLock};
 
 use arc_swap::ArcSwap;
 
-use super::{Access, LinkSecurity, Port};
+use super::{Access, AllowedPages, LinkSecurity, Port};
 use crate::error::Error;
 use crate::net::PortTls;
 
@@ -28,6 +28,7 @@ pub(crate) struct Security {
     pub(crate) access: Access,
     pub(crate) tls: PortTls,
     pub(crate) links: LinkSecurity,
+    pub(crate) pages: AllowedPages,
     /// How many reloads have gone before.
     pub(crate) generation: u64,
     /// An agent that admits connections holds this for reading during each turn, and a reload for
@@ -36,8 +37,13 @@ pub(crate) struct Security {
 }
 
 impl Security {
-    pub(crate) fn new(access: Access, tls: PortTls, links: LinkSecurity) -> Self {
-        Self { access, tls, links, generation: 0, turn_lock: Arc::default() }
+    pub(crate) fn new(
+        access: Access,
+        tls: PortTls,
+        links: LinkSecurity,
+        pages: AllowedPages,
+    ) -> Self {
+        Self { access, tls, links, pages, generation: 0, turn_lock: Arc::default() }
     }
 
     pub(crate) fn access_of(&self, listener: Listener) -> &Access {

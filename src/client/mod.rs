@@ -1,4 +1,4 @@
-//! Clients: those that speak NATS over TCP, and those in the engine's own process.
+//! Clients: those that speak NATS over a socket, and those in the engine's own process.
 //!
 //! The [`Acceptor`] greets and authenticates. A worker then feeds a [`Session`] what the client
 //! sends. The session routes publishes itself, and gathers [`Change`]s for the control thread, which
@@ -32,6 +32,7 @@ pub(crate) use session::{Counts, Session, Stop};
 pub(crate) use stats::{ClientStats, Refused, RefusedCounters, Traffic, shortened};
 
 use crate::nats::Violation;
+use crate::net::FrameFault;
 
 /// Why a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +60,8 @@ pub(crate) enum Closed {
     LameDuck,
     #[error("it sent {0}")]
     Violation(Violation),
+    #[error("it sent {0}")]
+    BadFrame(FrameFault),
     /// The control thread has closed it, and knows why.
     #[error("this server closed it")]
     ByServer,

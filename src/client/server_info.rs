@@ -19,6 +19,7 @@ pub(crate) struct ServerInfo {
     pub(crate) started: SystemTime,
     /// The client port.
     pub(crate) address: Option<SocketAddr>,
+    pub(crate) websocket_address: Option<SocketAddr>,
     pub(crate) max_connections: usize,
     pub(crate) max_payload: usize,
     pub(crate) max_control_line: usize,
@@ -40,11 +41,19 @@ pub(crate) struct ClientUrls {
 
 impl ServerInfo {
     /// The `INFO` line for one client.
-    pub(crate) fn line(&self, security: &Security, client_id: u64, peer: Peer) -> Vec<u8> {
+    pub(crate) fn line(
+        &self,
+        security: &Security,
+        client_id: u64,
+        peer: Peer,
+        is_websocket: bool,
+    ) -> Vec<u8> {
         let is_remote = peer.pid().is_none();
-        let address = self.address.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let address = if is_websocket { self.websocket_address } else { self.address };
+        let address = address.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
         let (urls, ldm) = (self.client_urls.load(), self.is_lame_duck.load(Relaxed));
-        let own_url = urls.own.iter().filter(|_| !ldm);
+        // The members' client ports are of no use to a browser.
+        let urls = urls.own.iter().filter(|_| !ldm).chain(&urls.others).filter(|_| !is_websocket);
         let info = Info {
             server_id: &self.id,
             server_name: &self.name,
@@ -59,7 +68,7 @@ impl ServerInfo {
             tls_verify: is_remote && security.tls.requires_certificate,
             ldm,
             cluster: self.cluster.as_deref(),
-            connect_urls: own_url.chain(&urls.others).cloned().collect(),
+            connect_urls: urls.cloned().collect(),
         };
         info.line()
     }

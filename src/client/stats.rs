@@ -41,6 +41,7 @@ pub(crate) struct ClientStats {
     pub(crate) version: String,
     pub(crate) user: Option<String>,
     pub(crate) is_encrypted: bool,
+    pub(crate) is_websocket: bool,
     pub(crate) shares_memory: bool,
     pub(crate) connected: SystemTime,
     pub(crate) traffic: Traffic,
@@ -67,6 +68,7 @@ impl ClientStats {
             version: String::new(),
             user: None,
             is_encrypted: false,
+            is_websocket: false,
             shares_memory: false,
             connected: SystemTime::now(),
             traffic: Traffic::default(),
@@ -116,11 +118,13 @@ pub(crate) enum Refused {
     Tls,
     Timeout,
     Protocol,
+    Origin,
 }
 
 impl Refused {
     /// In the order of the variants.
-    pub(crate) const NAMES: [&str; 5] = ["limit", "authentication", "tls", "timeout", "protocol"];
+    pub(crate) const NAMES: [&str; 6] =
+        ["limit", "authentication", "tls", "timeout", "protocol", "origin"];
 }
 
 /// By [`Refused`].

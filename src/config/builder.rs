@@ -34,6 +34,14 @@ impl Config {
         self
     }
 
+    /// Admits browsers to [`websocket_listen`](Self::websocket_listen) only from pages of these
+    /// origins, and those of earlier calls. Each is such as `https://prices.example.com`, and `*` is
+    /// every page. Without any, pages on this host's loopback are admitted.
+    pub fn websocket_origins(mut self, origins: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.websocket_origins.extend(origins.into_iter().map(|text| text.as_ref().to_owned()));
+        self
+    }
+
     /// Pins a thread to each of these cores: receivers to the first, and workers to the rest.
     /// With one core, one thread does both jobs. Any core of the process's cpuset will do, even
     /// outside its affinity mask.

@@ -38,7 +38,10 @@ fn flag(setting: &Setting) -> Arg {
         .help(help(setting))
         .help_heading(Some(setting.heading).filter(|heading| *heading != "General"));
     match setting.kind {
-        Kind::List { .. } => flag.action(ArgAction::Append),
+        Kind::List { .. } if setting.singular() == setting.key => flag.action(ArgAction::Append),
+        Kind::List { .. } => {
+            flag.action(ArgAction::Append).alias(&*setting.key.replace('_', "-").leak())
+        }
         Kind::Secret => flag.allow_hyphen_values(true),
         Kind::Switch => flag.num_args(0..=1).default_missing_value("true"),
         Kind::Choice(words) => flag.value_parser(PossibleValuesParser::new(words)),

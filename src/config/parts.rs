@@ -18,7 +18,9 @@ const HEADER_ALLOWANCE_BYTES: usize = 64 * KIB;
 impl Config {
     /// Whether anything may connect, or is dialled, that a worker would serve.
     pub(crate) fn has_connections(&self) -> bool {
-        self.listen.is_some() || self.local_listen.is_some() || self.has_links()
+        self.listen.or(self.websocket_listen).is_some()
+            || self.local_listen.is_some()
+            || self.has_links()
     }
 
     /// For a server with so many threads that read feeds.
@@ -109,6 +111,7 @@ impl Config {
                 password: self.cluster_password.clone(),
                 #[cfg(feature = "tls")]
                 tls: self.cluster_tls.clone(),
+                is_tls_first: true,
                 dial: self.routes.clone(),
             },
             leaf: PortSettings {
@@ -118,6 +121,7 @@ impl Config {
                 password: self.leaf_password.clone(),
                 #[cfg(feature = "tls")]
                 tls: self.leaf_tls.clone(),
+                is_tls_first: self.leaf_tls_first,
                 dial: self.leaves.clone(),
             },
         }

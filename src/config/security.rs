@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::Config;
-use crate::auth::{Access, LinkSecurity, Port, Security};
+use crate::auth::{Access, AllowedPages, LinkSecurity, Port, Security};
 use crate::error::Error;
 use crate::link::LinkSettings;
 use crate::net::PortTls;
@@ -14,10 +14,20 @@ impl Config {
         let LinkSettings { cluster, leaf, .. } = &self.link_settings();
         let links = LinkSecurity::load(cluster, leaf, self.cluster_trusted)?;
         #[cfg(feature = "tls")]
-        let tls = PortTls::load(self.tls.as_ref())?;
+        let tls = PortTls::load(self.tls.as_ref(), self.tls_first)?;
         #[cfg(not(feature = "tls"))]
         let tls = PortTls::default();
-        Ok(Security::new(access, tls, links))
+        for (prefix, is_first, tls) in [
+            ("tls", self.tls_first, &tls),
+            ("leaf_tls", self.leaf_tls_first, &links.port(Port::Leaf).tls),
+        ] {
+            if is_first && !tls.is_required {
+                let cure = format!("set {prefix}_cert and {prefix}_key too");
+                return Err(Error::Config(format!("{prefix}_first needs TLS; {cure}")));
+            }
+        }
+        let pages = AllowedPages::new(&self.websocket_origins).map_err(Error::Config)?;
+        Ok(Security::new(access, tls, links, pages))
     }
 
     /// Refuses a link port that would be a way round the clients' authentication. The ports are
@@ -74,10 +84,15 @@ impl Config {
         false
     }
 
+    /// Each with its key.
+    pub(super) fn exposed_client_ports(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let ports = [("listen", self.listen), ("websocket_listen", self.websocket_listen)];
+        ports.into_iter().filter_map(|(key, address)| Some((key, address.filter(is_exposed)?)))
+    }
+
     pub(crate) fn warn_if_exposed(&self, security: &Security) {
-        if let Some(address) = self.listen.filter(is_exposed)
-            && !(security.access.is_required() || security.tls.requires_certificate)
-        {
+        let is_open = !(security.access.is_required() || security.tls.requires_certificate);
+        for (_, address) in self.exposed_client_ports().filter(|_| is_open) {
             tracing::warn!(
                 %address,
                 "anyone who reaches this address may publish and subscribe, as there is no \

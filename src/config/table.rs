@@ -86,6 +86,12 @@ settings! {
     ///
     /// Their URL is `shm://PATH`. The socket's owner and its group may connect.
     local_listen(path: impl Into<PathBuf>): Option<PathBuf> as SOCKET;
+    /// Where browsers and other clients connect by WebSocket.
+    ///
+    /// It has the TLS, the users and the limits of [`listen`](Self::listen).
+    websocket_listen(address: SocketAddr): Option<SocketAddr> as ADDRESS;
+    /// The origin of pages that may connect there, such as 'https://HOST'; by default, loopback.
+    websocket_origins: Vec<String>, repeated("websocket_origin", "ORIGIN"), reloads;
     /// Where to serve `/healthz`, `/metrics` and the rest of the monitor.
     monitor(address: SocketAddr): Option<SocketAddr> as ADDRESS;
 
@@ -153,6 +159,8 @@ settings! {
     leaf_tls_key: Option<PathBuf> as FILE, reloads;
     /// Require certificates of leaves, signed by an authority in this PEM file.
     leaf_tls_client_ca: Option<PathBuf> as FILE, reloads;
+    /// Have leaves begin with TLS, before `INFO`.
+    leaf_tls_first(is_first: bool): bool as SWITCH = false, reloads;
     /// Require TLS of hubs, and trust the authorities in this PEM file, not the system's.
     leaf_tls_ca: Option<PathBuf> as FILE, reloads;
 
@@ -184,6 +192,10 @@ settings! {
     tls_key: Option<PathBuf> as FILE, reloads;
     /// Require client certificates, signed by an authority in this PEM file.
     tls_client_ca: Option<PathBuf> as FILE, reloads;
+    /// Begin with TLS, and send `INFO` only inside it.
+    ///
+    /// Clients must then begin with TLS too, which most libraries call "handshake first".
+    tls_first(is_first: bool): bool as SWITCH = false, reloads;
 
     ["Streams", builders: cfg(feature = "streams")]
     /// Keep streams in this directory, and serve the JetStream API.

@@ -78,6 +78,11 @@ impl Engine {
         self.shared.stats.server.address
     }
 
+    /// Where clients connect by WebSocket.
+    pub fn websocket_address(&self) -> Option<SocketAddr> {
+        self.shared.stats.server.websocket_address
+    }
+
     /// Where clients on this host connect, as `shm://PATH`.
     pub fn local_path(&self) -> Option<&Path> {
         self.shared.config.local_listen.as_deref()

@@ -41,6 +41,7 @@ impl Engine {
         // What is plain to see does not wait for bcrypt.
         self.close_failing(&mut open, |admission| {
             security.review_encryption(admission)?;
+            security.review_page(admission)?;
             security.review_login(admission).map(drop)
         });
         // A user has one password, so one check settles all of its connections.

@@ -76,6 +76,8 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
 
     // Only now that the feeds are joined may a client connect.
     let client_port = config.listen.map(|address| listen(address, "listen")).transpose()?;
+    let websocket_port =
+        config.websocket_listen.map(|address| listen(address, "websocket_listen")).transpose()?;
     let local_socket = config.local_listen.as_deref().map(listen_locally).transpose()?;
     let monitor_port = config.monitor.map(|address| listen(address, "monitor")).transpose()?;
     let mut link_ports = Vec::new();
@@ -85,8 +87,9 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     ] {
         link_ports.extend(address.map(|it| listen(it, setting)).transpose()?.map(|it| (port, it)));
     }
-    let server =
-        server_info(&config, client_port.as_ref().map(TcpListener::local_addr).transpose()?);
+    let address_of =
+        |port: &Option<TcpListener>| port.as_ref().map(TcpListener::local_addr).transpose();
+    let server = server_info(&config, address_of(&client_port)?, address_of(&websocket_port)?);
     let (shared, commands) = share(
         config,
         security,
@@ -173,8 +176,9 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     let liveness = local_socket.is_some().then(|| show_liveness(&mut engine)).transpose()?;
     let listeners: Vec<_> =
         client_port.map(Listener::Tcp).into_iter().chain(local_socket).collect();
-    if !listeners.is_empty() {
-        let (acceptor, passwords, waker) = Acceptor::new(shared.for_acceptor(liveness), listeners)?;
+    if !listeners.is_empty() || websocket_port.is_some() {
+        let (acceptor, passwords, waker) =
+            Acceptor::new(shared.for_acceptor(liveness), listeners, websocket_port)?;
         engine.acceptors.push(waker);
         engine.support.push(supervisor.spawn("lc-gate", || acceptor.run())?);
         engine.support.push(supervisor.spawn("lc-passwords", || passwords.run())?);
@@ -345,7 +349,11 @@ fn share(
     Ok((shared, commands))
 }
 
-fn server_info(config: &Config, address: Option<SocketAddr>) -> ServerInfo {
+fn server_info(
+    config: &Config,
+    address: Option<SocketAddr>,
+    websocket_address: Option<SocketAddr>,
+) -> ServerInfo {
     let id: String = (0..26).map(|_| fastrand::uppercase()).collect();
     ServerInfo {
         name: config.name.clone().unwrap_or_else(|| id.clone()),
@@ -354,6 +362,7 @@ fn server_info(config: &Config, address: Option<SocketAddr>) -> ServerInfo {
             .filter(|name| !name.is_empty()),
         started: SystemTime::now(),
         address,
+        websocket_address,
         max_connections: config.max_connections,
         max_payload: config.size_limits().payload_bytes,
         max_control_line: config.max_control_line,

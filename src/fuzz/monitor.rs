@@ -18,6 +18,7 @@ static STATS: LazyLock<Stats> = LazyLock::new(|| {
         cluster: None,
         started: SystemTime::now(),
         address: None,
+        websocket_address: None,
         max_connections: 3,
         max_payload: 1,
         max_control_line: 1,

@@ -42,9 +42,9 @@ impl LinkSettings {
             return refuse(format!("cluster_tls_cert is set without an authority; {cure}"));
         }
         for (key, port) in [("routes", &self.cluster), ("leaves", &self.leaf)] {
-            if port.dial.iter().any(|server| server.path.is_some()) {
+            if port.dial.iter().any(Endpoint::is_only_for_clients) {
                 return refuse(format!(
-                    "{key} has an shm:// URL, which is for clients; use nats://"
+                    "{key} has an shm:// or ws:// URL, which is for clients; use nats://"
                 ));
             }
         }

@@ -91,7 +91,11 @@ impl Connection {
         Self {
             cid: client.id,
             kind: "Client",
-            r#type: if client.shares_memory { "shm" } else { "nats" },
+            r#type: match (client.shares_memory, client.is_websocket) {
+                (true, _) => "shm",
+                (_, true) => "websocket",
+                _ => "nats",
+            },
             ip: client.peer.address().ip().to_canonical(),
             port: client.peer.address().port(),
             start: timestamp_micros(client.connected),

@@ -59,10 +59,10 @@ impl Dial {
             let addresses = resolve(&server);
             lock(&shared).is_resolving = false;
             let connect = |address| lock(&shared).connect(address);
-            let client = addresses
-                .and_then(|addresses| connect_to_any(&addresses, CONNECT_TIMEOUT, connect))
-                .map_err(|cause| Error::unreachable(&server, cause))
-                .and_then(|transport| Client::over(transport, &server, &name));
+            let client =
+                addresses.map_err(|cause| Error::unreachable(&server, cause)).and_then(|all| {
+                    Client::over(&server, &name, || connect_to_any(&all, CONNECT_TIMEOUT, connect))
+                });
             lock(&shared).socket = None;
             _ = done.send(client);
             _ = waker.wake();

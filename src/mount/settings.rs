@@ -73,8 +73,8 @@ impl Mount {
             if !prefixes.insert(prefix) {
                 return Err(fail(&"two mounts have this prefix; give each its own"));
             }
-            if servers.iter().any(|server| server.path.is_some()) {
-                return Err(fail(&"an shm:// URL is for clients; use nats://"));
+            if servers.iter().any(Endpoint::is_only_for_clients) {
+                return Err(fail(&"an shm:// or ws:// URL is for clients; use nats://"));
             }
             let mut encrypted = servers.iter().filter(|server| server.requires_tls);
             // A copy, so that the files are read afresh for each connection.

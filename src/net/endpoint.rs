@@ -6,6 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
@@ -19,7 +20,8 @@ pub(crate) const LEAF_PORT: u16 = 7422;
 /// A server, and how each side proves who it is. Neither `Display` nor `Debug` shows a secret.
 ///
 /// It parses from `[SCHEME://][TOKEN@ | USER:PASSWORD@]HOST[:PORT]`, with the credentials
-/// percent-encoded. The schemes are `nats`, `tls`, `nats-route` and `nats-leaf`.
+/// percent-encoded. The schemes are `nats`, `tls`, `nats-route` and `nats-leaf`, and for a client
+/// also `ws` and `wss`. Whether TLS begins before the server's `INFO` or after it is up to the server.
 ///
 /// `shm://[TOKEN@ | USER:PASSWORD@]PATH` names the [`local_listen`](crate::Config::local_listen) of a
 /// server on this host, whose messages are then read from shared memory. It never uses TLS.
@@ -40,6 +42,7 @@ pub struct Endpoint {
     /// A Unix socket, in place of those two.
     pub(crate) path: Option<PathBuf>,
     pub(crate) requires_tls: bool,
+    pub(crate) is_websocket: bool,
     credentials: Credentials,
     #[cfg(feature = "tls")]
     trust: Trust,
@@ -75,6 +78,7 @@ impl Endpoint {
             port,
             path: None,
             requires_tls: false,
+            is_websocket: false,
             credentials: Credentials::None,
             #[cfg(feature = "tls")]
             trust: Trust::default(),
@@ -92,7 +96,12 @@ impl Endpoint {
             "nats" | "tls" => default_port,
             "nats-route" => ROUTE_PORT,
             "nats-leaf" => LEAF_PORT,
-            _ => return Err(EndpointError("unknown scheme; use nats://, tls:// or shm://")),
+            "ws" => 80,
+            "wss" => 443,
+            _ => {
+                let cure = "unknown scheme; use nats://, tls://, ws://, wss:// or shm://";
+                return Err(EndpointError(cure));
+            }
         };
         let (userinfo, authority) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (host, port) = match authority.rsplit_once(':') {
@@ -105,7 +114,9 @@ impl Endpoint {
             ));
         };
         let credentials = parse_userinfo(userinfo).map_err(EndpointError)?;
-        Ok(Self { requires_tls: scheme == "tls", credentials, ..Self::new(host.to_owned(), port) })
+        let (requires_tls, is_websocket) =
+            (matches!(scheme, "tls" | "wss"), scheme.starts_with("ws"));
+        Ok(Self { requires_tls, is_websocket, credentials, ..Self::new(host.to_owned(), port) })
     }
 
     fn parse_local(rest: &str) -> Result<Self, EndpointError> {
@@ -144,6 +155,18 @@ impl Endpoint {
     /// Compares the host and the port, or the path, as they are written.
     pub(crate) fn has_same_address(&self, other: &Self) -> bool {
         (&self.host, self.port, &self.path) == (&other.host, other.port, &other.path)
+    }
+
+    /// Whether it is `shm://` or a WebSocket, over which no server links to another.
+    pub(crate) fn is_only_for_clients(&self) -> bool {
+        self.path.is_some() || self.is_websocket
+    }
+
+    /// How long the server may be silent before it is [taken](super::Transport::guess_tls) to begin
+    /// with TLS. Where TLS is not required, a wrong guess costs the connection, so the wait is nearly
+    /// the 2 s for which a nats-server waits in turn.
+    pub(crate) fn greeting_wait(&self) -> Duration {
+        Duration::from_millis(if self.requires_tls { 50 } else { 1500 })
     }
 
     /// What the client will present.
@@ -249,8 +272,13 @@ fn parse_host(host: &str) -> Option<&str> {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port, requires_tls, .. } = self;
-        let scheme = if *requires_tls { "tls" } else { "nats" };
+        let Self { host, port, .. } = self;
+        let scheme = match (self.is_websocket, self.requires_tls) {
+            (false, false) => "nats",
+            (false, true) => "tls",
+            (true, false) => "ws",
+            (true, true) => "wss",
+        };
         if let Some(path) = &self.path {
             write!(f, "shm://{}", path.display())
         } else if host.contains(':') {
@@ -274,6 +302,8 @@ mod tests {
             ("localhost", "nats://localhost:4222"),
             ("nats-route://a", "nats://a:6222"),
             ("nats-leaf://a", "nats://a:7422"),
+            ("ws://a:8080/", "ws://a:8080"),
+            ("wss://a", "wss://a:443"),
             ("[::1]", "nats://[::1]:4222"),
             ("nats://[::1]:7", "nats://[::1]:7"),
         ] {

@@ -1,4 +1,4 @@
-//! Sockets and TLS, for every kind of connection: clients, links, mounts and the client library.
+//! Sockets, TLS and WebSocket, for every kind of connection: clients, links, mounts and the client library.
 //!
 //! A [`Transport`] is accepted through a [`PendingSet`], or dialled at an [`Endpoint`]. Its first
 //! lines are read with [`Transport::read_line`], and TLS may start before or after any of them.
@@ -16,6 +16,7 @@ mod shared_output;
 pub(crate) mod tls;
 mod tls_error;
 mod transport;
+mod websocket;
 
 pub(crate) use dial::{Backoff, connect_to_any};
 pub use endpoint::{Credentials, Endpoint, EndpointError};
@@ -30,3 +31,4 @@ pub(crate) use port_tls::PortTls;
 pub(crate) use tls_error::TlsError;
 pub use tls_error::TlsFault;
 pub(crate) use transport::{Received, Transport};
+pub(crate) use websocket::{FrameFault, Role, upgrade};

@@ -17,6 +17,8 @@ use crate::error::Error;
 pub(crate) struct PortTls {
     pub(crate) is_required: bool,
     pub(crate) requires_certificate: bool,
+    /// It begins before the `INFO`.
+    pub(crate) is_first: bool,
     #[cfg(feature = "tls")]
     config: Option<Arc<rustls::ServerConfig>>,
     #[cfg(feature = "tls")]
@@ -25,11 +27,12 @@ pub(crate) struct PortTls {
 
 impl PortTls {
     #[cfg(feature = "tls")]
-    pub(crate) fn load(tls: Option<&Tls>) -> Result<Self, Error> {
+    pub(crate) fn load(tls: Option<&Tls>, is_first: bool) -> Result<Self, Error> {
         let Some(tls) = tls else { return Ok(Self::default()) };
         let verifier = tls.authorities()?.map(Authorities::client_verifier);
         let config = Some(tls.load(verifier.clone())?);
-        Ok(Self { is_required: true, requires_certificate: verifier.is_some(), config, verifier })
+        let requires_certificate = verifier.is_some();
+        Ok(Self { is_required: true, requires_certificate, is_first, config, verifier })
     }
 
     /// Starts TLS on an accepted connection, if it is required.

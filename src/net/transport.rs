@@ -1,4 +1,4 @@
-//! A connection's socket, with TLS, shared memory or neither. No read or write blocks.
+//! A connection's socket, with any layers on it: TLS, WebSocket, or shared memory. No call blocks.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use super::shared_output::SharedOutput;
 #[cfg(feature = "tls")]
 use super::tls::Session;
+use super::websocket::{Role, WebSocket, Wire};
 use super::{Endpoint, TlsError};
 use crate::ring::{NewSegment, PipeWriter};
 use crate::sys::shared::MemoryFile;
@@ -26,6 +27,14 @@ pub(crate) struct Transport {
     shared: Option<Box<SharedOutput>>,
     #[cfg(feature = "tls")]
     tls: Option<Box<Session>>,
+    websocket: Option<Box<WebSocket>>,
+}
+
+/// The socket, with TLS if it has that.
+struct Socket<'a> {
+    stream: &'a TcpStream,
+    #[cfg(feature = "tls")]
+    tls: Option<&'a mut Session>,
 }
 
 /// What a read brought. No bytes mean the end of the input.
@@ -43,6 +52,7 @@ impl Transport {
             shared: None,
             #[cfg(feature = "tls")]
             tls: None,
+            websocket: None,
         }
     }
 
@@ -112,6 +122,36 @@ impl Transport {
         Err(TlsError { reason, fault: super::TlsFault::Other })
     }
 
+    /// For a server that has been silent for its [`greeting_wait`](Endpoint::greeting_wait), and so
+    /// may begin with TLS. Returns whether TLS has started. If the server was only slow, its first
+    /// line is still read in the clear, and the handshake is then [unfinished](Self::is_handshaking).
+    pub(crate) fn guess_tls(
+        &mut self,
+        server: &Endpoint,
+        read_ahead_bytes: usize,
+    ) -> Result<bool, TlsError> {
+        if !self.stream.peek(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {
+            return Ok(false);
+        }
+        match self.dial_tls(server, read_ahead_bytes) {
+            Err(error) if server.requires_tls => return Err(error),
+            // With nobody to trust, it can only hope for a greeting.
+            _ => {}
+        }
+        #[cfg(feature = "tls")]
+        self.tls.iter_mut().for_each(|tls| tls.allow_clear_greeting());
+        Ok(self.is_encrypted())
+    }
+
+    /// Frames all that follows, once the HTTP exchange is over.
+    pub(crate) fn start_websocket(&mut self, role: Role) {
+        self.websocket = Some(Box::new(WebSocket::new(role)));
+    }
+
+    pub(crate) fn is_websocket(&self) -> bool {
+        self.websocket.is_some()
+    }
+
     /// Drives the TLS handshake alone. Fails with `WouldBlock` until that is over.
     pub(crate) fn complete_tls(&mut self) -> io::Result<()> {
         #[cfg(feature = "tls")]
@@ -142,17 +182,17 @@ impl Transport {
         false
     }
 
-    /// Fails with `Interrupted` if it should be called again, and `InvalidData` if TLS has failed.
+    /// Fails with `Interrupted` if it should be called again, and `InvalidData` if TLS has failed
+    /// or a frame is [faulty](super::FrameFault).
     pub(crate) fn read(&mut self, space: &mut [u8]) -> io::Result<Received> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            return tls.read(&self.stream, space);
-        }
-        let bytes = self.stream.read(space)?;
+        let received = match self.layers() {
+            (mut socket, Some(websocket)) => websocket.read(&mut socket, space)?,
+            (mut socket, None) => socket.receive(space)?,
+        };
         if let Some(shared) = &mut self.shared {
             shared.note_input()?;
         }
-        Ok(Received { bytes, is_drained: bytes < space.len() })
+        Ok(received)
     }
 
     /// Blocks until the socket is ready or the deadline has come, for a thread that serves no other.
@@ -163,6 +203,9 @@ impl Transport {
         // The peer may be waiting for this output, which a read sends too.
         #[cfg(feature = "tls")]
         if self.tls.as_ref().is_some_and(|tls| tls.connection.wants_write()) {
+            flags |= PollFlags::POLLOUT;
+        }
+        if self.websocket.as_ref().is_some_and(|websocket| websocket.holds_output()) {
             flags |= PollFlags::POLLOUT;
         }
         loop {
@@ -176,6 +219,10 @@ impl Transport {
 
     /// Ends the output in good order, as far as that takes no waiting.
     pub(crate) fn end_output(&mut self) {
+        if let Some(websocket) = &mut self.websocket {
+            websocket.close();
+            _ = self.flush();
+        }
         #[cfg(feature = "tls")]
         if let Some(tls) = &mut self.tls {
             tls.connection.send_close_notify();
@@ -188,12 +235,21 @@ impl Transport {
     /// Readies the socket to be closed.
     pub(crate) fn finish(&mut self, scratch: &mut [u8]) {
         const READS_MAX: usize = 16;
-        #[cfg(feature = "tls")]
-        if self.tls.is_some() {
+        if self.is_encrypted() || self.is_websocket() {
             self.end_output();
         }
         // Closing a socket with unread input resets it, and the peer loses what is in flight.
         _ = (0..READS_MAX).find(|_| !matches!(self.stream.read(scratch), Ok(1..)));
+    }
+
+    #[inline]
+    fn layers(&mut self) -> (Socket<'_>, Option<&mut WebSocket>) {
+        let socket = Socket {
+            stream: &self.stream,
+            #[cfg(feature = "tls")]
+            tls: self.tls.as_deref_mut(),
+        };
+        (socket, self.websocket.as_deref_mut())
     }
 }
 
@@ -203,23 +259,55 @@ impl Write for Transport {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            return tls.write(&self.stream, slices);
-        }
         if let Some(shared) = &mut self.shared {
             return shared.write(slices);
         }
+        match self.layers() {
+            (mut socket, Some(websocket)) => websocket.write(&mut socket, slices),
+            (mut socket, None) => socket.write_vectored(slices),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match self.layers() {
+            (mut socket, Some(websocket)) => websocket.flush(&mut socket),
+            (mut socket, None) => socket.flush(),
+        }
+    }
+}
+
+impl Wire for Socket<'_> {
+    fn receive(&mut self, space: &mut [u8]) -> io::Result<Received> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return tls.read(self.stream, space);
+        }
+        let bytes = self.stream.read(space)?;
+        Ok(Received { bytes, is_drained: bytes < space.len() })
+    }
+}
+
+impl Write for Socket<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    #[inline]
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return tls.write(self.stream, slices);
+        }
         match slices {
-            [only] => QuietWriter::new(&self.stream).write(only),
-            several => QuietWriter::new(&self.stream).write_vectored(several),
+            [only] => QuietWriter::new(self.stream).write(only),
+            several => QuietWriter::new(self.stream).write_vectored(several),
         }
     }
 
     fn flush(&mut self) -> io::Result<()> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &mut self.tls {
-            return tls.flush(&self.stream);
+            return tls.flush(self.stream);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use socket2::SockRef;
 
 use super::Error;
 use super::shared_input::SharedInput;
-use crate::net::{Endpoint, Progress, Received, Transport};
+use crate::net::{Endpoint, Progress, Received, Role, Transport, upgrade};
 
 /// A client has one connection, and can afford a buffer that saves system calls.
 const TLS_READ_AHEAD_BYTES: usize = 64 << 10;
@@ -59,10 +59,37 @@ impl BlockingTransport {
         Ok(())
     }
 
-    /// Shakes hands. All that follows is encrypted.
+    /// Shakes hands, or goes on with a guess. All that follows is encrypted.
     pub(super) fn start_tls(&mut self, server: &Endpoint) -> Result<(), Error> {
-        self.inner.dial_tls(server, TLS_READ_AHEAD_BYTES)?;
+        if !self.inner.is_encrypted() {
+            self.inner.dial_tls(server, TLS_READ_AHEAD_BYTES)?;
+        }
         self.retry(Interest::READABLE, Transport::complete_tls)?.ok_or(Error::TimedOut)
+    }
+
+    pub(super) fn guess_tls(&mut self, server: &Endpoint) -> Result<(), Error> {
+        Ok(self.inner.guess_tls(server, TLS_READ_AHEAD_BYTES).map(drop)?)
+    }
+
+    pub(super) fn start_websocket(&mut self, server: &Endpoint) -> Result<(), Error> {
+        let refused = |cause| {
+            Error::Refused(format!("no WebSocket, since {cause}; give its websocket_listen"))
+        };
+        let (request, key) = upgrade::request(&server.to_string()).map_err(refused)?;
+        self.inner.write_lines(&request)?;
+        // A byte at a time, since the first frame may follow at once.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n")
+            && head.len() < upgrade::HEAD_BYTES_MAX
+            && head.first().is_none_or(|&first| first == b'H')
+        {
+            let mut byte = [0];
+            self.read(&mut byte)?.ok_or(Error::TimedOut)?;
+            head.extend(byte);
+        }
+        upgrade::check_response(&head, &key).map_err(refused)?;
+        self.inner.start_websocket(Role::Client);
+        Ok(())
     }
 
     /// At least a line, unless `bytes_max` have come without one.
@@ -140,9 +167,9 @@ fn read_error(error: io::Error) -> Error {
 }
 
 impl Drop for BlockingTransport {
-    /// Without the farewell of TLS, a server would log the end as an error.
+    /// Without the farewell of TLS or WebSocket, a server would log the end as an error.
     fn drop(&mut self) {
-        if self.inner.is_encrypted() {
+        if self.inner.is_encrypted() || self.inner.is_websocket() {
             self.inner.end_output();
         }
     }

@@ -1,30 +1,31 @@
 //! A connection to a server.
 
 mod failover;
+mod greeting;
 mod look_ahead;
 mod published;
 mod tagged;
 
-use std::fmt;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 #[cfg(feature = "tls")]
 use rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime};
 
 use self::failover::Failover;
+use self::greeting::{Greeted, HANDSHAKE_TIMEOUT};
 pub(super) use self::look_ahead::Found;
 use self::published::Published;
 use super::Error;
 use super::blocking::{BlockingTransport, Wait};
-use super::parser::{self, Malformed, Message, Operation};
+use super::parser::{self, Message, Operation};
 use super::queue::is_loss;
 use super::shared_input::SharedInput;
 use super::subscriptions::{Plain, Subscriptions};
 use crate::net::{Endpoint, Transport, connect_to_any};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The input buffer starts at this size, and grows only for a message that does not fit.
 const INPUT_BYTES: usize = 64 << 10;
 
@@ -37,24 +38,6 @@ pub enum Received {
     Everything,
     /// More may be waiting.
     Part,
-}
-
-/// The fields of INFO that matter here.
-#[derive(serde::Deserialize)]
-struct ServerInfo {
-    #[serde(default)]
-    server_id: String,
-    max_payload: usize,
-    #[serde(default)]
-    headers: bool,
-    #[serde(default)]
-    tls_required: bool,
-    #[serde(default)]
-    tls_available: bool,
-    /// The release, if the server is labelcast.
-    labelcast: Option<String>,
-    #[serde(default)]
-    labelcast_resumes: bool,
 }
 
 /// The field of a later INFO that matters here.
@@ -102,32 +85,22 @@ impl Client {
     pub fn connect(server: &Endpoint, name: &str) -> Result<Self, Error> {
         let connect =
             |addresses: Vec<_>| connect_to_any(&addresses, HANDSHAKE_TIMEOUT, Transport::connect);
-        let transport = match &server.path {
+        Self::over(server, name, || match &server.path {
             Some(path) => Transport::connect_locally(path, HANDSHAKE_TIMEOUT),
             None => server.resolve().and_then(connect),
-        };
-        Self::over(transport.map_err(|cause| Error::unreachable(server, cause))?, server, name)
+        })
     }
 
-    /// The same, over a socket that is connected already.
-    pub(crate) fn over(inner: Transport, server: &Endpoint, name: &str) -> Result<Self, Error> {
-        let is_local = inner.is_local();
-        if !is_local {
-            inner.stream.set_nodelay(true)?;
-        }
-        let mut transport = BlockingTransport::new(inner, Wait::UpTo(HANDSHAKE_TIMEOUT));
-        let mut input = transport.read_line(parser::LINE_MAX_BYTES + 1)?;
-        let (info, info_bytes) = parse_greeting(&input).map_err(Error::Malformed)?;
-        let mut unparsed = info_bytes..input.len();
-        let uses_tls = !is_local && (server.requires_tls || info.tls_required);
-        if uses_tls {
-            if !info.tls_required && !info.tls_available {
-                return Err(Error::TlsNotOffered);
-            }
-            // Whatever followed INFO came in the clear, and must not pass for the server's word.
-            unparsed = 0..0;
-            transport.start_tls(server)?;
-        }
+    /// The same, over a socket that `connect` makes.
+    pub(crate) fn over(
+        server: &Endpoint,
+        name: &str,
+        connect: impl Fn() -> io::Result<Transport>,
+    ) -> Result<Self, Error> {
+        let connect = || connect().map_err(|cause| Error::unreachable(server, cause));
+        let Greeted { mut transport, info, mut input } = greeting::dial(connect, server)?;
+        let (is_local, uses_tls) = (transport.inner.is_local(), transport.inner.is_encrypted());
+        let unparsed = 0..input.len();
         transport.set_wait(Wait::UpTo(HANDSHAKE_TIMEOUT))?;
         input.resize(input.len().max(INPUT_BYTES), 0);
         let mut client = Self {
@@ -399,16 +372,6 @@ impl Client {
             }
             self.receive()?;
         }
-    }
-}
-
-/// The server's first line, and its length.
-fn parse_greeting(input: &[u8]) -> Result<(ServerInfo, usize), Malformed> {
-    match parser::parse(input)? {
-        Some((Operation::Info(json), length)) => {
-            Ok((serde_json::from_slice(json).map_err(|_| Malformed::NoInfo)?, length))
-        }
-        _ => Err(Malformed::NoInfo),
     }
 }
 

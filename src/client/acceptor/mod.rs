@@ -1,7 +1,8 @@
-//! The agent at the client port and the local socket. It accepts, shakes hands and authenticates,
+//! The agent at the client ports and the local socket. It accepts, shakes hands and authenticates,
 //! so that a worker never meets a stranger, and a storm of connections delays no feed and no
 //! subscription.
 
+mod opening;
 mod pending;
 
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use mio::Waker;
+use mio::net::TcpListener;
 pub(crate) use pending::PendingConnection;
 use pending::{Rejection, State};
 
@@ -19,14 +21,11 @@ use crate::auth::{
 };
 use crate::mailbox::Mailbox;
 use crate::nats::{self, Hello, SizeLimits, Violation};
-use crate::net::{self, Accepted, ConnectionLimit, Peer, PendingSet, Progress, Transport};
+use crate::net::{self, ConnectionLimit, Peer, PendingSet, Progress, Transport};
 use crate::ring::{Fabric, Segments};
 use crate::supervisor::{Phase, Supervisor};
-use crate::sys::descriptors;
 use crate::sys::shared::MemoryFile;
 
-/// Clients may not have the last descriptors, which the monitor and a reload need.
-const DESCRIPTORS_KEPT: u64 = 16;
 /// How long a pending connection may wait for its turn at bcrypt.
 const PASSWORD_WAIT_MAX: Duration = Duration::from_secs(30);
 
@@ -50,6 +49,8 @@ pub(crate) struct Context {
 pub(crate) struct Acceptor {
     context: Context,
     pending: PendingSet<PendingConnection>,
+    /// Its place among the listeners.
+    websocket_listener: Option<usize>,
     authenticator: Authenticator,
     /// That of the settings which every pending connection has been held against.
     generation: u64,
@@ -60,15 +61,24 @@ impl Acceptor {
     /// The waker makes the acceptor look at a reload's new settings.
     pub(crate) fn new(
         context: Context,
-        listeners: Vec<net::Listener>,
+        mut listeners: Vec<net::Listener>,
+        websocket_port: Option<TcpListener>,
     ) -> io::Result<(Self, PasswordChecker, Arc<Waker>)> {
+        let websocket_listener = websocket_port.is_some().then_some(listeners.len());
+        listeners.extend(websocket_port.map(net::Listener::Tcp));
         // The limit on connections bounds these too.
         let pending = PendingSet::new(listeners, usize::MAX)?;
         let waker = Arc::clone(&pending.waker);
         context.supervisor.wake_on_phase(&waker);
         let (authenticator, checker) = Authenticator::new(Arc::clone(&waker), usize::MAX);
-        let acceptor =
-            Self { context, pending, authenticator, generation: 0, is_out_of_descriptors: false };
+        let acceptor = Self {
+            context,
+            pending,
+            websocket_listener,
+            authenticator,
+            generation: 0,
+            is_out_of_descriptors: false,
+        };
         Ok((acceptor, checker, waker))
     }
 
@@ -112,58 +122,19 @@ impl Acceptor {
         }
         for id in self.pending.ids() {
             self.step(id, |_, connection| {
-                security.review_encryption(&connection.admission())?;
+                let admission = connection.admission();
+                security.review_encryption(&admission)?;
+                security.review_page(&admission)?;
                 Ok(None)
             });
         }
     }
 
     fn accept(&mut self) -> io::Result<()> {
-        while let Some(Accepted { transport, peer, .. }) = self.pending.accept()? {
-            // If greeting fails, the peer has gone already.
-            _ = self.greet(transport, peer);
+        while let Some(accepted) = self.pending.accept()? {
+            // If that fails, the peer has gone already.
+            _ = self.open(accepted);
         }
-        Ok(())
-    }
-
-    fn greet(&mut self, mut transport: Transport, peer: Peer) -> io::Result<()> {
-        let id = self.pending.register(&mut transport)?;
-        let security = self.context.security.load();
-        let urls = self.context.server.client_urls.load_full();
-        transport.write_lines(&self.context.server.line(&security, id, peer))?;
-        let permit = match descriptors::spare_after(&transport.stream) {
-            ..DESCRIPTORS_KEPT => Err("few descriptors are left; raise the limit on open files"),
-            _ => self.context.connection_limit.take().ok_or("max_connections is reached; raise it"),
-        };
-        let permit = match permit {
-            Ok(permit) => permit,
-            Err(detail) => {
-                let rejection = Rejection::new(Refused::Limit, nats::TOO_MANY_CONNECTIONS, detail);
-                self.reject(transport, peer, None, rejection);
-                return Ok(());
-            }
-        };
-        if !transport.is_local() {
-            security.tls.start(&mut transport)?;
-        }
-        let (state, timeout) = match transport.is_encrypted() {
-            true => (State::TlsHandshake, self.context.tls_timeout),
-            false => (State::Connect, self.context.connect_timeout),
-        };
-        let deadline = Instant::now() + timeout;
-        let (input, hello) = (Vec::new(), Hello::default());
-        self.keep(PendingConnection {
-            transport,
-            permit,
-            id,
-            peer,
-            input,
-            hello,
-            urls,
-            state,
-            deadline,
-            generation: security.generation,
-        });
         Ok(())
     }
 
@@ -206,12 +177,12 @@ impl Acceptor {
             let yields_turn = self.authenticator.waiting() > 1 && connection.has_given_up(limits);
             return if yields_turn { Err(Rejection::Gone) } else { Ok(None) };
         }
-        let progress = connection.read(limits)?;
-        if matches!(connection.state, State::TlsHandshake) && !connection.transport.is_handshaking()
+        if let State::TlsHandshake = connection.state
+            && !self.shake_hands(connection)?
         {
-            connection.state = State::Connect;
-            connection.deadline = Instant::now() + self.context.connect_timeout;
+            return Ok(None);
         }
+        let progress = connection.read(limits)?;
         match progress {
             Progress::Line => {}
             Progress::Waiting => return Ok(None),
@@ -219,6 +190,10 @@ impl Acceptor {
                 self.pending.read_again(connection.id);
                 return Ok(None);
             }
+        }
+        if let State::Upgrade = connection.state {
+            self.pending.read_again(connection.id);
+            return self.upgrade(connection).map(|()| None);
         }
         let security = self.context.security.load();
         connection.parse_hello(limits, &security)?;
@@ -274,7 +249,7 @@ impl Acceptor {
         // Not the user: someone who mixes the fields up puts a secret there.
         let name = hello.and_then(|hello| hello.name.as_deref());
         tracing::warn!(%peer, name, "refused a connection: {detail}");
-        self.pending.refuse(transport, reply);
+        self.pending.refuse(transport, &reply);
     }
 }
 

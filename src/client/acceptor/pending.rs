@@ -1,13 +1,14 @@
 //! A connection from its arrival until it has said who it is.
 
-use std::io::ErrorKind;
+use std::borrow::Cow;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::auth::{Admission, Listener, Login, Origin, PendingLogin, Revocation, Security};
+use crate::auth::{Admission, Listener, Login, Origin, Page, PendingLogin, Revocation, Security};
 use crate::client::{ClientUrls, Refused};
 use crate::nats::{self, Hello, Operation, SizeLimits, Violation};
-use crate::net::{ConnectionPermit, Peer, Progress, Transport};
+use crate::net::{ConnectionPermit, FrameFault, Peer, Progress, Transport, upgrade};
 
 pub(crate) struct PendingConnection {
     pub(crate) transport: Transport,
@@ -20,13 +21,26 @@ pub(crate) struct PendingConnection {
     /// The addresses of the cluster as they were before it was greeted.
     pub(crate) urls: Arc<ClientUrls>,
     pub(super) state: State,
+    /// What it must do before it is sent `INFO`.
+    pub(super) opening: Opening,
+    pub(super) page: Option<Page>,
     pub(super) deadline: Instant,
     /// That of the settings with which its TLS began.
     pub(super) generation: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Opening {
+    Nothing,
+    Tls,
+    /// After TLS, if the port has that.
+    WebSocket,
+}
+
 pub(super) enum State {
     TlsHandshake,
+    /// Its request for a WebSocket is awaited.
+    Upgrade,
     Connect,
     /// Its credentials are with the authenticator.
     Password {
@@ -40,13 +54,24 @@ pub(super) enum Rejection {
     Gone,
     Refused {
         reason: Refused,
-        reply: &'static [u8],
+        reply: Cow<'static, [u8]>,
         detail: String,
     },
 }
 
 impl Rejection {
     pub(super) fn new(reason: Refused, reply: &'static [u8], detail: impl ToString) -> Self {
+        Self::Refused { reason, reply: reply.into(), detail: detail.to_string() }
+    }
+
+    /// Of a request for a WebSocket, whose sender is shown `text`.
+    pub(super) fn by_http(
+        reason: Refused,
+        status: &str,
+        text: &str,
+        detail: impl ToString,
+    ) -> Self {
+        let reply = upgrade::refusal(status, text).into();
         Self::Refused { reason, reply, detail: detail.to_string() }
     }
 
@@ -55,9 +80,23 @@ impl Rejection {
     }
 }
 
+impl From<io::Error> for Rejection {
+    fn from(error: io::Error) -> Self {
+        match FrameFault::within(&error) {
+            Some(fault) => Self::new(Refused::Protocol, b"", format_args!("it sent {fault}")),
+            None if error.kind() == ErrorKind::InvalidData => {
+                let cure = "have it use TLS, and check the certificates at both ends";
+                Self::new(Refused::Tls, b"", format_args!("TLS failed: {error}; {cure}"))
+            }
+            None => Self::Gone,
+        }
+    }
+}
+
 impl From<Revocation> for Rejection {
     fn from(revocation: Revocation) -> Self {
-        Self::new(Refused::Tls, b"", revocation.cause())
+        let reason = if revocation == Revocation::Page { Refused::Origin } else { Refused::Tls };
+        Self::new(reason, b"", revocation.cause())
     }
 }
 
@@ -68,18 +107,19 @@ impl PendingConnection {
     }
 
     pub(crate) fn admission(&self) -> Admission {
-        Admission::new(Origin::Accepted(Listener::Client), self.login(), &self.transport)
+        let mut admission =
+            Admission::new(Origin::Accepted(Listener::Client), self.login(), &self.transport);
+        admission.page.clone_from(&self.page);
+        admission
     }
 
     /// Reads until the first line is there, or is too long to be one.
     pub(super) fn read(&mut self, limits: SizeLimits) -> Result<Progress, Rejection> {
-        let progress = self.transport.read_line(&mut self.input, limits.line_bytes + 2);
-        progress.map_err(|error| match error.kind() {
-            ErrorKind::InvalidData => {
-                Rejection::new(Refused::Tls, b"", format_args!("TLS failed: {error}"))
-            }
-            _ => Rejection::Gone,
-        })
+        let bytes_max = match self.state {
+            State::Upgrade => upgrade::HEAD_BYTES_MAX,
+            _ => limits.line_bytes + 2,
+        };
+        Ok(self.transport.read_line(&mut self.input, bytes_max)?)
     }
 
     /// What it has sent after its first line.
@@ -131,7 +171,17 @@ impl PendingConnection {
             nats::STALE_CONNECTION
         };
         let (reply, detail) = match self.state {
+            State::TlsHandshake if self.opening == Opening::Tls => (
+                &b""[..],
+                "it did not finish TLS within tls_timeout; with tls_first, clients must begin with \
+                 TLS, so turn on its library's \"handshake first\"",
+            ),
             State::TlsHandshake => (&b""[..], "its TLS handshake took longer than tls_timeout"),
+            State::Upgrade => (
+                &b""[..],
+                "it asked for no WebSocket within connect_timeout; give it a ws:// URL, or the \
+                 address in listen",
+            ),
             State::Connect => (late, "it sent no CONNECT within connect_timeout"),
             State::Password { .. } => {
                 (late, "too many bcrypt checks were waiting; lower the hashes' cost")

@@ -23,7 +23,7 @@ pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Erro
         match setting.key {
             "feeds" => apply_feeds(entry, settings)?,
             "mounts" => apply_mounts(entry, settings)?,
-            "last_values" => {
+            "last_values" | "websocket_origins" => {
                 let texts = entry.items().map(Entry::string).collect::<Result<Vec<_>, _>>()?;
                 settings.set_list(setting.key, texts)?;
                 settings.origins.push(entry.origin(setting.key, setting.key));

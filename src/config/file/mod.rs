@@ -83,20 +83,27 @@ impl Settings {
         Ok(())
     }
 
-    /// Replaces one of the file's lists, `routes`, `leaves` or `last_values`, with the texts of flags.
+    /// Replaces one of the file's lists, `routes`, `leaves`, `last_values` or `websocket_origins`,
+    /// with the texts of flags.
     pub fn set_list(
         &mut self,
         key: &str,
         values: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<(), Error> {
         let known = Setting::find(key).map_or("", |setting| setting.key);
-        if known == "last_values" {
-            self.config.last_values = values.into_iter().map(|it| it.as_ref().into()).collect();
+        let texts = match known {
+            "last_values" => Some(&mut self.config.last_values),
+            "websocket_origins" => Some(&mut self.config.websocket_origins),
+            _ => None,
+        };
+        if let Some(texts) = texts {
+            *texts = values.into_iter().map(|it| it.as_ref().into()).collect();
             self.forget_origin(known);
             return Ok(());
         }
         let Some((list, default_port)) = self.server_list(known) else {
-            return Err(Error::Config(unknown_key(key, ["routes", "leaves", "last_values"])));
+            let lists = ["routes", "leaves", "last_values", "websocket_origins"];
+            return Err(Error::Config(unknown_key(key, lists)));
         };
         let mut servers = Vec::new();
         for urls in values {

@@ -15,6 +15,7 @@ use crate::{Config, Feed};
 pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let settings = [
         ("listen", config.listen),
+        ("websocket_listen", config.websocket_listen),
         ("monitor", config.monitor),
         ("cluster_listen", config.cluster_listen),
         ("leaf_listen", config.leaf_listen),

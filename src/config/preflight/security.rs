@@ -1,5 +1,7 @@
 //! What the settings expose, and to whom.
 
+use std::net::SocketAddr;
+
 use super::Finding;
 use crate::Config;
 use crate::auth::PortSettings;
@@ -10,13 +12,13 @@ pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let LinkSettings { cluster, leaf, .. } = &config.link_settings();
     let is_trusted = config.cluster_trusted && !cluster.is_guarded();
     let findings = [
-        listener(config),
         link_port("cluster", cluster, false).filter(|_| !is_trusted),
         link_port("leaf", leaf, config.has_credentials()),
         monitor(config),
         plain_passwords(config),
     ];
-    findings.into_iter().flatten().collect()
+    let ports = config.exposed_client_ports().map(|(key, address)| listener(config, key, address));
+    ports.chain(findings).flatten().collect()
 }
 
 fn link_port(name: &str, port: &PortSettings, has_other_credentials: bool) -> Option<Finding> {
@@ -45,8 +47,7 @@ fn link_port(name: &str, port: &PortSettings, has_other_credentials: bool) -> Op
     })
 }
 
-fn listener(config: &Config) -> Option<Finding> {
-    let address = config.listen.filter(is_exposed)?;
+fn listener(config: &Config, key: &str, address: SocketAddr) -> Option<Finding> {
     #[cfg(feature = "tls")]
     let has_tls = config.tls.is_some();
     #[cfg(not(feature = "tls"))]
@@ -54,13 +55,13 @@ fn listener(config: &Config) -> Option<Finding> {
 
     if !config.has_credentials() && !config.verifies_clients() {
         return Some(Finding::warning(
-            format!("listen is {address} without authentication, so anyone may read and publish"),
+            format!("{key} is {address} without authentication, so anyone may read and publish"),
             "add [[users]], set token or tls_client_ca, or listen on 127.0.0.1",
         ));
     }
     (!has_tls).then(|| {
         Finding::warning(
-            format!("listen is {address} without TLS, so credentials cross the network in clear"),
+            format!("{key} is {address} without TLS, so credentials cross the network in clear"),
             "set tls_cert and tls_key",
         )
     })

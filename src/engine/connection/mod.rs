@@ -11,7 +11,7 @@ pub(super) use self::protocol::Protocol;
 use crate::client::{ClientStats, Closed, Flushed, Outbox, Stop, Traffic};
 use crate::link::Imports;
 use crate::nats;
-use crate::net::{Received, Transport};
+use crate::net::{FrameFault, Received, Transport};
 use crate::ring::{Pace, PipeWriter, Reader, Slot};
 use crate::router::{ClientId, Review, Router, SlowPath};
 use crate::sys::clock::{Stamp, Time};
@@ -464,6 +464,9 @@ impl Connection {
                 self.is_readable = false;
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if let Some(fault) = FrameFault::within(&error) => {
+                self.begin_closing(Closed::BadFrame(fault), b"");
+            }
             Ok(_) | Err(_) if self.dismissal.is_some() => self.begin_closing(Closed::LameDuck, b""),
             Ok(_) | Err(_) => self.begin_closing(Closed::ByPeer, b""),
         }

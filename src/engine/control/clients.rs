@@ -28,6 +28,7 @@ impl Control {
             version,
             user: if let Identity::User(name) = &identity { Some(name.clone()) } else { None },
             is_encrypted: transport.is_encrypted(),
+            is_websocket: transport.is_websocket(),
             shares_memory: reader.has_segment(),
             ..ClientStats::new(id, peer, slot, &self.shared.routing.fabric)
         });
@@ -64,7 +65,9 @@ impl Control {
             Closed::LameDuck => (&counters.closed_lame_duck, false),
             Closed::Slow | Closed::Costly | Closed::Expired => (&counters.closed_slow, true),
             Closed::Stale => (&counters.closed_stale, true),
-            Closed::Violation(_) | Closed::ByServer => (&counters.closed_for_violation, true),
+            Closed::Violation(_) | Closed::BadFrame(_) | Closed::ByServer => {
+                (&counters.closed_for_violation, true)
+            }
         };
         counter.add(1);
         if is_trouble {
@@ -110,7 +113,8 @@ impl Control {
         let ConnectionRecord { client, stats, .. } = &self.connections[&slot];
         if client.as_ref().is_some_and(|client| client.takes_info_updates) {
             let security = self.shared.security.load();
-            let line = self.shared.stats.server.line(&security, stats.id, stats.peer);
+            let line =
+                self.shared.stats.server.line(&security, stats.id, stats.peer, stats.is_websocket);
             self.send_to_worker(slot, WorkerCommand::SendInfo { slot, line });
         }
     }

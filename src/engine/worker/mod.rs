@@ -508,7 +508,10 @@ impl Worker {
     /// The control thread does the rest, logging included, which could block.
     fn close(&mut self, slot: Slot, reason: Closed) {
         let Some(mut connection) = self.connections[slot as usize].take() else { return };
-        if !matches!(reason, Closed::ByPeer | Closed::Slow | Closed::Costly) {
+        // A browser reports an error unless its close is answered.
+        if !matches!(reason, Closed::ByPeer | Closed::Slow | Closed::Costly)
+            || reason == Closed::ByPeer && connection.transport.is_websocket()
+        {
             connection.transport.finish(&mut self.scratch);
         }
         self.resumes.forget(slot);

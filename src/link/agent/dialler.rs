@@ -49,6 +49,8 @@ pub(super) struct Dialler {
     /// A name that the certificate at a learnt address may have in place of that address.
     certified_name: Option<String>,
     prefers_name: bool,
+    /// The next attempt waits for the greeting, however slow that is.
+    pub has_guessed_wrong: bool,
     failures: u32,
     failing_since: Option<Instant>,
     last_error: Option<String>,
@@ -67,6 +69,7 @@ impl Dialler {
             turn: 0,
             addresses: Vec::new(),
             prefers_name: true,
+            has_guessed_wrong: false,
             failures: 0,
             failing_since: None,
             last_error: None,

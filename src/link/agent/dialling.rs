@@ -50,6 +50,9 @@ impl LinkAgent {
             Failure::Closed => {
                 dialler.fail("it closed the connection; its log may say why".into(), false, now);
             }
+            Failure::GuessedTls => {
+                (dialler.has_guessed_wrong, dialler.state) = (true, State::Due(now));
+            }
             Failure::Tls(cause) => dialler.fail(cause, true, now),
             Failure::Refused { cause, .. } => dialler.fail(cause, false, now),
         }
@@ -80,6 +83,7 @@ impl LinkAgent {
         let port = dialler.port;
         let mut peer = self.context.security.load().links.dial_as(port, &dialler.endpoint);
         peer.host = dialler.certified_host();
-        self.connect(port, address, (id, peer))
+        let may_guess_tls = !std::mem::take(&mut dialler.has_guessed_wrong);
+        self.connect(port, address, (id, peer), may_guess_tls)
     }
 }

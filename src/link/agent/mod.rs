@@ -241,7 +241,7 @@ impl LinkAgent {
         }
         let now = Instant::now();
         while let Some(id) = self.pending.first_expired(now) {
-            self.step(id, |_, link| link.handshake.handle_timeout());
+            self.step(id, Self::handle_timer);
         }
         let next_dial = self.dial_due(now).map(|due| due.saturating_duration_since(now));
         // The acceptor of clients says so when descriptors have run out.

@@ -30,6 +30,9 @@ pub(super) struct PendingLink {
     /// That of the settings with which it began.
     pub generation: u64,
     deadline: Instant,
+    may_guess_tls: bool,
+    /// When a hub that is still silent is taken to begin with TLS.
+    tls_guess: Option<Instant>,
     /// While its credentials are with the authenticator.
     login: Option<PendingLogin>,
 }
@@ -51,7 +54,8 @@ impl LinkAgent {
             Port::Cluster => (self.route_info(own_ip, has_our_addresses), BTreeSet::new()),
             Port::Leaf => (self.hub_info(id, own_ip), self.leaf_urls.clone()),
         };
-        let handshake = Handshake::accept(Arc::clone(&self.local), port, &greeting);
+        let is_tls_first = self.context.security.load().links.port(port).tls.is_first;
+        let handshake = Handshake::accept(Arc::clone(&self.local), port, &greeting, is_tls_first);
         let link = self.begin(id, transport, peer, handshake);
         self.proceed(PendingLink { has_our_addresses, leaf_urls, ..link });
         Ok(())
@@ -62,12 +66,13 @@ impl LinkAgent {
         port: Port,
         address: SocketAddr,
         (dialler, peer): (DiallerId, Endpoint),
+        may_guess_tls: bool,
     ) -> io::Result<()> {
         let mut transport = Transport::connect(address)?;
         let id = self.pending.register(&mut transport)?;
         let handshake = Handshake::dial(Arc::clone(&self.local), port, &peer);
         let link = self.begin(id, transport, address, handshake);
-        self.proceed(PendingLink { dial: Some((dialler, peer)), ..link });
+        self.proceed(PendingLink { dial: Some((dialler, peer)), may_guess_tls, ..link });
         Ok(())
     }
 
@@ -96,6 +101,21 @@ impl LinkAgent {
         {
             handshake.handle_connected();
             self.pending.read_again(*id);
+            let dial = link.dial.as_ref().filter(|_| link.may_guess_tls);
+            link.tls_guess = dial.map(|(_, peer)| Instant::now() + peer.greeting_wait());
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_timer(&mut self, link: &mut PendingLink) -> Result<(), Failure> {
+        if link.tls_guess.take().is_none_or(|due| due >= link.deadline) {
+            return link.handshake.handle_timeout();
+        }
+        if let Some((_, hub)) = link.dial.as_ref().filter(|_| link.handshake.awaits_silent_hub())
+            && link.transport.guess_tls(hub, 0)?
+        {
+            link.handshake.handle_tls_guess();
+            self.pending.read_again(link.id);
         }
         Ok(())
     }
@@ -135,13 +155,18 @@ impl LinkAgent {
             has_our_addresses: false,
             generation: self.generation,
             deadline: Instant::now() + self.context.connect_timeout,
+            may_guess_tls: false,
+            tls_guess: None,
             login: None,
         }
     }
 
     fn proceed(&mut self, mut link: PendingLink) {
         match self.perform_actions(&mut link) {
-            Ok(None) => self.pending.insert(link.id, link.deadline, link),
+            Ok(None) => {
+                let due = link.tls_guess.map_or(link.deadline, |guess| guess.min(link.deadline));
+                self.pending.insert(link.id, due, link);
+            }
             Ok(Some(permit)) => self.join(link, permit),
             Err(failure) => self.give_up(link, failure),
         }
@@ -213,7 +238,7 @@ impl LinkAgent {
                 let kind = if is_leaf { LinkKind::Leaf } else { LinkKind::Route };
                 tracing::warn!(kind = kind.name(), peer = %link.address, "refused a link: {cause}");
             }
-            (None, Failure::Closed | Failure::Duplicate(_) | Failure::Ourselves) => {}
+            (None, _) => {}
         }
         // Last, so that a peer that sees the end finds its refusal counted.
         self.pending.refuse(link.transport, &reply);

@@ -9,13 +9,18 @@ use crate::link::wire::{Connect, Info};
 
 impl Handshake {
     /// `greeting` also says whether the port requires TLS.
-    pub(crate) fn accept(local: Arc<LocalServer>, port: Port, greeting: &Info) -> Self {
+    pub(crate) fn accept(
+        local: Arc<LocalServer>,
+        port: Port,
+        greeting: &Info,
+        is_tls_first: bool,
+    ) -> Self {
         let mut this = Self::new(local, port, State::AwaitingConnect);
-        if greeting.tls_required && port == Port::Cluster {
+        if greeting.tls_required && (port == Port::Cluster || is_tls_first) {
             this.start_tls();
         }
         this.send(greeting.line());
-        if greeting.tls_required && port == Port::Leaf {
+        if greeting.tls_required && !this.is_encrypted {
             this.start_tls();
         }
         this

@@ -35,6 +35,16 @@ impl Handshake {
         }
     }
 
+    /// Whether it has dialled a hub, which has yet to send anything.
+    pub(crate) fn awaits_silent_hub(&self) -> bool {
+        self.port == Port::Leaf && self.state == State::AwaitingGreeting && self.input.is_empty()
+    }
+
+    /// The caller has started TLS without waiting for the greeting.
+    pub(crate) fn handle_tls_guess(&mut self) {
+        self.is_encrypted = true;
+    }
+
     /// No credentials go to a wrong port.
     pub(super) fn handle_greeting(&mut self, info: Info) -> Result<(), Failure> {
         self.info = info;
@@ -64,7 +74,11 @@ impl Handshake {
                 let cause = "it does not offer TLS, so nothing was sent; give it a certificate";
                 return Err(Failure::because(cause));
             }
-            self.start_tls();
+            if !self.is_encrypted {
+                self.start_tls();
+            }
+        } else if self.port == Port::Leaf && self.is_encrypted {
+            return Err(Failure::GuessedTls);
         }
         let own_info = own_info.map(Info::line).unwrap_or_default();
         self.send([&self.own_connect().line(), &own_info, nats::PING].concat());

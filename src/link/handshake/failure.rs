@@ -15,6 +15,8 @@ pub(crate) enum Failure {
     Duplicate(LinkId),
     /// The peer is this very server.
     Ourselves,
+    /// A hub that wants no TLS was so slow to greet that this end began with TLS.
+    GuessedTls,
     Tls(String),
     Refused {
         /// For this end's log.

@@ -13,7 +13,8 @@
 //! joins      ◀── anything but -ERR ──────
 //! ```
 //!
-//! A route begins with TLS, and a leaf link turns to it after the first `INFO`.
+//! A route begins with TLS. A leaf link turns to it after the first `INFO`, unless the hub begins
+//! with it, which the leaf guesses from its silence.
 
 mod accepting;
 mod dialling;

@@ -63,7 +63,7 @@ impl End {
     fn accepting(port: Port, id: &str, cluster: &str, tls_required: bool) -> Self {
         let local = server(id, cluster);
         let greeting = Info { tls_required, ..info(&local, port) };
-        Self::new(Handshake::accept(local, port, &greeting))
+        Self::new(Handshake::accept(local, port, &greeting, false))
     }
 
     fn receive(&mut self, bytes: &[u8]) {

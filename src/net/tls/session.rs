@@ -17,11 +17,25 @@ pub(crate) struct Session {
     /// Empty if rustls reads the socket itself.
     read_ahead: Box<[u8]>,
     unread: Range<usize>,
+    greeting: ClearGreeting,
+}
+
+/// The one line that a server may send before TLS, where the end that dials has not waited for it.
+#[derive(PartialEq)]
+enum ClearGreeting {
+    Possible,
+    Begun,
+    Past,
 }
 
 impl Session {
     pub(crate) fn new(connection: Connection, read_ahead_bytes: usize) -> Self {
-        Self { connection, read_ahead: vec![0; read_ahead_bytes].into(), unread: 0..0 }
+        let read_ahead = vec![0; read_ahead_bytes].into();
+        Self { connection, read_ahead, unread: 0..0, greeting: ClearGreeting::Past }
+    }
+
+    pub(crate) fn allow_clear_greeting(&mut self) {
+        self.greeting = ClearGreeting::Possible;
     }
 
     pub(crate) fn complete_handshake(&mut self, stream: &TcpStream) -> io::Result<()> {
@@ -37,6 +51,11 @@ impl Session {
     }
 
     pub(crate) fn read(&mut self, stream: &TcpStream, space: &mut [u8]) -> io::Result<Received> {
+        if self.greeting != ClearGreeting::Past
+            && let Some(bytes) = self.read_clear_greeting(stream, space)?
+        {
+            return Ok(Received { bytes, is_drained: false });
+        }
         let mut bytes = 0;
         let mut fill = || {
             for _ in 0..SOCKET_READS_MAX {
@@ -82,6 +101,25 @@ impl Session {
             self.connection.write_tls(&mut QuietWriter::new(stream))?;
         }
         Ok(())
+    }
+
+    /// Reads up to the end of that line and no further. `None` if the server begins with TLS.
+    fn read_clear_greeting(
+        &mut self,
+        mut stream: &TcpStream,
+        space: &mut [u8],
+    ) -> io::Result<Option<usize>> {
+        _ = self.flush(stream);
+        let bytes = stream.peek(space)?;
+        let peeked = &space[..bytes];
+        // A record begins with a control byte.
+        if self.greeting == ClearGreeting::Possible && peeked.first().is_none_or(|&it| it < b' ') {
+            self.greeting = ClearGreeting::Past;
+            return Ok(None);
+        }
+        let end = memchr::memchr(b'\n', peeked);
+        self.greeting = if end.is_some() { ClearGreeting::Past } else { ClearGreeting::Begun };
+        stream.read(&mut space[..end.map_or(bytes, |at| at + 1)]).map(Some)
     }
 
     /// Gives rustls more ciphertext. No bytes mean the end of the input.

@@ -93,7 +93,7 @@ impl Flags {
                 let mounts: Result<Vec<Mount>, _> = texts().map(|text| text.parse()).collect();
                 settings.set_mounts(mounts.map_err(|error| BadUsage(format!("mount: {error}")))?);
             }
-            "routes" | "leaves" | "last_values" => {
+            "routes" | "leaves" | "last_values" | "websocket_origins" => {
                 settings.set_list(key, texts()).map_err(blame_usage)?
             }
             _ => texts().try_for_each(|text| settings.set(key, text)).map_err(blame_usage)?,

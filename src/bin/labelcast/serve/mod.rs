@@ -63,6 +63,9 @@ fn announce(engine: &Engine, feeds: &[Feed]) {
     if let Some(address) = engine.leaf_address() {
         tracing::info!(%address, "accepting leaves");
     }
+    if let Some(address) = engine.websocket_address() {
+        tracing::info!(%address, "accepting WebSockets");
+    }
     if let Some(path) = engine.local_path() {
         tracing::info!(path = %path.display(), "accepting local clients");
     }
