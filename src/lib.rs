@@ -50,6 +50,7 @@ mod config;
 mod monitor;
 
 mod mount;
+mod relay;
 #[cfg(feature = "streams")]
 mod stream;
 /// A build without streams has only a monitor that lists none.
@@ -100,6 +101,7 @@ pub use mount::{Mount, MountError};
 #[cfg(feature = "tls")]
 pub use net::tls::Tls;
 pub use position::{Position, PositionError};
+pub use relay::{Relay, RelayError};
 pub use ring::LossCause;
 pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message, QueueOptions};
 pub use supervisor::Panic;

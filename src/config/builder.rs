@@ -8,6 +8,7 @@ use crate::mount::Mount;
 use crate::net::Endpoint;
 #[cfg(feature = "tls")]
 use crate::net::tls::Tls;
+use crate::relay::Relay;
 
 impl Config {
     /// The default settings.
@@ -24,6 +25,12 @@ impl Config {
     /// Adds a mount.
     pub fn mount(mut self, mount: Mount) -> Self {
         self.mounts.push(mount);
+        self
+    }
+
+    /// Adds a relay. Each URL counts as a connection.
+    pub fn relay(mut self, relay: Relay) -> Self {
+        self.relays.push(relay);
         self
     }
 

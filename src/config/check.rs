@@ -41,6 +41,7 @@ impl Config {
             )));
         }
         self.kept_patterns()?;
+        self.destinations(self)?;
         self.link_settings().check()?;
         self.check_link_ports(self)?;
         self.check_feeds(self.feed_limits())

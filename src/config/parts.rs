@@ -7,6 +7,7 @@ use crate::feed::FeedLimits;
 use crate::label::{Pattern, PatternLimits};
 use crate::link::LinkSettings;
 use crate::nats::SizeLimits;
+use crate::relay::{Destination, Relay};
 use crate::ring::SegmentSizes;
 use crate::router::RegistryLimits;
 #[cfg(feature = "streams")]
@@ -97,6 +98,11 @@ impl Config {
                 .map_err(|error| Error::Config(format!("last_values: {text:?}: {error}")))
         };
         self.last_values.iter().map(parse).collect()
+    }
+
+    /// Where the relays send to. The limits on their patterns are those of `running`.
+    pub(crate) fn destinations(&self, running: &Self) -> Result<Vec<Destination>, Error> {
+        Relay::destinations(&self.relays, &self.feeds, running.registry_limits().pattern)
     }
 
     pub(crate) fn link_settings(&self) -> LinkSettings {

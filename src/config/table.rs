@@ -34,6 +34,7 @@ use crate::mount::Mount;
 use crate::net::Endpoint;
 #[cfg(feature = "tls")]
 use crate::net::tls::Tls;
+use crate::relay::Relay;
 
 const ZERO: Duration = Duration::ZERO;
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -78,6 +79,8 @@ settings! {
     feeds: Vec<Feed>, repeated("feed", "URL"), reloads;
     /// A broker whose labels appear here under PREFIX, such as site.ny=nats://HOST:4222.
     mounts: Vec<Mount>, repeated("mount", "PREFIX=URL"), reloads;
+    /// Send what a pattern matches to a feed, such as 'px.*=mold://239.2.1.1:6000?iface=eth2'.
+    relays: Vec<Relay>, repeated("relay", "PATTERN=URL"), reloads;
     /// The name that clients are told.
     name(name: impl Into<String>): Option<String> as NAME else "a random id";
     /// Where NATS clients connect.

@@ -11,6 +11,7 @@ mod lead;
 #[cfg(test)]
 mod panic_tests;
 mod publisher;
+mod relays;
 mod reload;
 mod shared;
 mod start;
@@ -27,6 +28,7 @@ use std::thread::JoinHandle;
 
 use self::commands::Command;
 pub use self::publisher::Publisher;
+use self::relays::Relays;
 use self::shared::Shared;
 pub use self::subscriber::{Event, Subscriber};
 use crate::config::Config;
@@ -56,6 +58,7 @@ pub struct Engine {
     /// Its lock also keeps reloads apart.
     feeds: Mutex<Feeds>,
     mounts: Mutex<Mounts>,
+    relays: Mutex<Relays>,
     /// Of the threads that admit connections, which must hear of a reload.
     acceptors: Vec<Arc<mio::Waker>>,
     monitor_address: Option<SocketAddr>,
@@ -148,9 +151,12 @@ impl Engine {
         let joined = feeds.prepare(&config.feeds, limits)?;
         let mut mounts = lock(&self.mounts);
         mounts.prepare(&config.mounts)?;
+        let (mut relays, destinations) = (lock(&self.relays), config.destinations(running)?);
+        let new_relays = relays.prepare(&destinations)?;
         feeds.install(joined, &self.shared.stats.feeds, &self.shared.supervisor)?;
         mounts.install(&config.mounts);
         self.replace_security(security)?;
+        relays.install(&destinations, new_relays)?;
         Ok(running.fixed_differences(&config))
     }
 
@@ -185,6 +191,7 @@ impl Drop for Engine {
         self.shared.supervisor.enter(Phase::Stopped);
         join(self.support.drain(..));
         self.shared.supervisor.enter(Phase::Gone);
+        lock(&self.relays).join();
         join(self.monitor.take());
     }
 }

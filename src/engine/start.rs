@@ -17,6 +17,7 @@ use super::control::Control;
 use super::dataplane::{self, Dataplane};
 use super::lead::{Lead, Rounds};
 use super::publisher::PublisherLanes;
+use super::relays::Relays;
 use super::shared::Shared;
 use super::tasks::TaskWakers;
 use super::worker::Worker;
@@ -134,6 +135,7 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
         shared: Arc::clone(&shared),
         feeds: Mutex::new(feeds),
         mounts: Mutex::new(Mounts::new(shared.for_mounts(mounts_lane))),
+        relays: Mutex::new(Relays::new(Arc::clone(&shared))),
         acceptors: Vec::new(),
         monitor_address: None,
         cluster_address: link_address(Port::Cluster),
@@ -160,6 +162,10 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
         engine.support.push(supervisor.spawn("lc-store", || agent.run())?);
     }
     start_dataplane(&mut engine, threads.into_iter().zip(dataplanes), claims)?;
+    // Before the feeds, so that they miss nothing.
+    let destinations = shared.config.destinations(&shared.config)?;
+    let relays = lock(&engine.relays).prepare(&destinations)?;
+    lock(&engine.relays).install(&destinations, relays)?;
     lock(&engine.feeds).install(joined, &shared.stats.feeds, &supervisor)?;
     lock(&engine.mounts).prepare(&shared.config.mounts)?;
     lock(&engine.mounts).install(&shared.config.mounts);

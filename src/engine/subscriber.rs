@@ -11,6 +11,7 @@ use crate::client::local::LocalClient;
 use crate::client::local_screen::LocalScreen;
 use crate::error::Error;
 use crate::label::Pattern;
+use crate::ring::Slot;
 use crate::router::{Edit, Loss, Message, QueueOptions, TargetKind, Walker, frame};
 use crate::supervisor::Phase;
 use crate::sys::clock::Time;
@@ -67,6 +68,10 @@ impl Subscriber {
         let client = LocalClient::open(&shared.local_clients, TargetKind::Subscriber)?;
         shared.tasks.add_subscriber(client.slot);
         Ok(Self { shared, client, batch: Batch::default(), screen: None, timer: Time::NEVER })
+    }
+
+    pub(super) fn slot(&self) -> Slot {
+        self.client.slot
     }
 
     /// Adds patterns to a tag. One that is there already is no error.

@@ -10,6 +10,7 @@ mod metrics;
 mod mounts;
 mod query;
 mod readings;
+mod relays;
 mod routes;
 mod stats;
 mod streams;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::query::{BadQuery, Query};
 use super::stats::Stats;
-use super::{connz, feedz, links, metrics, mounts, streams, varz};
+use super::{connz, feedz, links, metrics, mounts, relays, streams, varz};
 use crate::escape::printable_json;
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -21,6 +21,7 @@ labelcast monitor
 /feeds     the feeds; takes offset and limit
 /links     the routes and leaf links; takes offset, limit and kind, as in /links?kind=leaf
 /mounts    the mounts; takes offset and limit
+/relays    the relays; takes offset and limit
 /streams   the streams; takes offset and limit
 ";
 
@@ -61,6 +62,7 @@ fn route(path: &str, query: Query<'_>, stats: &Stats) -> Result<Response, BadQue
         "/feeds" | "/feedz" => feedz::describe(stats, query)?,
         "/links" => links::describe(stats, query)?,
         "/mounts" => mounts::describe(stats, query)?,
+        "/relays" => relays::describe(stats, query)?,
         "/streams" => streams::describe(stats, query)?,
         _ => Response::text("404 Not Found", format!("there is no such page\n\n{INDEX}")),
     })

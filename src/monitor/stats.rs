@@ -15,6 +15,7 @@ use crate::feed::FeedList;
 use crate::history::History;
 use crate::link::stats::LinksStats;
 use crate::mount::stats::MountList;
+use crate::relay::stats::RelayList;
 use crate::ring::Fabric;
 use crate::router::{LastValuesCounters, RouterCounters, RoutingTable};
 use crate::stream::stats::StoreStats;
@@ -57,6 +58,7 @@ pub(crate) struct Stats {
     pub(crate) links: Arc<LinksStats>,
     pub(crate) store: Arc<StoreStats>,
     pub(crate) mounts: Arc<MountList>,
+    pub(crate) relays: RelayList,
     pub(crate) last_values: Arc<LastValuesCounters>,
     pub(crate) latency: Mutex<Latency>,
     /// By lane.
@@ -89,6 +91,7 @@ impl Stats {
             links: Arc::default(),
             store: Arc::default(),
             mounts: Arc::default(),
+            relays: RelayList::default(),
             last_values: routing
                 .last_values
                 .as_ref()

@@ -9,7 +9,7 @@ use crate::config::check::duplicate_feed;
 use crate::config::setting::Setting;
 use crate::config::syntax::Kind;
 use crate::remote::Endpoint;
-use crate::{Error, Feed, Mount};
+use crate::{Error, Feed, Mount, Relay};
 
 pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Error> {
     let table = DeTable::parse(&source.text).map_err(|error| syntax_fault(source, &error))?;
@@ -23,6 +23,7 @@ pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Erro
         match setting.key {
             "feeds" => apply_feeds(entry, settings)?,
             "mounts" => apply_mounts(entry, settings)?,
+            "relays" => apply_relays(entry, settings)?,
             "last_values" | "websocket_origins" => {
                 let texts = entry.items().map(Entry::string).collect::<Result<Vec<_>, _>>()?;
                 settings.set_list(setting.key, texts)?;
@@ -105,6 +106,19 @@ fn apply_mounts(entry: Entry<'_>, settings: &mut Settings) -> Result<(), Error> 
         let mount = mount.map_err(|error| item.fault(error))?;
         settings.origins.push(item.origin("mounts", format_args!("mount {}:", mount.prefix())));
         settings.config.mounts.push(mount);
+    }
+    Ok(())
+}
+
+fn apply_relays(entry: Entry<'_>, settings: &mut Settings) -> Result<(), Error> {
+    settings.set_relays([]);
+    for item in entry.items() {
+        if item.value.is_table() {
+            return Err(item.fault("give text, as in relays = [\"px.*=mold://239.2.1.1:6000\"]"));
+        }
+        let relay: Relay = item.string()?.parse().map_err(|error| item.fault(error))?;
+        settings.origins.push(item.origin("relays", format_args!("relay {:?}:", relay.name())));
+        settings.config.relays.push(relay);
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ use crate::error::Error;
 use crate::feed::Feed;
 use crate::mount::Mount;
 use crate::net::{Endpoint, LEAF_PORT, ROUTE_PORT};
+use crate::relay::Relay;
 
 /// A [`Config`] in the making, from a file and from text. What is given later wins.
 ///
@@ -125,6 +126,12 @@ impl Settings {
     pub fn set_mounts(&mut self, mounts: impl IntoIterator<Item = Mount>) {
         self.config.mounts = mounts.into_iter().collect();
         self.forget_origin("mounts");
+    }
+
+    /// Replaces the relays.
+    pub fn set_relays(&mut self, relays: impl IntoIterator<Item = Relay>) {
+        self.config.relays = relays.into_iter().collect();
+        self.forget_origin("relays");
     }
 
     /// The feeds so far.

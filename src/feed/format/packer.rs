@@ -20,6 +20,9 @@ impl MoldPacker {
     /// What a packet adds to a lone message.
     pub(crate) const OVERHEAD_BYTES: usize = HEADER_BYTES + LENGTH_BYTES;
 
+    /// What a datagram holds over IPv4.
+    pub(crate) const PACKET_BYTES_CEILING: u16 = 65_507;
+
     /// A size that fits in a `u16` also keeps every length and count in range.
     pub(crate) fn new(session: MoldSession, first: u64, packet_bytes_max: u16) -> Self {
         let mut packet = Vec::with_capacity(packet_bytes_max.into());
@@ -27,8 +30,18 @@ impl MoldPacker {
         Self { session, packet, packet_bytes_max: packet_bytes_max.into(), first, count: 0 }
     }
 
+    /// A message that is alone in its packet may make it longer than the others are.
     pub(crate) fn has_room(&self, message_bytes: usize) -> bool {
-        self.packet.len() + LENGTH_BYTES + message_bytes <= self.packet_bytes_max
+        let bytes = self.packet.len() + LENGTH_BYTES + message_bytes;
+        bytes <= self.packet_bytes_max
+            || self.count == 0 && bytes <= Self::PACKET_BYTES_CEILING.into()
+    }
+
+    /// Leaves numbers out after the last packet, and returns the next.
+    pub(crate) fn skip(&mut self, numbers: u32) -> u64 {
+        assert_eq!(self.count, 0);
+        self.first += u64::from(numbers);
+        self.first
     }
 
     /// Adds the message that is these parts end to end. There must be room for it.

@@ -18,7 +18,7 @@ use crate::sys::udp::{self, Endpoint};
 /// What an Ethernet frame holds after the IPv4 and UDP headers.
 const DATAGRAM_BYTES_DEFAULT: usize = 1_472;
 const DATAGRAM_BYTES_MIN: u16 = 32;
-const DATAGRAM_BYTES_MAX: u16 = 65_507;
+const DATAGRAM_BYTES_MAX: u16 = MoldPacker::PACKET_BYTES_CEILING;
 /// Room for the largest datagram, and its bookkeeping.
 const HISTORY_BYTES_MIN: usize = 128 << 10;
 const HISTORY_BYTES_DEFAULT: usize = 64 << 20;
@@ -47,6 +47,7 @@ pub struct FeedSenderBuilder {
     linger: Duration,
     /// Whether a setting was given that would do nothing without `rerequest`.
     expects_requests: bool,
+    announces_start: bool,
 }
 
 impl FeedSenderBuilder {
@@ -61,6 +62,7 @@ impl FeedSenderBuilder {
             reply_rate: 10_000,
             linger: Duration::from_secs(1),
             expects_requests: false,
+            announces_start: false,
         }
     }
 
@@ -116,17 +118,14 @@ impl FeedSenderBuilder {
         self
     }
 
+    /// Begins with heartbeats whatever the feed, so that a gap before the first message shows.
+    pub(crate) fn announce_start(self) -> Self {
+        Self { announces_start: true, ..self }
+    }
+
     /// Opens the sockets and, for a `mold://` feed, starts the heartbeats.
     pub fn open(self) -> Result<FeedSender, FeedSendError> {
-        let is_mold = match self.feed.framing {
-            Framing::Mold | Framing::Itch => true,
-            Framing::Udp(ref udp) if *udp == Udp::PLAIN => false,
-            _ => return Err(FeedSendError::UnsupportedFraming(self.feed.to_string())),
-        };
-        let session = self.checked_session()?;
-        let datagram_bytes = self.checked_datagram_bytes()?;
-        self.check_ranges()?;
-
+        let (is_mold, session, datagram_bytes) = self.check()?;
         let (socket, counts) = (self.open_line(self.feed.endpoint())?, Arc::default());
         let supervisor = Supervisor::default();
         let (framer, overhead_bytes) = if is_mold {
@@ -134,7 +133,7 @@ impl FeedSenderBuilder {
             let b = b_endpoint.map(|endpoint| self.open_line(endpoint)).transpose()?;
             let mut sockets = SessionSockets::new(socket, b, session, Arc::clone(&counts));
             let responder = self.start_responder(&supervisor, session, datagram_bytes, &counts)?;
-            if !self.feed.gap_wait().is_zero() {
+            if self.announces_start || !self.feed.gap_wait().is_zero() {
                 sockets.send_start();
             }
             let sender = SessionSender::start(
@@ -168,6 +167,17 @@ impl FeedSenderBuilder {
     /// Like [`open_socket`](Self::open_socket), for the feed's second line if it has one.
     pub fn open_b_socket(&self) -> Result<Option<UdpSocket>, FeedSendError> {
         self.feed.b_endpoint.as_ref().map(|endpoint| self.connect(endpoint)).transpose()
+    }
+
+    /// Returns whether the feed is MoldUDP64, a session, and the size of datagrams.
+    pub(crate) fn check(&self) -> Result<(bool, MoldSession, u16), FeedSendError> {
+        let is_mold = match self.feed.framing {
+            Framing::Mold | Framing::Itch => true,
+            Framing::Udp(ref udp) if *udp == Udp::PLAIN => false,
+            _ => return Err(FeedSendError::UnsupportedFraming(self.feed.to_string())),
+        };
+        let checked = (is_mold, self.checked_session()?, self.checked_datagram_bytes()?);
+        self.check_ranges().map(|()| checked)
     }
 
     fn open_line(&self, endpoint: &Endpoint) -> Result<LineSocket, FeedSendError> {

@@ -142,6 +142,37 @@ impl FeedSender {
         self.check_threads()
     }
 
+    /// Queues any bytes that a datagram holds, whatever the feed's labels and `datagram_bytes`. Any
+    /// error but `TooLarge` is of a datagram that was not sent, and the message has its number.
+    #[inline]
+    pub(crate) fn queue_unchecked(&mut self, message: &[u8]) -> Result<(), FeedSendError> {
+        let overhead_bytes = match self.framer {
+            Framer::Mold { .. } => MoldPacker::OVERHEAD_BYTES,
+            Framer::Udp { .. } => 0,
+        };
+        let max_bytes = usize::from(MoldPacker::PACKET_BYTES_CEILING) - overhead_bytes;
+        if message.len() > max_bytes {
+            return Err(FeedSendError::TooLarge { bytes: message.len(), max_bytes });
+        }
+        let sent = match &mut self.framer {
+            Framer::Mold { packer, sender } => {
+                let sent =
+                    if packer.has_room(message.len()) { Ok(()) } else { sender.send(packer) };
+                packer.push(&[message]);
+                sent
+            }
+            Framer::Udp { socket, .. } => socket.send(message),
+        };
+        sent.map_err(FeedSendError::Send)
+    }
+
+    /// Leaves a gap in the numbers, if the feed has any. Nothing may be queued.
+    pub(crate) fn skip(&mut self, numbers: u32) {
+        if let Framer::Mold { packer, sender } = &mut self.framer {
+            sender.skip_to(packer.skip(numbers));
+        }
+    }
+
     /// The totals so far.
     pub fn counts(&self) -> FeedSenderCounts {
         *lock(&self.counts)

@@ -10,7 +10,7 @@ const OVERHEAD_BYTES: usize = 2 * size_of::<SentPacket>() + 16;
 
 #[derive(Debug)]
 pub(super) struct RetransmitBuffer {
-    /// Numbered without a break, oldest first.
+    /// Oldest first. A relay's have gaps between them.
     packets: VecDeque<SentPacket>,
     bytes: usize,
     bytes_max: usize,
@@ -41,8 +41,8 @@ impl RetransmitBuffer {
 
     /// As much of what is asked for as one packet holds, unless none of it is here.
     ///
-    /// Where the first messages are forgotten it starts at the oldest kept, so that the receiver
-    /// loses no more than it must.
+    /// Where the first messages are forgotten or were skipped it starts at the next that is kept, so
+    /// that the receiver loses no more than it must. It ends at a gap.
     pub(super) fn reply(&self, request: MoldRequest, packet_bytes_max: u16) -> Option<MoldPacker> {
         let end = request.first.saturating_add(request.count.into());
         let start = self.packets.partition_point(|kept| kept.end <= request.first);
@@ -51,8 +51,12 @@ impl RetransmitBuffer {
             .take_while(|&(number, _)| number < end)
             .peekable();
 
-        let mut reply = MoldPacker::new(request.session, wanted.peek()?.0, packet_bytes_max);
-        while let Some((_, message)) = wanted.next_if(|(_, next)| reply.has_room(next.len())) {
+        let first = wanted.peek()?.0;
+        let mut reply = MoldPacker::new(request.session, first, packet_bytes_max);
+        for ((number, message), expected) in wanted.zip(first..) {
+            if number != expected || !reply.has_room(message.len()) {
+                break;
+            }
             reply.push(&[message]);
         }
         Some(reply)

@@ -73,6 +73,14 @@ impl SessionSender {
         packer.take(send).unwrap_or(Ok(()))
     }
 
+    /// Tells receivers at once, since no message may follow.
+    pub(super) fn skip_to(&self, next: u64) {
+        let mut sockets = lock(&self.sockets);
+        sockets.next = next;
+        let packet = heartbeat(sockets.session, next);
+        _ = sockets.send(&packet);
+    }
+
     /// Waits until receivers have stopped asking for what they missed.
     fn linger(&self, sockets: &mut SessionSockets) {
         let began = Instant::now();

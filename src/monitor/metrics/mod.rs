@@ -17,6 +17,7 @@ pub(super) fn render(stats: &Stats) -> String {
     clients::write(stats, &mut out);
     super::links::write_metrics(stats, &mut out);
     super::mounts::write_metrics(stats, &mut out);
+    super::relays::write_metrics(stats, &mut out);
     super::streams::write_metrics(stats, &mut out);
     out.into_text()
 }

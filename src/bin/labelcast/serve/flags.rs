@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgMatches, Command, value_parser};
-use labelcast::{Feed, Mount, Settings};
+use labelcast::{Feed, Mount, Relay, Settings};
 
 use crate::environment;
 use crate::exit::{BadUsage, blame_usage};
@@ -92,6 +92,10 @@ impl Flags {
             "mounts" => {
                 let mounts: Result<Vec<Mount>, _> = texts().map(|text| text.parse()).collect();
                 settings.set_mounts(mounts.map_err(|error| BadUsage(format!("mount: {error}")))?);
+            }
+            "relays" => {
+                let relays: Result<Vec<Relay>, _> = texts().map(|text| text.parse()).collect();
+                settings.set_relays(relays.map_err(|error| BadUsage(format!("relay: {error}")))?);
             }
             "routes" | "leaves" | "last_values" | "websocket_origins" => {
                 settings.set_list(key, texts()).map_err(blame_usage)?
