@@ -14,6 +14,7 @@ pub struct Job {
     pub flags: Vec<String>,
     pub workload: Workload,
     pub uses_tls: bool,
+    pub uses_websocket: bool,
     /// Whether the generator is on a far host, beyond veth.
     pub crosses_veth: bool,
     /// Whether an idle server keeps polling.
@@ -33,7 +34,7 @@ impl Job {
         let workload = Flags::parse_from(flags).overrides.apply(preset).expect("the flags agree");
         let spins = matches!(workload.pace, Pace::Rate(_));
         let flags = flags.iter().map(ToString::to_string).collect();
-        Self { flags, workload, uses_tls: false, crosses_veth: false, spins }
+        Self { flags, workload, uses_tls: false, uses_websocket: false, crosses_veth: false, spins }
     }
 
     pub fn is_timed(&self) -> bool {

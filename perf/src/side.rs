@@ -94,7 +94,11 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// Where its clients connect.
     pub fn url(&self) -> String {
-        self.local_socket().map_or(self.listen.to_string(), |path| format!("shm://{path}"))
+        match self.local_socket() {
+            Some(path) => format!("shm://{path}"),
+            None if self.job.uses_websocket => format!("ws://{}", self.listen),
+            None => self.listen.to_string(),
+        }
     }
 
     fn local_socket(&self) -> Option<String> {
@@ -143,7 +147,13 @@ impl Programs {
                 let cores: Vec<String> = launch.cores.iter().map(usize::to_string).collect();
                 command = Command::new(&self.labelcast);
                 command.arg("serve").arg(format!("--cores={}", cores.join(",")));
-                command.args([format!("--listen={listen}"), format!("--monitor={monitor}")]);
+                command.arg(format!("--monitor={monitor}"));
+                match job.uses_websocket {
+                    true => command
+                        .arg("--listen=127.0.0.1:0")
+                        .arg(format!("--websocket-listen={listen}")),
+                    false => command.arg(format!("--listen={listen}")),
+                };
                 command.arg(if job.spins { "--idle=spin" } else { "--idle=park" });
                 let xdp =
                     launch.side.has_xdp().then(|| format!("?iface={}&io=xdp", FEED_LINK.name));
@@ -163,6 +173,10 @@ impl Programs {
             }
             Side::Nats => {
                 let mut text = format!("listen: \"{listen}\"\n");
+                if job.uses_websocket {
+                    text =
+                        format!("listen: \"127.0.0.1:-1\"\nwebsocket {{\n{text}no_tls: true\n}}\n");
+                }
                 text.extend(launch.nats_settings.iter().map(|name| format!("{name}: true\n")));
                 text.extend(launch.store.map(|it| format!("jetstream {{ store_dir: {it:?} }}\n")));
                 if let Some(Certificate { chain, key }) = certificate {

@@ -31,6 +31,8 @@ pub enum Sweep {
     Datagrams,
     /// Select, with payloads of 64 B and 4 KiB, and every connection encrypted
     Tls,
+    /// Select and fanout, with 1,000 clients that connect by WebSocket
+    Websocket,
     /// Select and latency, with a receiver and a worker beside the thread that does both
     Threads,
     /// Sparse from beyond veth, by the socket and by AF_XDP
@@ -82,6 +84,13 @@ impl Sweep {
             Self::Tls => Vec::from(["64 B", "4 KiB"].map(|size| {
                 let mut point = select("--payload", size, &[Labelcast, LabelcastPub, Nats]);
                 point.job.uses_tls = true;
+                point
+            })),
+            Self::Websocket => Vec::from([Preset::Select, Preset::Fanout].map(|preset| {
+                let job = Job { uses_websocket: true, ..Job::new(preset, &["--clients", "1000"]) };
+                let sides = [Labelcast, LabelcastPub, Nats];
+                let mut point = Comparison::new(testbed, case(&preset.to_string()), job, &sides);
+                point.placements.truncate(1);
                 point
             })),
             Self::Xdp => {

@@ -64,6 +64,20 @@ impl Security {
         }
     }
 
+    /// The keys whose files hold something else than they did.
+    pub(crate) fn renewed_certificates(&self, old: &Self) -> Vec<&'static str> {
+        let ports = [
+            (Listener::Client, ["tls_cert", "tls_client_ca"]),
+            (Listener::Cluster, ["cluster_tls_cert", "cluster_tls_ca"]),
+            (Listener::Leaf, ["leaf_tls_cert", "leaf_tls_client_ca"]),
+        ];
+        let renewed = ports.into_iter().flat_map(|(port, keys)| {
+            let [old, new] = [old, self].map(|security| security.tls_of(port).digests);
+            (0..keys.len()).filter(move |&file| old[file] != new[file]).map(move |file| keys[file])
+        });
+        renewed.collect()
+    }
+
     /// Readies these settings to replace `old`. A file that was cut short must not open the
     /// server, so a reload may remove no kind of protection.
     pub(crate) fn prepare_reload(&mut self, old: &Self) -> Result<(), Error> {

@@ -26,7 +26,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct AllowDeny {
     pub(super) allow: Option<Vec<Pattern>>,
     pub(super) deny: Vec<Pattern>,
@@ -47,7 +47,7 @@ pub(super) struct AllowDeny {
 /// Config::new().user(trader).validate()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct User {
     pub(crate) name: String,

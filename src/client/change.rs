@@ -1,10 +1,10 @@
 //! What a connection asks of the control thread.
 
+use super::Refusal;
 use super::replies::Replies;
 use super::request::Request;
 use crate::label::ShortBytes;
 use crate::nats;
-use crate::net::Peer;
 use crate::ring::Slot;
 use crate::router::{Message, Registry, Subscribe, SubscribeError, asks_for_screen, frame};
 
@@ -33,6 +33,11 @@ pub(crate) enum Change {
     NoResponders {
         reply: Box<[u8]>,
     },
+    /// Permissions have refused a publish, which only the control thread may log.
+    Denied {
+        subject: Box<[u8]>,
+        is_reply: bool,
+    },
 }
 
 impl Change {
@@ -45,22 +50,17 @@ impl Change {
         }
     }
 
-    /// Makes the change, and adds what the client is to be told once it is in force. Returns
-    /// whether it was accepted.
+    /// Makes the change, and adds what the client is to be told once it is in force.
     pub(crate) fn apply(
         self,
         registry: &mut Registry,
         slot: Slot,
-        peer: Peer,
         replies: &mut Replies,
-    ) -> bool {
+    ) -> Result<(), Refusal> {
         let verbose = match self {
             Self::Subscribe { request, verbose } => {
                 if let Err(refusal) = registry.subscribe(slot, &request) {
                     let Subscribe { subject, queue_group, .. } = &request;
-                    // An `-ERR` has a fixed text, so only the log can name the cause.
-                    let shown = String::from_utf8_lossy(&subject[..subject.len().min(256)]);
-                    tracing::warn!(%peer, subject = &*shown, "refused a SUB: {refusal}");
                     match refusal {
                         SubscribeError::Subject
                         | SubscribeError::ReservedGroup
@@ -68,7 +68,7 @@ impl Change {
                         | SubscribeError::Interval(_)
                         | SubscribeError::GroupedScreen
                         | SubscribeError::Wildcards(_) => replies.push(nats::INVALID_SUBJECT),
-                        SubscribeError::NotPermitted => {
+                        SubscribeError::NotPermitted | SubscribeError::PartlyPermitted(_) => {
                             replies.push(&nats::permissions_violation(
                                 "Subscription to",
                                 subject,
@@ -80,7 +80,7 @@ impl Change {
                         }
                         _ => replies.push(nats::TOO_MANY_SUBSCRIPTIONS),
                     }
-                    return false;
+                    return Err(Refusal::of_subscription(subject, refusal));
                 }
                 verbose
             }
@@ -102,12 +102,13 @@ impl Change {
                 answer(registry, slot, &status, replies);
                 false
             }
+            Self::Denied { .. } => false,
         };
         replies.orders.extend(registry.take_orders());
         if verbose {
             replies.push(nats::OK);
         }
-        true
+        Ok(())
     }
 }
 

@@ -6,6 +6,8 @@ use crate::router::{GATEWAY_PREFIX, Message, Permissions, Router, Rules, is_cont
 /// What was refused, in the words of the `-ERR`, and its subject.
 pub(super) type Denial<'a> = (&'static str, &'a [u8]);
 
+pub(super) const OF_REPLY: &str = "Publish with Reply of";
+
 #[inline]
 pub(super) fn denial<'a>(
     message: &Message<'a>,
@@ -33,7 +35,7 @@ pub(super) fn of_label<'a>(message: &Message<'a>) -> Denial<'a> {
 }
 
 pub(super) fn of_reply<'a>(message: &Message<'a>) -> Denial<'a> {
-    ("Publish with Reply of", message.reply)
+    (OF_REPLY, message.reply)
 }
 
 fn may_publish(message: &Message<'_>, rules: &Rules, router: &mut Router) -> bool {

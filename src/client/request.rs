@@ -1,5 +1,6 @@
 //! Tagged subscriptions: the requests that clients publish to `$LC.<action>.<tag>`.
 
+use super::Refusal;
 use super::change::answer;
 use super::replies::Replies;
 use crate::label::{Pattern, PatternLimits};
@@ -71,21 +72,32 @@ impl Request {
         QueueOptions::may_ask_for_screen(&self.headers)
     }
 
-    /// Carries the request out and answers it. Returns whether it succeeded.
-    pub(super) fn serve(&self, registry: &mut Registry, slot: Slot, replies: &mut Replies) -> bool {
+    /// Its subject, its response queue and its body.
+    pub(crate) fn parts(&self) -> [&[u8]; 3] {
+        [&self.subject, &self.queue, &self.body]
+    }
+
+    /// Carries the request out and answers it.
+    pub(super) fn serve(
+        &self,
+        registry: &mut Registry,
+        slot: Slot,
+        replies: &mut Replies,
+    ) -> Result<(), Refusal> {
         let outcome = self.execute(registry, slot);
-        let succeeded = outcome.is_ok();
+        let refusal =
+            outcome.as_ref().err().map(|it| Refusal { subject: None, cause: it.text.clone() });
         let earlier = replies.orders.len();
         replies.orders.extend(registry.take_orders());
         if let [.., Order::Values(ask)] = &mut replies.orders[earlier..] {
             // The outbox answers, once it has given the values.
             let sid = (!self.reply.is_empty()).then(|| registry.claim_answer(slot, &self.reply));
             ask.answer = sid.flatten().map(|sid| [self.reply.clone(), sid]);
-            return true;
+            return Ok(());
         }
         let (headers, body) = match outcome {
-            Ok(Answer::Later) => return true,
-            Ok(Answer::Empty) if self.reply.is_empty() => return true,
+            Ok(Answer::Later) => return Ok(()),
+            Ok(Answer::Empty) if self.reply.is_empty() => return Ok(()),
             Ok(Answer::Empty) => Default::default(),
             Ok(Answer::List(list)) => (String::new(), list),
             Err(Failure { code, text }) if self.takes_headers => {
@@ -102,7 +114,7 @@ impl Request {
             let message = Message::plain(subject, body.as_bytes()).with_headers(headers.as_bytes());
             answer(registry, slot, &message, replies);
         }
-        succeeded
+        refusal.map_or(Ok(()), Err)
     }
 
     fn execute(&self, registry: &mut Registry, slot: Slot) -> Result<Answer, Failure> {

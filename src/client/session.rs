@@ -17,6 +17,8 @@ use crate::router::{
 
 /// A connection is not read while the control thread has this many of its batches.
 const BATCHES_IN_FLIGHT_MAX: u32 = 4;
+/// Past so many of a connection's denied publishes, only ever fewer are logged.
+const DENIALS_LOGGED: u64 = 8;
 
 /// Why a session took no more of its input.
 #[derive(Debug, PartialEq, Eq)]
@@ -63,6 +65,7 @@ pub(crate) struct Session {
     changes: Vec<Change>,
     batches_in_flight: u32,
     counts: Counts,
+    denials: u64,
     has_pinged: bool,
     /// It has subscribed without echo.
     shuns_echo: bool,
@@ -88,6 +91,7 @@ impl Session {
             changes: Vec::new(),
             batches_in_flight: 0,
             counts,
+            denials: 0,
             has_pinged: false,
             shuns_echo: false,
             info: None,
@@ -306,6 +310,12 @@ impl Session {
 
     fn deny(&mut self, (action, subject): Denial<'_>, replies: &mut Replies) {
         self.counts.denied += 1;
+        self.denials += 1;
+        // Each holds the client up, and one that is denied for long says nothing new.
+        if self.denials <= DENIALS_LOGGED || self.denials.is_power_of_two() {
+            let is_reply = action == denial::OF_REPLY;
+            self.changes.push(Change::Denied { subject: subject.into(), is_reply });
+        }
         replies.push(&nats::permissions_violation(action, subject, None));
     }
 

@@ -1,11 +1,16 @@
 //! What is counted of connections.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use super::{Closed, Refusal};
 use crate::counter::Counter;
 use crate::net::Peer;
 use crate::ring::{Fabric, Slot};
+use crate::supervisor::lock;
+
+const REFUSALS_KEPT: usize = 4;
 
 /// What has passed between clients and one worker, or one client and its worker.
 #[derive(Default)]
@@ -48,8 +53,19 @@ pub(crate) struct ClientStats {
     /// With tagged patterns.
     pub(crate) subscriptions: Counter,
     pub(crate) cost_thousandths: Counter,
+    /// The last few, oldest first. No worker takes the lock.
+    pub(crate) refusals: Mutex<VecDeque<Refusal>>,
     pub(crate) slot: Slot,
     pub(crate) fabric: Arc<Fabric>,
+}
+
+/// A client that the server has closed. Its slot may be another's.
+pub(crate) struct Departure {
+    pub(crate) client: Arc<ClientStats>,
+    pub(crate) time: SystemTime,
+    pub(crate) reason: Closed,
+    /// With its cure.
+    pub(crate) cause: String,
 }
 
 /// What a peer says of itself is kept, logged and listed, so it is kept short.
@@ -74,9 +90,23 @@ impl ClientStats {
             traffic: Traffic::default(),
             subscriptions: Counter::default(),
             cost_thousandths: Counter::default(),
+            refusals: Mutex::default(),
             slot,
             fabric: Arc::clone(fabric),
         }
+    }
+
+    /// Whether the text is its name, its user or its id.
+    pub(crate) fn is_called(&self, text: &str) -> bool {
+        self.name == text || self.user.as_deref() == Some(text) || text.parse() == Ok(self.id)
+    }
+
+    pub(crate) fn note_refusal(&self, refusal: Refusal) {
+        let mut refusals = lock(&self.refusals);
+        if refusals.len() == REFUSALS_KEPT {
+            refusals.pop_front();
+        }
+        refusals.push_back(refusal);
     }
 
     /// The messages that its worker has written, and those that producers have.

@@ -34,6 +34,14 @@ impl Config {
         self
     }
 
+    /// Declares a stream, which needs a [`store`](Self::store). It is made or updated before any
+    /// feed is read, and at each [reload](crate::Engine::reload). It is never deleted.
+    #[cfg(feature = "streams")]
+    pub fn stream(mut self, stream: crate::remote::StreamConfig) -> Self {
+        self.streams.push(stream);
+        self
+    }
+
     /// Keeps the last value of each label that these patterns match, and those of earlier calls,
     /// for the clients that [ask](crate::QueueOptions::last).
     pub fn last_values(mut self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Self {

@@ -42,6 +42,13 @@ impl Config {
         }
         self.kept_patterns()?;
         self.destinations(self)?;
+        if !self.streams.is_empty() && self.store.is_none() {
+            return Err(Error::Config(
+                "streams are declared without a store; set store".to_owned(),
+            ));
+        }
+        #[cfg(feature = "streams")]
+        crate::stream::check_declared(&self.streams).map_err(Error::Config)?;
         self.link_settings().check()?;
         self.check_link_ports(self)?;
         self.check_feeds(self.feed_limits())

@@ -4,6 +4,7 @@
 
 mod budget;
 mod builder;
+mod changes;
 mod check;
 pub(crate) mod cores;
 #[cfg(feature = "config-file")]
@@ -24,6 +25,7 @@ mod table;
 mod tests;
 pub(crate) mod threads;
 
+pub(crate) use self::changes::ListChanges;
 #[cfg(feature = "config-file")]
 pub use self::file::Settings;
 #[cfg(feature = "config-file")]

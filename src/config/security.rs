@@ -84,6 +84,11 @@ impl Config {
         false
     }
 
+    /// The monitor's address is that of `listening`, since a reload does not move it.
+    pub(crate) fn may_show_subscriptions(&self, listening: &Self) -> bool {
+        self.monitor_subscriptions || listening.monitor.filter(is_exposed).is_none()
+    }
+
     /// Each with its key.
     pub(super) fn exposed_client_ports(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
         let ports = [("listen", self.listen), ("websocket_listen", self.websocket_listen)];

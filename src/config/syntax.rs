@@ -88,8 +88,12 @@ impl<T> Syntax<T> {
         Self { kind, value_name, parse, resolve: |value, _| value }
     }
 
+    pub(super) fn parse(&self, text: &str) -> Parsed<T> {
+        (self.parse)(text)
+    }
+
     pub(super) fn read(&self, text: &str, resolve: Resolve<'_>) -> Parsed<T> {
-        Ok((self.resolve)((self.parse)(text)?, resolve))
+        Ok((self.resolve)(self.parse(text)?, resolve))
     }
 
     /// Names the type between a builder's `impl Into<T>` and a field's `Option<T>`.

@@ -35,6 +35,7 @@ use crate::net::Endpoint;
 #[cfg(feature = "tls")]
 use crate::net::tls::Tls;
 use crate::relay::Relay;
+use crate::remote::StreamConfig;
 
 const ZERO: Duration = Duration::ZERO;
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -97,6 +98,10 @@ settings! {
     websocket_origins: Vec<String>, repeated("websocket_origin", "ORIGIN"), reloads;
     /// Where to serve `/healthz`, `/metrics` and the rest of the monitor.
     monitor(address: SocketAddr): Option<SocketAddr> as ADDRESS;
+    /// Have the monitor show what clients subscribe to, even if it is not on loopback.
+    ///
+    /// The monitor has no authentication.
+    monitor_subscriptions(is_shown: bool): bool as SWITCH = false, reloads;
 
     ["Cluster"]
     /// A member of the cluster, such as nats://HOST:6222, which tells of the others.
@@ -205,6 +210,8 @@ settings! {
     ///
     /// The directory is made if need be.
     store(directory: impl Into<PathBuf>): Option<PathBuf> as DIRECTORY;
+    /// Streams to make or update, at the start and at each reload.
+    streams: Vec<StreamConfig>, no_flag, reloads;
     /// Acknowledge before syncing, and sync this often.
     ///
     /// A power cut may then lose what was acknowledged.

@@ -51,10 +51,10 @@ fn fixed_default(setting: &Setting) -> Option<&'static str> {
 #[test]
 fn the_example_has_every_key_at_its_default() {
     let example = include_str!("../../deploy/labelcast.toml");
-    let (keys, _) = example.split_once("#[[users]]").expect("the example ends with a user");
+    let (keys, _) = example.split_once("#[[users]]").expect("the example ends with tables");
     let lines = keys.lines().map(|line| line.trim_start_matches('#'));
     let lines = lines.filter(|line| !line.starts_with(' '));
-    let mut shown = vec![("users", None)];
+    let mut shown = vec![("users", None), ("streams", None)];
     shown.extend(
         lines
             .filter_map(|line| line.split_once(" = "))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam::channel::Sender;
 
 use super::connection::Connection;
-use super::reload::Admitted;
+use super::revocation::Admitted;
 use crate::auth::{Identity, Revocation};
 use crate::client::local::LocalCommand;
 use crate::client::{Change, Closed, PendingConnection, Replies};
@@ -14,6 +14,7 @@ use crate::history::Offset;
 use crate::link::agent::LinkCommand;
 use crate::link::{Lines, PeerEvent};
 use crate::mailbox::Done;
+use crate::monitor::inquiry::Inquiry;
 use crate::mount::InterestMailbox;
 use crate::ring::Slot;
 use crate::router::{
@@ -26,6 +27,7 @@ pub(super) enum Command {
     Admit((Box<PendingConnection>, Identity)),
     Link(LinkCommand),
     Local(LocalCommand),
+    Inquire(Inquiry),
     /// There is a mount now. Tell its thread of every pattern, and then of each change.
     FollowInterest(InterestMailbox),
 

@@ -13,6 +13,7 @@ mod panic_tests;
 mod publisher;
 mod relays;
 mod reload;
+mod revocation;
 mod shared;
 mod start;
 mod subscriber;
@@ -34,8 +35,12 @@ pub use self::subscriber::{Event, Subscriber};
 use crate::config::Config;
 use crate::error::Error;
 use crate::feed::Feeds;
+use crate::mailbox::{Done, Mailbox};
 use crate::mount::Mounts;
+use crate::remote::StreamConfig;
 use crate::supervisor::{Phase, lock};
+
+type Declaration = (Vec<StreamConfig>, Done<()>);
 
 /// A running engine: its feeds, its listeners and their threads.
 ///
@@ -55,10 +60,13 @@ use crate::supervisor::{Phase, lock};
 /// ```
 pub struct Engine {
     shared: Arc<Shared>,
-    /// Its lock also keeps reloads apart.
+    /// The settings of the last reload. Its lock also keeps reloads apart.
+    applied: Mutex<Config>,
     feeds: Mutex<Feeds>,
     mounts: Mutex<Mounts>,
     relays: Mutex<Relays>,
+    /// Takes the streams that the settings declare.
+    store: Option<Mailbox<Declaration>>,
     /// Of the threads that admit connections, which must hear of a reload.
     acceptors: Vec<Arc<mio::Waker>>,
     monitor_address: Option<SocketAddr>,
@@ -128,36 +136,6 @@ impl Engine {
     /// [`Subscriber`] without patterns.
     pub fn health(&self) -> Result<(), Error> {
         self.shared.supervisor.health()
-    }
-
-    /// Puts the token, users, permissions, certificates, feeds and mounts of `config` in force. On
-    /// an error nothing has changed. Returns the names of the other settings that differ, which take
-    /// a new engine.
-    ///
-    /// By then it has closed the clients and links that the new settings would not admit, and no
-    /// others. That takes one bcrypt check for each connected user whose hash has changed.
-    /// Authentication, TLS and client certificates cannot be turned off.
-    /// A feed or a mount whose URL is the same is not disturbed, but a feed's `symbols` file is read
-    /// again.
-    pub fn reload(&self, config: Config) -> Result<Vec<&'static str>, Error> {
-        self.health()?;
-        let mut feeds = lock(&self.feeds);
-        let (running, limits) = (&self.shared.config, self.shared.config.feed_limits());
-        config.check()?;
-        config.check_link_ports(running)?;
-        config.check_feeds(limits)?;
-        let mut security = config.load_security()?;
-        security.prepare_reload(&self.shared.security.load())?;
-        let joined = feeds.prepare(&config.feeds, limits)?;
-        let mut mounts = lock(&self.mounts);
-        mounts.prepare(&config.mounts)?;
-        let (mut relays, destinations) = (lock(&self.relays), config.destinations(running)?);
-        let new_relays = relays.prepare(&destinations)?;
-        feeds.install(joined, &self.shared.stats.feeds, &self.shared.supervisor)?;
-        mounts.install(&config.mounts);
-        self.replace_security(security)?;
-        relays.install(&destinations, new_relays)?;
-        Ok(running.fixed_differences(&config))
     }
 
     /// Closes the client port and tells clients to move elsewhere. After the grace period it

@@ -1,77 +1,97 @@
-//! Puts new users and certificates in force, and closes the connections that they would not admit.
-//! The slow checks run on the thread that reloads, so they delay no client.
+//! Puts new settings in force, all or none, and logs what that has changed.
 
-use std::collections::HashSet;
-use std::sync::{Arc, PoisonError};
-use std::time::Duration;
-
-use crossbeam::channel;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Engine;
-use super::commands::Command;
-use crate::auth::{Admission, Revocation, Security};
+use crate::config::{Config, ListChanges};
 use crate::error::Error;
-use crate::link::LinkId;
-use crate::ring::Slot;
-
-/// A connection that is being closed may already do nothing, so a reload need not wait for ever.
-const CLOSING_WAIT_MAX: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum ConnectionId {
-    Client(Slot),
-    Link(LinkId),
-}
-
-/// The admission tells a connection from a later one in its slot.
-pub(super) type Admitted = (ConnectionId, Arc<Admission>);
+use crate::supervisor::lock;
 
 impl Engine {
-    pub(super) fn replace_security(&self, security: Security) -> Result<(), Error> {
-        let security = Arc::new(security);
-        {
-            let _no_turn = security.turn_lock.write().unwrap_or_else(PoisonError::into_inner);
-            self.shared.security.store(Arc::clone(&security));
-        }
-        self.shared.note_security();
-        self.acceptors.iter().for_each(|waker| _ = waker.wake());
-        let (control, supervisor) = (&self.shared.control, &self.shared.supervisor);
-
-        let mut open = control.ask(supervisor, |done| Command::ListAdmissions { done })?;
-        // What is plain to see does not wait for bcrypt.
-        self.close_failing(&mut open, |admission| {
-            security.review_encryption(admission)?;
-            security.review_page(admission)?;
-            security.review_login(admission).map(drop)
-        });
-        // A user has one password, so one check settles all of its connections.
-        let mut checked = HashSet::new();
-        self.close_failing(&mut open, |admission| {
-            security.review_certificate(admission)?;
-            let user = || (admission.listener(), admission.login.user().map(str::to_owned));
-            if let Some(check) = security.review_login(admission)?
-                && !(checked.insert(user()) && check.run())
-            {
-                return Err(Revocation::Credentials);
-            }
-            security.review_login(admission).map(drop)
-        });
-        control.ask(supervisor, |done| Command::RenewPermissions { done })
+    /// Puts the token, users, permissions, certificates, feeds, mounts, relays and streams of
+    /// `config` in force, and logs what differed. On an error nothing has changed, unless the disk
+    /// or a socket failed part-way. Returns the names of the other settings that differ, which take
+    /// a new engine.
+    ///
+    /// By then it has closed the clients and links that the new settings would not admit, and no
+    /// others. That takes one bcrypt check for each connected user whose hash has changed.
+    /// Authentication, TLS and client certificates cannot be turned off.
+    /// A feed, a mount or a relay whose URL is the same is not disturbed, but a feed's `symbols` file
+    /// is read again.
+    pub fn reload(&self, config: Config) -> Result<Vec<&'static str>, Error> {
+        self.reload_with(|| Ok(config))
     }
 
-    fn close_failing(
+    /// The same, with settings that have yet to be read. If `load` fails, the monitor shows a failed
+    /// reload too.
+    pub fn reload_with<E: From<Error>>(
         &self,
-        open: &mut Vec<Admitted>,
-        mut review: impl FnMut(&Admission) -> Result<(), Revocation>,
-    ) {
-        let (closed, all_closed) = channel::bounded(0);
-        open.retain(|admitted| {
-            let Err(revocation) = review(&admitted.1) else { return true };
-            let (admitted, closed) = (admitted.clone(), closed.clone());
-            self.shared.control.send(Command::Revoke { admitted, revocation, closed });
-            false
-        });
-        drop(closed);
-        _ = all_closed.recv_timeout(CLOSING_WAIT_MAX);
+        load: impl FnOnce() -> Result<Config, E>,
+    ) -> Result<Vec<&'static str>, E> {
+        let config = load();
+        let (mut applied, stats) = (lock(&self.applied), &self.shared.stats);
+        let outcome = config.and_then(|config| Ok(self.apply(config, &mut applied)?));
+        stats.reload_failures.add(outcome.is_err().into());
+        stats.has_reload_failed.store(outcome.is_err(), Relaxed);
+        outcome
+    }
+
+    fn apply(&self, config: Config, applied: &mut Config) -> Result<Vec<&'static str>, Error> {
+        self.health()?;
+        let (running, stats) = (&self.shared.config, &self.shared.stats);
+        let (mut feeds, mut mounts, mut relays) =
+            (lock(&self.feeds), lock(&self.mounts), lock(&self.relays));
+        let (old_security, old_feeds) = (self.shared.security.load_full(), stats.feeds.read());
+        config.check()?;
+        config.check_link_ports(running)?;
+        config.check_feeds(running.feed_limits())?;
+        let mut security = config.load_security()?;
+        security.prepare_reload(&old_security)?;
+        let joined = feeds.prepare(&config.feeds, running.feed_limits())?;
+        mounts.prepare(&config.mounts)?;
+        let destinations = config.destinations(running)?;
+        let new_relays = relays.prepare(&destinations)?;
+
+        // First, since it may still refuse, and so that a new stream misses nothing of a new feed.
+        self.declare_streams(&config)?;
+        let mut keys = applied.reloaded_differences(&config);
+        keys.extend(security.renewed_certificates(&old_security));
+        feeds.install(joined, &stats.feeds, &self.shared.supervisor)?;
+        mounts.install(&config.mounts);
+        stats.may_show_subscriptions.store(config.may_show_subscriptions(running), Relaxed);
+        self.replace_security(security)?;
+        // Last, since one that ends lingers. A new one has been queueing its messages.
+        let relayed = relays.install(&destinations, new_relays);
+
+        let feeds =
+            ListChanges::between([&old_feeds, &stats.feeds.read()], |it| &it.name, Arc::ptr_eq);
+        [("feeds", feeds)].into_iter().chain(applied.list_changes(&config)).for_each(log_list);
+        if !keys.is_empty() {
+            tracing::info!(settings = keys.join(","), "a reload changed settings");
+        }
+        *applied = config;
+        relayed.map(|()| running.fixed_differences(applied))
+    }
+
+    fn declare_streams(&self, config: &Config) -> Result<(), Error> {
+        match &self.store {
+            _ if config.streams.is_empty() => Ok(()),
+            Some(store) => {
+                store.ask(&self.shared.supervisor, |done| (config.streams.clone(), done))
+            }
+            None => Err(Error::Config(
+                "streams are declared, and the server has no store; restart it with one".to_owned(),
+            )),
+        }
+    }
+}
+
+fn log_list((list, changes): (&str, ListChanges)) {
+    let ListChanges { added, removed, changed } = changes;
+    let [added, removed, changed] =
+        [added, removed, changed].map(|names| (!names.is_empty()).then(|| names.join(",")));
+    if added.is_some() || removed.is_some() || changed.is_some() {
+        tracing::info!(added, removed, changed, "a reload changed {list}");
     }
 }

@@ -116,7 +116,10 @@ impl Shared {
     }
 
     #[cfg(feature = "streams")]
-    pub(super) fn for_streams(&self) -> crate::stream::agent::Context {
+    pub(super) fn for_streams(
+        &self,
+        declarations: crossbeam::channel::Receiver<super::Declaration>,
+    ) -> crate::stream::agent::Context {
         crate::stream::agent::Context {
             clients: Arc::clone(&self.local_clients),
             client_buffer: self.config.client_buffer,
@@ -126,6 +129,7 @@ impl Shared {
             wake_queue: self.store_wake_queue,
             security: Arc::clone(&self.security),
             stats: Arc::clone(&self.stats.store),
+            declarations,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -133,7 +134,9 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     // From here on, a failure drops the engine, which stops what has started.
     let mut engine = Engine {
         shared: Arc::clone(&shared),
+        applied: Mutex::new(shared.config.clone()),
         feeds: Mutex::new(feeds),
+        store: None,
         mounts: Mutex::new(Mounts::new(shared.for_mounts(mounts_lane))),
         relays: Mutex::new(Relays::new(Arc::clone(&shared))),
         acceptors: Vec::new(),
@@ -158,7 +161,11 @@ pub(super) fn start(config: Config) -> Result<Engine, Error> {
     }
     #[cfg(feature = "streams")]
     if let Some(store) = store {
-        let agent = store.attach(shared.for_streams(), shared.router(writers.open()?))?;
+        let (mailbox, declarations) =
+            doorbell_mailbox(&shared.routing.fabric, shared.store_wake_queue);
+        let (context, router) = (shared.for_streams(declarations), shared.router(writers.open()?));
+        let agent = store.attach(context, router, &shared.config.streams)?;
+        engine.store = Some(mailbox);
         engine.support.push(supervisor.spawn("lc-store", || agent.run())?);
     }
     start_dataplane(&mut engine, threads.into_iter().zip(dataplanes), claims)?;
@@ -322,7 +329,14 @@ fn share(
     let routing = Arc::new(routing);
     let rung = Arc::clone(&routing);
     let (control, commands) = Mailbox::new(move || rung.control.ring());
-    let stats = Stats::new(Arc::new(server), &routing, lanes, supervisor.clone());
+    let stats = Stats::new(
+        Arc::new(server),
+        &routing,
+        lanes,
+        control.map(Command::Inquire),
+        supervisor.clone(),
+    );
+    stats.may_show_subscriptions.store(config.may_show_subscriptions(&config), Relaxed);
     let (pattern_limits, wake_queue) = (config.registry_limits().pattern, threads + 2);
     let (local_moves, moves) = doorbell_mailbox(&fabric, wake_queue);
     let counters = (Arc::clone(&stats.local_slow_path), Arc::clone(&stats.throttled_locally));

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::Line;
 use super::format::Malformed;
 use super::receive::xdp::XdpMode;
+use super::recent_gaps::RecentGaps;
 use crate::counter::Counter;
 use crate::position::Position;
 use crate::supervisor::lock;
@@ -31,6 +32,8 @@ pub(crate) struct FeedCounters {
     pub gaps: Counter,
     /// Messages missing in those gaps.
     pub gap_messages: Counter,
+    #[serde(skip)]
+    pub recent_gaps: RecentGaps,
     pub resets: Counter,
     /// Datagrams that the kernel dropped, nearly always for lack of buffer.
     pub kernel_drops: Counter,
@@ -130,10 +133,18 @@ pub(crate) struct FeedStats {
     pub(crate) directory_address: Option<SocketAddr>,
     /// The receive buffer that the kernel granted.
     pub(crate) buffer_bytes: usize,
+    /// Zero if no silence is a fault.
+    pub(crate) max_silence: Duration,
     pub(crate) counters: Arc<FeedCounters>,
 }
 
 impl FeedStats {
+    /// Whether the A line or the B line has been heard lately enough.
+    pub(crate) fn is_live(&self, now: Instant) -> bool {
+        self.max_silence.is_zero()
+            || self.counters.silence(now).is_some_and(|it| it < self.max_silence)
+    }
+
     /// The A line, and any others.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (Line, SocketAddr, &LineCounters)> {
         let addresses = [Some(self.address), self.b_address, self.directory_address];

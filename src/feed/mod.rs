@@ -15,6 +15,7 @@ mod line;
 mod offline;
 mod output;
 mod receive;
+mod recent_gaps;
 mod send;
 mod sequence;
 pub(crate) mod tables;

@@ -44,8 +44,8 @@ fn converse(input: &[u8], piece_bytes: usize) -> (Node, (usize, Stop)) {
         let outcome = node.route(|router, replies| session.handle_bytes(bytes, router, replies));
         if let Some(changes) = session.take_changes() {
             for change in changes {
-                let (peer, mut replies) = (Peer::Local { pid: 1 }, Replies::default());
-                change.apply(&mut node.registry, CONNECTION, peer, &mut replies);
+                let mut replies = Replies::default();
+                _ = change.apply(&mut node.registry, CONNECTION, &mut replies);
                 node.put_in_force(replies);
             }
             session.applied();

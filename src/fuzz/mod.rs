@@ -21,6 +21,7 @@ pub(crate) mod service;
 pub mod store;
 pub mod symbols;
 pub mod url;
+pub mod websocket;
 mod wire;
 #[cfg(any(test, feature = "_tooling"))]
 pub mod xdp;
@@ -75,7 +76,7 @@ mod tests {
         )*};
     }
 
-    seeds_pass!(client, feed, pattern, peer, symbols, url, xdp);
+    seeds_pass!(client, feed, pattern, peer, symbols, url, websocket, xdp);
     seeds_pass!(cme, itch, memx, nmea, pillar, pitch, rtp, udp);
     #[cfg(feature = "config-file")]
     seeds_pass!(config);

@@ -32,7 +32,11 @@ static STATS: LazyLock<Stats> = LazyLock::new(|| {
     };
     let fabric = rings().fabric;
     let routing = crate::router::RoutingTable::small(&fabric, 1, crate::nats::jetstream::HOOKS);
-    let stats = Stats::new(Arc::new(server), &routing, 1, Supervisor::default());
+    // There is no control thread, so what needs one gets 503.
+    let (inquiries, supervisor) = (crate::mailbox::Mailbox::new(|| {}).0, Supervisor::default());
+    supervisor.enter(crate::supervisor::Phase::Stopped);
+    let stats = Stats::new(Arc::new(server), &routing, 1, inquiries, supervisor);
+    stats.may_show_subscriptions.store(true, std::sync::atomic::Ordering::Relaxed);
     let client = |slot| ClientStats {
         name: "\\\n".into(),
         ..ClientStats::new(u64::from(slot) + 1, crate::net::Peer::Local { pid: 1 }, slot, &fabric)

@@ -26,6 +26,7 @@ pub(crate) use name::{
 pub use name::{Label, LabelError};
 pub use pattern::Pattern;
 pub(crate) use pattern::PatternLimits;
+pub(crate) use pattern::is_glob;
 pub(crate) use relation::{includes, may_overlap};
 pub(crate) use split::remainders;
 pub(crate) use step::{ShortBytes, Step, spell, steps_match, subject_steps};

@@ -120,6 +120,11 @@ impl Pattern {
     }
 }
 
+/// Whether a text has more of the pattern language than a plain subject's wildcards.
+pub(crate) fn is_glob(text: &str) -> bool {
+    text.split('.').any(|segment| segment != "*" && segment.contains(['*', '?', '[', '{']))
+}
+
 fn compile_dotted(text: &str, limits: PatternLimits) -> Result<Vec<Step>, Cause> {
     if let Some(byte) = text.bytes().find(|&byte| is_space_or_control(byte)) {
         return Err(Cause::SpaceOrControl { pattern: Excerpt::of(text), byte });

@@ -1,6 +1,7 @@
 //! What the pages that list something have in common.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -44,24 +45,32 @@ impl<'a, T> Listing<'a, T> {
             entries: [(name, entries)].into(),
         })
     }
+
+    pub(super) fn entries(&mut self) -> &mut [T] {
+        self.entries.values_mut().next().expect("it has one list")
+    }
 }
 
 /// The part of a list that was asked for.
 #[derive(Debug, PartialEq, Eq, Serialize)]
-struct Page {
-    total: usize,
-    offset: usize,
-    limit: usize,
+pub(super) struct Page {
+    pub(super) total: usize,
+    pub(super) offset: usize,
+    pub(super) limit: usize,
 }
 
 impl Page {
-    fn new(query: Query<'_>, total: usize) -> Result<Self, BadQuery> {
+    pub(super) fn new(query: Query<'_>, total: usize) -> Result<Self, BadQuery> {
         let offset = query.number("offset")?.unwrap_or(0).try_into().unwrap_or(usize::MAX);
         let limit = match query.number("limit")? {
             None | Some(0) => LIMIT_DEFAULT,
             Some(limit) => limit.min(LIMIT_MAX as u64) as usize,
         };
         Ok(Self { total, offset, limit })
+    }
+
+    pub(super) fn range(&self) -> Range<usize> {
+        self.offset..self.offset.saturating_add(self.limit)
     }
 }
 

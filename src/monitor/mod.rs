@@ -2,7 +2,9 @@
 
 mod connz;
 mod feedz;
+mod health;
 mod http;
+pub(crate) mod inquiry;
 mod latency;
 mod links;
 mod listing;
@@ -14,7 +16,9 @@ mod relays;
 mod routes;
 mod stats;
 mod streams;
+mod subsz;
 mod varz;
+mod why;
 
 pub(crate) use http::Monitor;
 #[cfg(any(test, fuzzing))]

@@ -2,6 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
+use crate::label::{check_label, has_wildcard};
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{name} cannot be {value:?}; {cure}")]
 pub(super) struct BadQuery {
@@ -43,6 +45,16 @@ impl<'a> Query<'a> {
     pub(super) fn text(self, name: &str) -> Option<String> {
         let value = self.get(name)?.replace('+', " ");
         Some(percent_decode_str(&value).decode_utf8_lossy().into_owned())
+    }
+
+    pub(super) fn label(self, name: &'static str) -> Result<Option<String>, BadQuery> {
+        let Some(value) = self.text(name) else { return Ok(None) };
+        let cure = match check_label(value.as_bytes()) {
+            Err(error) => error.to_string(),
+            Ok(()) if has_wildcard(value.as_bytes()) => "give one label, without wildcards".into(),
+            Ok(()) => return Ok(Some(value)),
+        };
+        Err(BadQuery { name, value, cure })
     }
 
     /// An empty value counts as none.

@@ -27,6 +27,10 @@ impl Stats {
         lock(&self.clients).values().cloned().collect()
     }
 
+    pub(super) fn read_client(&self, id: u64) -> Option<Arc<ClientStats>> {
+        lock(&self.clients).get(&id).cloned()
+    }
+
     pub(super) fn connection_count(&self) -> usize {
         lock(&self.clients).len()
     }

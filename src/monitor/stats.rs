@@ -1,25 +1,30 @@
 //! Everything that an engine counts. Reading it takes nothing from the threads that write it:
 //! no receiver or worker ever waits for one of these locks.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use crossbeam::utils::CachePadded;
 
+use super::inquiry::Inquiry;
 use super::latency::Latency;
 use crate::client::local::ThrottledCounters;
-use crate::client::{ClientStats, RefusedCounters, ServerInfo, Traffic};
+use crate::client::{ClientStats, Departure, RefusedCounters, ServerInfo, Traffic};
 use crate::counter::Counter;
 use crate::feed::FeedList;
 use crate::history::History;
 use crate::link::stats::LinksStats;
+use crate::mailbox::Mailbox;
 use crate::mount::stats::MountList;
 use crate::relay::stats::RelayList;
 use crate::ring::Fabric;
 use crate::router::{LastValuesCounters, RouterCounters, RoutingTable};
 use crate::stream::stats::StoreStats;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Supervisor, lock};
+
+const DEPARTURES_KEPT: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct ControlCounters {
@@ -55,6 +60,8 @@ pub(crate) struct Stats {
     pub(crate) feeds: Arc<FeedList>,
     /// By id. The control thread waits for this lock, so hold it only to copy the list.
     pub(crate) clients: Mutex<BTreeMap<u64, Arc<ClientStats>>>,
+    /// Oldest first.
+    pub(super) departures: Mutex<VecDeque<Departure>>,
     pub(crate) links: Arc<LinksStats>,
     pub(crate) store: Arc<StoreStats>,
     pub(crate) mounts: Arc<MountList>,
@@ -72,6 +79,11 @@ pub(crate) struct Stats {
     /// Messages taken by in-process subscribers, on any thread.
     pub(crate) delivered_locally: Arc<CachePadded<AtomicU64>>,
     pub(crate) throttled_locally: Arc<ThrottledCounters>,
+    /// Reloads that have failed, and whether the last one did.
+    pub(crate) reload_failures: Counter,
+    pub(crate) has_reload_failed: AtomicBool,
+    pub(crate) may_show_subscriptions: AtomicBool,
+    pub(super) inquiries: Mailbox<Inquiry>,
     pub(super) fabric: Arc<Fabric>,
     pub(super) history: Arc<History>,
     pub(super) supervisor: Supervisor,
@@ -82,12 +94,14 @@ impl Stats {
         server: Arc<ServerInfo>,
         routing: &RoutingTable,
         lanes: usize,
+        inquiries: Mailbox<Inquiry>,
         supervisor: Supervisor,
     ) -> Self {
         Self {
             server,
             feeds: Arc::default(),
             clients: Mutex::default(),
+            departures: Mutex::default(),
             links: Arc::default(),
             store: Arc::default(),
             mounts: Arc::default(),
@@ -105,9 +119,25 @@ impl Stats {
             refused: Default::default(),
             delivered_locally: Arc::default(),
             throttled_locally: Arc::default(),
+            reload_failures: Counter::default(),
+            has_reload_failed: AtomicBool::new(false),
+            may_show_subscriptions: AtomicBool::new(false),
+            inquiries,
             fabric: Arc::clone(&routing.fabric),
             history: Arc::clone(&routing.history),
             supervisor,
         }
+    }
+
+    pub(crate) fn note_departure(&self, departure: Departure) {
+        let mut departures = lock(&self.departures);
+        if departures.len() == DEPARTURES_KEPT {
+            departures.pop_front();
+        }
+        departures.push_back(departure);
+    }
+
+    pub(super) fn shows_subscriptions(&self) -> bool {
+        self.may_show_subscriptions.load(Relaxed)
     }
 }

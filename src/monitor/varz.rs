@@ -58,6 +58,8 @@ pub(super) struct Varz<'a> {
     publishes_denied: u64,
     publisher_pauses: u64,
     reloads: u64,
+    reload_failures: u64,
+    last_reload_failed: bool,
 }
 
 #[derive(Serialize)]
@@ -127,6 +129,8 @@ pub(super) fn describe(stats: &Stats) -> Varz<'_> {
         publishes_denied: stats.traffic(|worker| &worker.denied),
         publisher_pauses: stats.traffic(|worker| &worker.pauses),
         reloads: control.reloads.get(),
+        reload_failures: stats.reload_failures.get(),
+        last_reload_failed: stats.has_reload_failed.load(Relaxed),
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Status {
     pub(crate) state: MountState,
     since: String,
     exact: bool,
-    error: Option<String>,
+    pub(crate) error: Option<String>,
 }
 
 /// `/mounts` shows it by these names.

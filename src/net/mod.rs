@@ -31,4 +31,6 @@ pub(crate) use port_tls::PortTls;
 pub(crate) use tls_error::TlsError;
 pub use tls_error::TlsFault;
 pub(crate) use transport::{Received, Transport};
+#[cfg(any(test, fuzzing))]
+pub(crate) use websocket::decode_pieces;
 pub(crate) use websocket::{FrameFault, Role, upgrade};

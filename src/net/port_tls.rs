@@ -19,6 +19,8 @@ pub(crate) struct PortTls {
     pub(crate) requires_certificate: bool,
     /// It begins before the `INFO`.
     pub(crate) is_first: bool,
+    /// Of the certificate's file and the authorities', to tell when they have been renewed.
+    pub(crate) digests: [Option<u64>; 2],
     #[cfg(feature = "tls")]
     config: Option<Arc<rustls::ServerConfig>>,
     #[cfg(feature = "tls")]
@@ -32,7 +34,9 @@ impl PortTls {
         let verifier = tls.authorities()?.map(Authorities::client_verifier);
         let config = Some(tls.load(verifier.clone())?);
         let requires_certificate = verifier.is_some();
-        Ok(Self { is_required: true, requires_certificate, is_first, config, verifier })
+        let digest = |path| std::fs::read(path).ok().map(|it| xxhash_rust::xxh3::xxh3_64(&it));
+        let digests = [digest(&tls.certificate), tls.client_ca.as_ref().and_then(digest)];
+        Ok(Self { is_required: true, requires_certificate, is_first, digests, config, verifier })
     }
 
     /// Starts TLS on an accepted connection, if it is required.

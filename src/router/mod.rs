@@ -65,7 +65,10 @@ pub use message::Message;
 pub(crate) use message::{header_fields, header_values};
 pub use queue_options::QueueOptions;
 pub(crate) use queue_options::quoted;
-pub(crate) use registry::{Ask, LinkInterest, Order, Registry, RegistryLimits, SubscribeError};
+pub(crate) use registry::{
+    Ask, Found, LinkInterest, Order, PatternPage, Registry, RegistryLimits, SubscribeError,
+    SubscriptionView,
+};
 pub(crate) use requester::Requester;
 pub(crate) use resume::{
     Fetch, HandOver, Output, Page, PageEnd, PageRequest, ResumeEvent, Resumes,
@@ -75,7 +78,7 @@ pub(crate) use slow_path::{ClientId, Credit, Move, Replayed, Review, SlowPath};
 pub(crate) use standby::Standby;
 pub(crate) use subjects::{
     CONFLATE_SUBJECT, CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, POSITION_SUBJECT,
-    asks_for_screen, is_control, is_inbox,
+    asks_for_screen, is_control, is_inbox, pattern_of,
 };
 pub(crate) use subscription::{Edit, Subscribe};
 pub(crate) use table::RoutingTable;

@@ -3,6 +3,8 @@
 mod copies;
 mod detach;
 mod ending;
+mod error;
+mod inspect;
 mod links;
 mod release;
 mod resume;
@@ -15,6 +17,8 @@ use std::sync::atomic::Ordering;
 
 use self::copies::Copies;
 use self::detach::Detached;
+pub(crate) use self::error::SubscribeError;
+pub(crate) use self::inspect::{Found, PatternPage, SubscriptionView};
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
 use self::resume::{FOLLOWERS_MAX, Following};
@@ -37,7 +41,7 @@ use super::table::{Retired, RoutingTable, Snapshot};
 use super::target::{Egress, TargetId, TargetKind, TargetPool};
 use super::trie::{Builder, Garbage, MatcherFull, Walk};
 use super::watches::{Watch, Watches};
-use crate::label::{Pattern, PatternError, PatternLimits, Step};
+use crate::label::{Pattern, PatternLimits, Step};
 use crate::ring::Slot;
 
 /// Each of a client's listeners gets its own copy of every notice, and a worker writes them.
@@ -53,51 +57,6 @@ pub(crate) struct RegistryLimits {
     pub(crate) globs_per_anchor: usize,
     /// The memory for all clients' patterns together.
     pub(crate) pattern_bytes: usize,
-}
-
-/// Why a change was not made.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum SubscribeError {
-    #[error("the subject has an empty token, or tokens after '>'; remove them")]
-    Subject,
-    #[error("queue groups that begin with $LC.from, $LC.for or $LC.about are reserved; rename it")]
-    ReservedGroup,
-    #[error(transparent)]
-    Pattern(#[from] PatternError),
-    #[error("one client may have {0} patterns; remove some, or raise max_patterns")]
-    Patterns(usize),
-    #[error("a subject may have {0} wildcards; use fewer, or raise max_label_segments")]
-    Wildcards(usize),
-    #[error("the engine has no room for another subscription; raise max_subscriptions")]
-    Subscriptions,
-    #[error("one client may listen for loss on {LISTENERS_MAX} subscriptions; use fewer")]
-    Listeners,
-    #[error("one client may have positions on {FOLLOWERS_MAX} response queues; use fewer")]
-    Followers,
-    #[error("this user may receive nothing that matches; ask for other labels")]
-    NotPermitted,
-    #[error("this server keeps no last values; set last_values")]
-    NoLastValues,
-    #[error("{0}")]
-    Interval(String),
-    #[error("this queue has an UNSUB count already; give it its interval first")]
-    IntervalAfterLimit,
-    #[error("a queue group has no last values and no interval; leave the group out")]
-    GroupedScreen,
-    #[error(transparent)]
-    Trie(#[from] MatcherFull),
-}
-
-impl SubscribeError {
-    pub(crate) fn is_over_limit(&self) -> bool {
-        match self {
-            Self::Subject | Self::ReservedGroup | Self::NotPermitted => false,
-            Self::NoLastValues | Self::Interval(_) => false,
-            Self::IntervalAfterLimit | Self::GroupedScreen => false,
-            Self::Pattern(error) => error.is_over_limit(),
-            _ => true,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -309,7 +268,13 @@ impl Registry {
         // A link's interest is taken as it comes, and only its messages are checked.
         let is_link = kind == TargetKind::Link;
         if !is_permitted && !is_link {
-            return Err(SubscribeError::NotPermitted);
+            let rules = self.rules.get(slot);
+            let is_partly =
+                rules.is_some_and(|it| it.may_permit_some(&interest.into_alternatives()));
+            return Err(match is_partly {
+                true => SubscribeError::PartlyPermitted(String::from_utf8_lossy(subject).into()),
+                false => SubscribeError::NotPermitted,
+            });
         }
         self.check_prefix(request)?;
         // A link speaks for many clients, and its own table bounds what it may have.

@@ -33,6 +33,11 @@ pub(super) fn split_pattern(subject: &[u8]) -> Option<Result<(Prefix, &[u8]), St
     })
 }
 
+/// The pattern in the subject of a `SUB`, unless that is a plain one.
+pub(crate) fn pattern_of(subject: &str) -> Option<&str> {
+    str::from_utf8(split_pattern(subject.as_bytes())?.ok()?.1).ok()
+}
+
 /// Whether the subject of a `SUB` asks for last values, or has an interval.
 pub(crate) fn asks_for_screen(subject: &[u8]) -> bool {
     subject.starts_with(LAST_PREFIX) || subject.starts_with(EVERY_PREFIX)

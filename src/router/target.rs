@@ -251,6 +251,11 @@ impl Target {
         left.max(0).cast_unsigned().min(count)
     }
 
+    /// Those since the start, for a target that has this limit or 0.
+    pub(super) fn deliveries(&self, limit: i64) -> u64 {
+        (self.shared_count.load(Relaxed) + self.owner_deliveries() + limit).max(0).cast_unsigned()
+    }
+
     pub(super) fn has_delivered(&self) -> bool {
         self.owner_count.load(Relaxed) != 0
     }

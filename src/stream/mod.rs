@@ -24,7 +24,7 @@ mod subject;
 mod tests;
 mod time;
 
-pub(crate) use api::{SUBJECTS, stream_asked_of};
+pub(crate) use api::{SUBJECTS, check_declared, stream_asked_of};
 pub(crate) use host::{Host, InterestCheck};
 pub(crate) use service::Streams;
 pub(crate) use settings::{ServiceLimits, StoreSettings};

@@ -6,12 +6,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use ureq::{Agent, Error};
 
 const DEFAULT_PORT: u16 = 8222;
 const SILENCE_MAX: Duration = Duration::from_secs(3);
 const RESPONSE_BYTES_MAX: u64 = 16 << 20;
+const REFUSAL_BYTES_MAX: usize = 2048;
 
 /// `http://HOST:PORT`, in which the scheme and the port are optional.
 #[derive(Clone, Debug)]
@@ -23,10 +25,16 @@ pub struct MonitorUrl {
 impl MonitorUrl {
     /// Fetches a route, such as `/varz`, and parses its JSON.
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        let cause = match self.fetch(path).map(|body| serde_json::from_slice(&body)) {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(cause)) => cause.to_string(),
-            Err(Error::StatusCode(status)) => format!("the status is {status}"),
+        let cause = match self.fetch(path) {
+            Ok((200, body)) => match serde_json::from_slice(&body) {
+                Ok(value) => return Ok(value),
+                Err(cause) => cause.to_string(),
+            },
+            // A monitor says why in a line.
+            Ok((400 | 403, body)) if body.len() <= REFUSAL_BYTES_MAX && !body.starts_with(b"<") => {
+                bail!("{self} refused: {}", String::from_utf8_lossy(&body).trim_end())
+            }
+            Ok((status, _)) => format!("the status is {status}"),
             Err(Error::Protocol(_)) => "the answer is not HTTP".to_owned(),
             Err(Error::Io(cause)) => return Err(self.no_answer(cause)),
             Err(Error::Timeout(_)) => return Err(self.no_answer("timed out")),
@@ -35,18 +43,17 @@ impl MonitorUrl {
         bail!("cannot read {self}{path}: {cause}; give a labelcast server's --monitor address")
     }
 
-    fn fetch(&self, path: &str) -> Result<Vec<u8>, Error> {
+    fn fetch(&self, path: &str) -> Result<(u16, Vec<u8>), Error> {
         // Only the address that the user named is contacted: no proxy, and no redirect.
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
+            .http_status_as_error(false)
             .timeout_connect(Some(SILENCE_MAX))
             .timeout_per_read(Some(SILENCE_MAX));
         let mut response = config.build().new_agent().get(format!("{self}{path}")).call()?;
-        match response.status().as_u16() {
-            200 => response.body_mut().with_config().limit(RESPONSE_BYTES_MAX).read_to_vec(),
-            status => Err(Error::StatusCode(status)),
-        }
+        let body = response.body_mut().with_config().limit(RESPONSE_BYTES_MAX).read_to_vec()?;
+        Ok((response.status().as_u16(), body))
     }
 
     fn no_answer(&self, cause: impl fmt::Display) -> anyhow::Error {
@@ -78,6 +85,11 @@ impl FromStr for MonitorUrl {
             _ => Err("expected http://HOST:PORT, with an IPv6 address in brackets".to_owned()),
         }
     }
+}
+
+/// A text as the value of a parameter.
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 fn is_host(text: &str) -> bool {

@@ -39,7 +39,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// `options` may have `echo`, `user`, `password` and `ca`.
+    /// `options` may have `echo`, `user`, `password`, `ca`, `tls_first`, and a `url` for a WebSocket.
     #[track_caller]
     pub fn connect(library: Library, address: SocketAddr, options: Value) -> Self {
         let (client, answer) = Self::try_connect(library, address, options);
@@ -55,6 +55,8 @@ impl Client {
                 let mut lines = BufReader::new(output).lines().map_while(Result::ok);
                 lines.try_for_each(|line| reporter.send(serde_json::from_str(&line).unwrap()))
             });
+            // A WebSocket in Node takes no authority of its own.
+            command.envs(options["ca"].as_str().map(|path| ("NODE_EXTRA_CA_CERTS", path)));
             Puppet::Script(Process::spawn(command.stdin(stdin).stdout(stdout)), input)
         } else {
             let (input, commands) = unbounded_channel();
@@ -62,7 +64,9 @@ impl Client {
             Puppet::Thread(input)
         };
         let mut client = Self { puppet, reports, held: HashMap::new() };
-        options["url"] = format!("nats://{address}").into();
+        if options["url"].is_null() {
+            options["url"] = format!("nats://{address}").into();
+        }
         client.begin("connect", options);
         let answer = client.next("answer");
         (client, answer)

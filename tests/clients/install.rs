@@ -52,12 +52,14 @@ impl Library {
             Self::JavaScript => ("node".into(), format!("{JAVASCRIPT_HOME}/{name}.js")),
         };
         let mut command = Command::new(program);
+        // Node has a WebSocket without this only from release 22.
+        command.args((self == Self::JavaScript).then_some("--experimental-websocket"));
         command.arg(crate_root().join(script));
         Some(command)
     }
 }
 
-fn install(language: &str) -> Result<(), String> {
+pub fn install(language: &str) -> Result<(), String> {
     let cause = match Command::new(crate_root().join("examples/install")).arg(language).output() {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),

@@ -26,6 +26,7 @@ macro_rules! with_each_library {
     };
 }
 
+mod browser;
 mod client;
 mod install;
 mod lifecycle;
@@ -33,6 +34,7 @@ mod messaging;
 mod puppet;
 mod security;
 mod streams;
+mod websocket;
 
 use labelcast::{Config, Engine};
 

@@ -1,7 +1,7 @@
 // The puppet for nats.js. client.rs describes its commands and reports.
 
 import { createInterface } from "node:readline";
-import { connect, headers, RequestError } from "@nats-io/transport-node";
+import { connect, headers, RequestError, wsconnect } from "@nats-io/transport-node";
 
 /** @import { Msg, NatsConnection } from "@nats-io/transport-node" */
 /** @typedef {Record<string, any>} Command */
@@ -37,18 +37,21 @@ async function reportEvents() {
 async function obey(command) {
   const { subject, data } = command;
   switch (command.do) {
-    case "connect":
-      client = await connect({
+    case "connect": {
+      const isWebSocket = command.url.startsWith("ws");
+      const tls = { caFile: command.ca, handshakeFirst: command.tls_first };
+      client = await (isWebSocket ? wsconnect : connect)({
         servers: command.url,
         noEcho: command.echo === false,
         ...(command.user && { user: command.user, pass: command.password }),
-        ...(command.ca && { tls: { caFile: command.ca } }),
+        ...(command.ca && !isWebSocket && { tls }),
         timeout: PATIENCE_MS,
         reconnectTimeWait: 20,
         maxReconnectAttempts: -1,
       });
       reportEvents();
       break;
+    }
     case "subscribe":
       client.subscribe(subject, {
         queue: command.queue,
@@ -65,8 +68,12 @@ async function obey(command) {
       client.publish(subject, data, { headers: block });
       break;
     }
-    case "request":
-      return describe(await client.request(subject, data, { timeout: PATIENCE_MS }));
+    case "request": {
+      const block = command.queue && headers();
+      block?.set("Response-Queue", command.queue);
+      const options = { timeout: PATIENCE_MS, headers: block };
+      return describe(await client.request(subject, data, options));
+    }
     case "flush":
       await client.flush();
       break;

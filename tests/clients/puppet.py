@@ -46,6 +46,7 @@ async def connect(client: Client, command: dict[str, Any]) -> None:
         user=command.get("user"),
         password=command.get("password"),
         tls=tls,
+        tls_handshake_first=command.get("tls_first", False),
         error_cb=status,
         reconnected_cb=on_reconnect,
         lame_duck_mode_cb=on_lame_duck,
@@ -74,7 +75,8 @@ async def obey(client: Client, command: dict[str, Any]) -> dict[str, str]:
             headers = {"Trace": command["header"]} if "header" in command else None
             await client.publish(subject, data, headers=headers)
         case "request":
-            return describe(await client.request(subject, data, PATIENCE_SECONDS))
+            headers = {"Response-Queue": command["queue"]} if "queue" in command else None
+            return describe(await client.request(subject, data, PATIENCE_SECONDS, headers=headers))
         case "flush":
             await client.flush(PATIENCE_SECONDS)
         case "drain":

@@ -49,6 +49,9 @@ async fn connect(command: &Value, reports: Sender<Value>) -> Outcome<Client> {
     if let Some(path) = command["ca"].as_str() {
         options = options.add_root_certificates(path.into());
     }
+    if command["tls_first"] == true {
+        options = options.tls_first();
+    }
     let was_lost = AtomicBool::new(false);
     let options = options.event_callback(move |event| {
         let is_lost = event == Event::Disconnected;

@@ -24,5 +24,5 @@ pub use isolation::in_own_process;
 pub use nats_server::NatsServer;
 pub use network::{Group, Network, with_network};
 pub use process::{Process, labelcast};
-pub use server::{Server, Threads, metric};
+pub use server::{Server, Threads, get, metric};
 pub use wait::{PATIENCE, block_on_tokio, holds_in_time, wait_for, wait_until};

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 
 use super::connection::Connection;
 use super::environment::allowed_cores;
@@ -44,7 +44,12 @@ impl Server {
             let name = port.split('=').next().unwrap();
             !flags.iter().any(|flag| flag.starts_with(name))
         });
-        let process = Process::spawn(labelcast().arg("serve").args(ports).args(flags));
+        Self::spawn(labelcast().arg("serve").args(ports).args(flags))
+    }
+
+    /// The command must serve with a client port and a monitor.
+    pub fn spawn(command: &mut Command) -> Self {
+        let process = Process::spawn(command);
         let address = process.logged_after("listening address=").parse().unwrap();
         let monitor = process.logged_after("monitoring address=").parse().unwrap();
         Self { process, address, monitor }
@@ -57,6 +62,10 @@ impl Server {
 
     pub fn url(&self) -> String {
         format!("nats://{}", self.address)
+    }
+
+    pub fn websocket_address(&self) -> SocketAddr {
+        self.process.logged_after("accepting WebSockets address=").parse().unwrap()
     }
 
     pub fn connect(&self) -> Connection {
@@ -89,10 +98,11 @@ impl Server {
     }
 }
 
-fn get(monitor: SocketAddr, path: &str) -> (u16, String) {
+/// As [`Server::get`], for any monitor.
+pub fn get(monitor: SocketAddr, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(monitor).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");

@@ -37,4 +37,7 @@ mod slow_clients;
 mod tagged;
 mod tls;
 mod tls_client;
+mod tls_first;
 mod violations;
+mod websocket;
+mod why;

@@ -94,7 +94,7 @@ fn metrics_are_prometheus_text_whatever_a_feed_is_called() {
     });
 }
 
-fn json(server: &Server, path: &str) -> Value {
+pub fn json(server: &Server, path: &str) -> Value {
     let (status, body) = server.get(path);
     assert_eq!(status, 200, "{body}");
     serde_json::from_str(&body).unwrap()
@@ -106,7 +106,7 @@ fn connz(server: &Server, query: &str, field: &str) -> Vec<Value> {
     page["connections"].as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
 }
 
-fn connect_as(server: &Server, name: &str) -> Connection {
+pub fn connect_as(server: &Server, name: &str) -> Connection {
     Connection::connect_with(server.address, &format!(r#""name":{}"#, json!(name)))
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::{mem, ptr, thread};
 
 use crate::common::{Process, Server, labelcast, mold, wait_until, with_network};
-use crate::monitor::{HOSTILE_NAME, stall};
+use crate::monitor::{HOSTILE_NAME, connect_as, stall};
 
 const LEAVE_ALTERNATE_SCREEN: &str = "\x1b[?1049l";
 const SHOW_CURSOR: &str = "\x1b[?25h";
@@ -95,6 +95,31 @@ fn every_way_of_leaving_restores_the_terminal() {
         terminal.wait_for(SHOW_CURSOR);
         assert!(terminal.echoes(), "{key:?}");
     }
+}
+
+#[test]
+fn a_client_is_opened_by_the_keys_or_by_its_name() {
+    let server = Server::start(&["--name=north"]);
+    let _first = connect_as(&server, "first");
+    let mut second = connect_as(&server, "second");
+    second.send("SUB queue 1\r\nPUB $LC.add.tech queue 5\r\npx.A*\r\nSUB a..b 2\r\n");
+    second.frames_until_pong();
+    let monitor = format!("--monitor={}", server.monitor);
+    let output =
+        labelcast().args(["top", "--interval=100ms", "--client=second", &monitor]).output();
+    let text = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(text.contains("\n  tech: px.A*\n") && text.contains("SUB a..b was refused"), "{text}");
+
+    let mut terminal = Terminal::open();
+    let mut top = terminal.run_top(&server);
+    terminal.wait_for("second");
+    terminal.keyboard.write_all(b"jj\r").unwrap();
+    terminal.wait_for("px.A*");
+    terminal.written.lock().unwrap().clear();
+    terminal.keyboard.write_all(b"\x1b[D").unwrap();
+    terminal.wait_for("peak");
+    terminal.keyboard.write_all(b"q").unwrap();
+    assert!(top.wait().success());
 }
 
 #[test]

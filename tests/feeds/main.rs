@@ -11,6 +11,7 @@ mod labels;
 mod lossy;
 mod recovery;
 mod rejects;
+mod relays;
 mod reloads;
 mod restarts;
 mod reverse_path;

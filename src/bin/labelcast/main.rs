@@ -17,6 +17,7 @@ mod stream;
 mod subscribe;
 mod table;
 mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,7 @@ enum Command {
     Inspect(inspect::Args),
     Replay(replay::Args),
     Top(top::Args),
+    Why(why::Args),
     Bench(bench::Args),
     Soak(soak::Args),
     HashPassword(password::Args),
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         Command::Inspect(args) => inspect::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Top(args) => top::run(args),
+        Command::Why(args) => why::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Soak(args) => soak::run(&args),
         Command::HashPassword(args) => password::run(&args),

@@ -246,9 +246,12 @@ impl Acceptor {
     ) {
         let Rejection::Refused { reason, reply, detail } = rejection else { return };
         self.context.refused[reason as usize].add(1);
-        // Not the user: someone who mixes the fields up puts a secret there.
         let name = hello.and_then(|hello| hello.name.as_deref());
-        tracing::warn!(%peer, name, "refused a connection: {detail}");
+        // Only a user who exists: someone who mixes the fields up puts a secret there.
+        let exists =
+            |user: &&str| self.context.security.load().access.permissions_of(user).is_some();
+        let user = hello.and_then(|hello| hello.user.as_deref()).filter(exists);
+        tracing::warn!(%peer, name, user, "refused a connection: {detail}");
         self.pending.refuse(transport, &reply);
     }
 }
@@ -265,7 +268,9 @@ fn conclude(
             }
             Ok(Some(identity))
         }
-        Outcome::Refused => Err(Rejection::unauthorised("its credentials are missing or wrong")),
+        Outcome::Refused => Err(Rejection::unauthorised(
+            "its credentials are missing or wrong; give it the token, or a user's name and password",
+        )),
         // Libraries try again after this error, as they should.
         Outcome::Throttled => {
             Err(Rejection::new(Refused::Authentication, nats::AUTHENTICATION_TIMEOUT, THROTTLED))

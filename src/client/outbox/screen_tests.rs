@@ -15,7 +15,6 @@ use crate::client::{Change, Replies};
 use crate::history::{Fields, History, Record, Retention};
 use crate::label::{Pattern, PatternLimits};
 use crate::nats::jetstream::HOOKS;
-use crate::net::Peer;
 use crate::remote::parser::{self, Operation};
 use crate::ring::{Doorbell, Rings, Sizes, Slot};
 use crate::router::{
@@ -198,7 +197,7 @@ impl World {
             else {
                 continue;
             };
-            assert!(change.apply(&mut self.registry, slot, Peer::Local { pid: 1 }, &mut replies));
+            change.apply(&mut self.registry, slot, &mut replies).unwrap();
             made.push((slot, replies));
         }
         self.registry.tidy();

@@ -4,7 +4,7 @@ use toml::de::DeTable;
 
 use super::entry::{Entry, canonical, entries};
 use super::source::Source;
-use super::{Settings, keys, parse_servers, users};
+use super::{Settings, keys, parse_servers, streams, users};
 use crate::config::check::duplicate_feed;
 use crate::config::setting::Setting;
 use crate::config::syntax::Kind;
@@ -18,6 +18,9 @@ pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Erro
             if users::KEYS.contains(&entry.name().as_str()) {
                 return Err(entry.fault("it belongs to a user; move it below that [[users]]"));
             }
+            if streams::keys().contains(&entry.name().as_str()) {
+                return Err(entry.fault("it belongs to a stream; move it below that [[streams]]"));
+            }
             return Err(entry.unknown(keys()));
         };
         match setting.key {
@@ -29,6 +32,7 @@ pub(super) fn apply(source: &Source, settings: &mut Settings) -> Result<(), Erro
                 settings.set_list(setting.key, texts)?;
                 settings.origins.push(entry.origin(setting.key, setting.key));
             }
+            "streams" => streams::apply(entry, settings)?,
             "users" => users::apply(entry, settings)?,
             key => match settings.server_list(key) {
                 Some((list, default_port)) => {
@@ -129,7 +133,11 @@ fn syntax_fault(source: &Source, error: &toml::de::Error) -> Error {
     // Only a word that is a valid key is safe to repeat.
     let word = source.line_at(span.start).split('=').next().unwrap_or_default().trim();
     let name = canonical(word);
-    let is_key = keys().chain(users::KEYS).chain(users::RULE_KEYS).any(|key| key == name);
+    let is_key = keys()
+        .chain(users::KEYS)
+        .chain(users::RULE_KEYS)
+        .chain(streams::keys())
+        .any(|key| key == name);
     let key = if is_key { format!("{word}: ") } else { String::new() };
     let cause = error.message();
     // Text that was pasted from a page or a chat looks right, and is not.

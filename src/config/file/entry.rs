@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::source::Source;
-use super::{Origin, unknown_key};
+use super::{Origin, keys, unknown_key};
 use crate::Error;
 use crate::config::setting::Setting;
 
@@ -60,6 +60,19 @@ impl<'a> Entry<'a> {
 
     pub(super) fn unknown(self, valid: impl IntoIterator<Item = &'static str>) -> Error {
         self.source.fault(self.offset, unknown_key(self.spelling, valid))
+    }
+
+    /// Which of a table's keys it is. The table is that of a `user` or a `stream`.
+    pub(super) fn place_among(self, valid: &[&'static str], table: &str) -> Result<usize, Error> {
+        let name = self.name();
+        match valid.iter().position(|key| *key == name) {
+            Some(place) => Ok(place),
+            // TOML gives every key below a heading to that heading's table.
+            None if keys().any(|key| key == name) => Err(self.fault(format_args!(
+                "here it belongs to a {table}; move it above the first [[{table}s]]"
+            ))),
+            None => Err(self.unknown(valid.iter().copied())),
+        }
     }
 
     pub(super) fn origin(self, key: &'static str, mention: impl Display) -> Origin {

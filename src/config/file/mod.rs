@@ -3,6 +3,7 @@
 mod document;
 mod entry;
 mod source;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod tls;

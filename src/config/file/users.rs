@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::Settings;
 use super::entry::Entry;
-use super::{Settings, keys};
 use crate::{Error, Pattern, User};
 
 pub(super) const KEYS: [&str; 5] =
@@ -16,7 +16,7 @@ pub(super) fn apply(entry: Entry<'_>, settings: &mut Settings) -> Result<(), Err
     let mut names = HashSet::new();
     for item in entry.items() {
         let fields = item.table("[[users]], with a name and a password")?;
-        fields.iter().try_for_each(|field| check_key(*field, &KEYS))?;
+        fields.iter().try_for_each(|field| field.place_among(&KEYS, "user").map(drop))?;
         let text = |key: &str| {
             let field = fields.iter().find(|field| field.name() == key);
             let field = field.ok_or_else(|| item.fault(format_args!("this user needs a {key}")))?;
@@ -54,7 +54,7 @@ fn add_rules(
     deny: AddRule,
 ) -> Result<User, Error> {
     for rule in entry.table("{ allow = [\"px.>\"], deny = [\"px.secret\"] }")? {
-        check_key(rule, &RULE_KEYS)?;
+        rule.place_among(&RULE_KEYS, "user")?;
         let parse = |item: Entry<'_>| {
             Pattern::parse(item.string()?.trim()).map_err(|error| item.fault(error))
         };
@@ -62,16 +62,4 @@ fn add_rules(
         user = if rule.name() == "allow" { allow(user, patterns) } else { deny(user, patterns) };
     }
     Ok(user)
-}
-
-fn check_key(entry: Entry<'_>, valid: &[&'static str]) -> Result<(), Error> {
-    let name = entry.name();
-    if valid.contains(&name.as_str()) {
-        Ok(())
-    } else if keys().any(|key| key == name) {
-        // TOML gives every key below a heading to that heading's table.
-        Err(entry.fault("here it belongs to a user; move it above the first [[users]]"))
-    } else {
-        Err(entry.unknown(valid.iter().copied()))
-    }
 }

@@ -8,7 +8,7 @@ use crossbeam::channel::Sender;
 use super::Control;
 use crate::auth::{Admission, Revocation};
 use crate::engine::commands::WorkerCommand;
-use crate::engine::reload::{Admitted, ConnectionId};
+use crate::engine::revocation::{Admitted, ConnectionId};
 use crate::link::agent::LinkCommand;
 use crate::nats;
 use crate::ring::Slot;

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::backlog::SLICE_MAX;
-use super::{Completion, Control};
-use crate::client::{Change, ClientStats, Replies};
+use super::{Completion, Control, client_log};
+use crate::client::{Change, ClientStats, Refusal, Replies};
 use crate::engine::commands::WorkerCommand;
 use crate::engine::shared::Shared;
 use crate::link::interest::QUEUE_ENTRY_BYTES_MAX;
@@ -62,10 +62,18 @@ impl Control {
     }
 }
 
-fn is_too_long_for_links(change: &Change) -> bool {
-    let Change::Subscribe { request, .. } = change else { return false };
-    let group = request.queue_group.as_ref();
-    group.is_some_and(|group| request.subject.len() + group.len() > QUEUE_ENTRY_BYTES_MAX)
+fn check_fit_for_links(change: &Change) -> Result<(), Refusal> {
+    if let Change::Subscribe { request, .. } = change
+        && let Some(group) = &request.queue_group
+        && request.subject.len() + group.len() > QUEUE_ENTRY_BYTES_MAX
+    {
+        let cause = format!(
+            "on a server with links, a queue group and its subject may have \
+             {QUEUE_ENTRY_BYTES_MAX} bytes together; shorten them"
+        );
+        return Err(Refusal::of_subscription(&request.subject, cause));
+    }
+    Ok(())
 }
 
 fn apply(
@@ -76,18 +84,14 @@ fn apply(
     replies: &mut Replies,
 ) {
     for change in changes {
-        let is_accepted = if shared.config.has_links() && is_too_long_for_links(&change) {
-            tracing::warn!(
-                peer = %client.peer,
-                "refused a SUB: on a server with links, a queue group and its subject may have \
-                 {QUEUE_ENTRY_BYTES_MAX} bytes together; shorten them"
-            );
-            replies.push(nats::INVALID_SUBJECT);
-            false
-        } else {
-            change.apply(registry, client.slot, client.peer, replies)
-        };
-        shared.stats.control.refused_changes.add((!is_accepted).into());
+        client_log::change(client, &change);
+        let fit = if shared.config.has_links() { check_fit_for_links(&change) } else { Ok(()) };
+        let fit = fit.inspect_err(|_| replies.push(nats::INVALID_SUBJECT));
+        if let Err(refusal) = fit.and_then(|()| change.apply(registry, client.slot, replies)) {
+            shared.stats.control.refused_changes.add(1);
+            client_log::refusal(client, &refusal);
+            client.note_refusal(refusal);
+        }
     }
     client.subscriptions.set(registry.patterns_of(client.slot) as u64);
 }

@@ -1,15 +1,17 @@
 //! The control thread's part in NATS clients: their arrival, their permissions, and their end.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use super::{Client, ConnectionRecord, Control};
+use super::{Client, ConnectionRecord, Control, client_log};
 use crate::auth::{Decision, Identity, Revocation};
-use crate::client::{ClientStats, Closed, LameDuck, PendingConnection, Session, shortened};
+use crate::client::{
+    ClientStats, Closed, Departure, LameDuck, PendingConnection, Session, shortened,
+};
 use crate::config::Config;
 use crate::engine::commands::WorkerCommand;
 use crate::engine::connection::{Connection, Protocol};
-use crate::engine::reload::ConnectionId;
+use crate::engine::revocation::ConnectionId;
 use crate::ring::Slot;
 use crate::supervisor::lock;
 
@@ -32,6 +34,7 @@ impl Control {
             shares_memory: reader.has_segment(),
             ..ClientStats::new(id, peer, slot, &self.shared.routing.fabric)
         });
+        client_log::arrival(&stats);
         self.shared.stats.control.accepted.add(1);
         lock(&self.shared.stats.clients).insert(id, Arc::clone(&stats));
 
@@ -49,16 +52,20 @@ impl Control {
 
     pub(super) fn forget_client(
         &self,
-        stats: &ClientStats,
+        stats: &Arc<ClientStats>,
         reason: Closed,
         revocation: Option<Revocation>,
     ) {
         lock(&self.shared.stats.clients).remove(&stats.id);
         let counters = &self.shared.stats.control;
+        let remember = |cause: String| {
+            let (client, time) = (Arc::clone(stats), SystemTime::now());
+            self.shared.stats.note_departure(Departure { client, time, reason, cause });
+        };
         if let Some(revocation) = revocation {
+            remember(revocation.cause().to_owned());
             counters.closed_revoked.add(1);
-            tracing::warn!(peer = %stats.peer, name = stats.name, user = stats.user, "closed a client: {}", revocation.cause());
-            return;
+            return client_log::revocation(stats, revocation.cause());
         }
         let (counter, is_trouble) = match reason {
             Closed::ByPeer => (&counters.closed_by_peer, false),
@@ -69,14 +76,13 @@ impl Control {
                 (&counters.closed_for_violation, true)
             }
         };
-        counter.add(1);
         if is_trouble {
-            tracing::warn!(peer = %stats.peer, name = stats.name, user = stats.user, "closed a client: {reason}");
-        } else if let (lost, denied) = (stats.lost(), stats.traffic.denied.get())
-            && lost + denied > 0
-        {
-            tracing::info!(peer = %stats.peer, name = stats.name, user = stats.user, lost, denied, "a client left that had lost messages, or was denied publishes");
+            remember(reason.to_string());
+            client_log::closing(stats, &reason.to_string());
+        } else {
+            client_log::departure(stats);
         }
+        counter.add(1);
     }
 
     pub(super) fn renew_permissions(&mut self) {

@@ -6,7 +6,7 @@ use super::{Completion, ConnectionRecord, Control};
 use crate::client::{ClientStats, Replies, shortened};
 use crate::engine::commands::{Receipt, WorkerCommand};
 use crate::engine::connection::{Connection, Protocol};
-use crate::engine::reload::ConnectionId;
+use crate::engine::revocation::ConnectionId;
 use crate::link::agent::{LinkCommand, NewLink};
 use crate::link::{self, Identity, PeerEvent, Placement};
 use crate::nats::SizeLimits;

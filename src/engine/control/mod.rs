@@ -3,7 +3,9 @@
 mod admissions;
 mod backlog;
 mod changes;
+mod client_log;
 mod clients;
+mod inquiries;
 mod links;
 mod load;
 mod local;
@@ -23,7 +25,7 @@ use self::memory::Housekeeping;
 use self::triage::Triage;
 use super::commands::{Command, Receipt, WorkerCommand};
 use super::connection::Connection;
-use super::reload::ConnectionId;
+use super::revocation::ConnectionId;
 use super::shared::Shared;
 use crate::auth::Identity;
 use crate::client::inbox::{Inbox, SharedInbox};
@@ -231,6 +233,7 @@ impl Control {
             Command::Admit(_) => {}
             Command::Link(command) => self.handle_link_command(command),
             Command::Local(command) => self.handle_local_command(command),
+            Command::Inquire(inquiry) => self.answer_inquiry(inquiry),
             Command::LinkEvents { slot, events } => self.handle_link_events(slot, events),
             Command::ListAdmissions { done } => _ = done.send(Ok(self.list_admissions())),
             Command::Revoke { admitted, revocation, closed } => {

@@ -283,6 +283,7 @@ impl Output {
         let session = &session.text(self.is_ambiguous(session));
         let (first, counts_packets) =
             (self.sequencing.wrap(missing.start), self.sequencing.counts_packets());
+        self.counters.recent_gaps.add(session, first, messages);
         sink.notice(Notice::Gap { session, first, messages, counts_packets });
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::feed::FeedStats;
 
-/// Messages in gaps, resets, two counts of the kernel's drops, holes given up early, and two kinds
+/// Messages in gaps that were not queued, resets, two counts of the kernel's drops, holes given up early, and two kinds
 /// of bad frame.
 type Totals = [u64; 7];
 
@@ -17,8 +17,9 @@ impl LossLog {
         let logged = std::mem::take(&mut self.0);
         for feed in feeds {
             let counters = &feed.counters;
+            let gaps = counters.recent_gaps.take();
             let totals = [
-                &counters.gap_messages,
+                &counters.recent_gaps.unqueued_messages,
                 &counters.resets,
                 &counters.kernel_drops,
                 &counters.never_came,
@@ -38,25 +39,13 @@ impl LossLog {
                     "the kernel kept datagrams from a feed; look for lost fragments, or a firewall"
                 );
             }
-            if kernel_drops > never_came {
-                tracing::warn!(
-                    feed = feed.name,
-                    messages,
-                    kernel_drops,
-                    "a feed overflowed its socket; raise its buffer, or give it a core of its own"
-                );
-            } else if overflows > 0 {
-                tracing::warn!(
-                    feed = feed.name,
-                    messages,
-                    "too much of a feed waited for holes; raise reorder_buffer, or lower gap_wait"
-                );
-            } else if messages > 0 {
-                tracing::warn!(
-                    feed = feed.name,
-                    messages,
-                    "a feed has a gap; look for loss upstream"
-                );
+            let overflowed = (kernel_drops > never_came).then_some(kernel_drops);
+            for gap in &gaps {
+                let place = Some((gap.session.as_str(), gap.first));
+                log_gap(&feed.name, place, gap.messages, overflowed, overflows > 0);
+            }
+            if messages > 0 || gaps.is_empty() && overflowed.is_some() {
+                log_gap(&feed.name, None, messages, overflowed, overflows > 0);
             }
             if bad_checksums > 0 || bad_headers > 0 {
                 tracing::warn!(
@@ -72,5 +61,29 @@ impl LossLog {
             }
             self.0.push((feed, totals));
         }
+    }
+}
+
+/// `place` is the session and the first number. It is unknown for gaps that came faster than they
+/// were logged, and for drops that no later number has shown.
+fn log_gap(
+    feed: &str,
+    place: Option<(&str, u64)>,
+    messages: u64,
+    kernel_drops: Option<u64>,
+    has_given_up: bool,
+) {
+    let (session, first) = place.unzip();
+    macro_rules! warn {
+        ($text:literal) => {
+            tracing::warn!(feed, session, first, messages, kernel_drops, $text)
+        };
+    }
+    if kernel_drops.is_some() {
+        warn!("a feed overflowed its socket; raise its buffer, or give it a core of its own");
+    } else if has_given_up {
+        warn!("too much of a feed waited for holes; raise reorder_buffer, or lower gap_wait");
+    } else {
+        warn!("a feed has a gap; look for loss upstream");
     }
 }

@@ -26,6 +26,12 @@ fn write_server(stats: &Stats, out: &mut Exposition) {
     out.gauge("start_time_seconds", "The Unix time of the start.").sample(&[], started.as_secs());
     out.counter("reloads_total", "Reloads that took effect.")
         .sample(&[], stats.control.reloads.get());
+    out.counter("reload_failures_total", "Reloads that failed.")
+        .sample(&[], stats.reload_failures.get());
+    out.gauge("last_reload_failed", "1 from a reload that fails until one takes effect.")
+        .sample(&[], u8::from(stats.has_reload_failed.load(Relaxed)));
+    out.gauge("ready", "1 if /readyz answers 200.")
+        .sample(&[], u8::from(crate::monitor::health::unreadiness(stats).is_none()));
     for (name, help, value) in [
         (
             "lame_duck",

@@ -165,3 +165,14 @@ fn write_header(opcode: OpCode, mask: Option<[u8; 4]>, bytes: usize, out: &mut i
     let header = FrameHeader { opcode, mask, ..FrameHeader::default() };
     header.format(bytes as u64, out).expect("there is room for any header");
 }
+
+/// The payload of a client's frames, and then its last ping and how it ended.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn decode_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<u8>, String) {
+    let (mut decoder, mut payload) = (Decoder::new(Role::Server), Vec::new());
+    for mut piece in pieces.into_iter().map(<[u8]>::to_vec) {
+        let bytes = decoder.decode(&mut piece);
+        payload.extend(&piece[..bytes]);
+    }
+    (payload, format!("{:?} {:?}", decoder.ping, decoder.end))
+}

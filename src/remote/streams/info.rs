@@ -72,7 +72,7 @@ impl StreamConfig {
     }
 
     /// The API would read a zero as no limit at all.
-    pub(super) fn check_limits(&self) -> Result<(), StreamError> {
+    pub(crate) fn check_limits(&self) -> Result<(), StreamError> {
         let zeros = [
             ("max_messages", self.max_messages == Some(0)),
             ("max_messages_per_subject", self.max_messages_per_subject == Some(0)),

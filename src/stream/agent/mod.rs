@@ -15,6 +15,8 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use crossbeam::channel::Receiver;
+
 use self::host::EngineHost;
 use self::intake::Refilled;
 use self::recorder::Deferred;
@@ -30,6 +32,8 @@ use crate::client::local;
 use crate::error::Error;
 use crate::feed::FeedList;
 use crate::history::History;
+use crate::mailbox::Done;
+use crate::remote::StreamConfig;
 use crate::ring::{Fabric, WakeQueue};
 use crate::router::Router;
 use crate::supervisor::{Phase, Supervisor};
@@ -55,6 +59,8 @@ pub(crate) struct Context {
     pub wake_queue: usize,
     pub security: SharedSecurity,
     pub stats: Arc<StoreStats>,
+    /// The streams of each reload's settings.
+    pub declarations: Receiver<(Vec<StreamConfig>, Done<()>)>,
 }
 
 impl Context {
@@ -90,7 +96,12 @@ impl Recovered {
     }
 
     /// Puts the streams' subjects in force. The control thread runs, but no feed is read yet.
-    pub(crate) fn attach(self, context: Context, router: Router) -> Result<Agent, Error> {
+    pub(crate) fn attach(
+        self,
+        context: Context,
+        router: Router,
+        declared: &[StreamConfig],
+    ) -> Result<Agent, Error> {
         let Self { mut streams, sync_waker } = self;
         sync_waker.get_or_init(|| (Arc::clone(&context.clients.fabric), context.wake_queue));
         let context = Arc::new(context);
@@ -98,6 +109,7 @@ impl Recovered {
         api.set_subjects(&SUBJECTS.map(str::to_owned))?;
         let mut host = EngineHost::new(Arc::clone(&context), router);
         streams.resume(&mut host).map_err(unusable)?;
+        streams.declare(declared, now(), &mut host).map_err(Error::Config)?;
         context.clients.supervisor.add_producer();
 
         let mut agent = Agent {
@@ -166,6 +178,11 @@ impl Agent {
         if !self.security.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, &security)) {
             self.security = Some(Arc::clone(&security));
             self.streams.renew_owners(&self.host);
+        }
+        while let Ok((declared, done)) = self.context.declarations.try_recv() {
+            let outcome = self.streams.declare(&declared, now(), &mut self.host);
+            self.update_stats();
+            _ = done.send(outcome.map_err(Error::Config));
         }
         let has_requests = self.serve_requests();
         self.record();

@@ -1,6 +1,7 @@
 //! The JetStream API: which request each subject is, and the shape of the answers.
 
 mod consumers;
+mod declare;
 mod info_scan;
 mod messages;
 mod streams;
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub(crate) use self::declare::check_declared;
 pub(super) use self::info_scan::InfoScan;
 use super::error::{Error, Result};
 use super::json::{Object, encode};

@@ -37,22 +37,15 @@ pub(super) fn account(all: &mut Streams, _: &mut Request<'_>) -> Result<Answer> 
 pub(super) fn create(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
     request.check_may_write()?;
     let (name, config) = (request.stream, Config::parse(request.stream, request.body)?);
-    if config.sealed {
-        let text = "stream configuration for create can not be sealed; seal it with an update";
-        return Err(Error::bad_stream(text));
-    }
-    if let Some(stream) = all.streams.get(name) {
+    if let Some(stream) = all.streams.get(name).filter(|_| !config.sealed) {
         let text = "stream name already in use with a different configuration";
         return match stream.config == config {
             true => Ok(Answer::Now(stream.info(request.now))),
             false => Err(Error::fixed(400, 10058, text)),
         };
     }
-    if all.streams.len() >= all.settings.max_streams {
-        let text = "maximum number of streams reached; delete one, or raise max_streams";
-        return Err(Error::fixed(400, 10027, text));
-    }
-    check_fit(all, &config)?;
+    check_new(&config, all.streams.len(), all.settings.max_streams)?;
+    check_fit_now(all, &config)?;
     let created = request.host.record(name, &config.subjects).map_err(Error::bad_stream);
     let created = created.and_then(|()| Stream::create(&all.store, config, request.now));
     let stream = created.inspect_err(|_| request.host.stop_recording(name))?;
@@ -66,16 +59,9 @@ pub(super) fn create(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
 pub(super) fn update(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
     request.check_may_write()?;
     let (name, config) = (request.stream, Config::parse(request.stream, request.body)?);
-    all.stream(name)?.config.check_update(&config)?;
-    check_fit(all, &config)?;
+    check_update(all.stream(name)?, &config)?;
+    check_fit_now(all, &config)?;
     let stream = all.stream(name)?;
-    let configs = || stream.consumers.values().map(|consumer| &consumer.config);
-    if let Some(looping) = configs().find(|it| it.delivers_to_any(&config.subjects)) {
-        return Err(Error::bad_stream(format!(
-            "consumer {:?} delivers to one of these subjects, which would form a cycle",
-            looping.name
-        )));
-    }
     request.host.record(name, &config.subjects).map_err(Error::bad_stream)?;
     if let Err(error) = stream.configure(config) {
         _ = request.host.record(name, &stream.config.subjects);
@@ -85,15 +71,45 @@ pub(super) fn update(all: &mut Streams, request: &mut Request<'_>) -> Result<Ans
     Ok(Answer::OnceSafe(stream.info(request.now)))
 }
 
-/// Checks a stream's settings against the other streams.
-fn check_fit(all: &Streams, config: &Config) -> Result<()> {
-    let mut others = all.streams.values().filter(|other| other.config.name != config.name);
+pub(super) fn check_new(config: &Config, streams: usize, streams_max: usize) -> Result<()> {
+    if config.sealed {
+        let text = "stream configuration for create can not be sealed; seal it with an update";
+        return Err(Error::bad_stream(text));
+    }
+    if streams >= streams_max {
+        let text = "maximum number of streams reached; delete one, or raise max_streams";
+        return Err(Error::fixed(400, 10027, text));
+    }
+    Ok(())
+}
+
+pub(super) fn check_update(stream: &Stream, config: &Config) -> Result<()> {
+    stream.config.check_update(config)?;
+    let mut consumers = stream.consumers.values().map(|consumer| &consumer.config);
+    consumers.find(|it| it.delivers_to_any(&config.subjects)).map_or(Ok(()), |looping| {
+        Err(Error::bad_stream(format!(
+            "consumer {:?} delivers to one of these subjects, which would form a cycle",
+            looping.name
+        )))
+    })
+}
+
+fn check_fit_now(all: &Streams, config: &Config) -> Result<()> {
+    let others = all.streams.values().map(|it| &it.config).filter(|it| it.name != config.name);
+    let claimed = all.streams.get(&config.name).map_or(0, Stream::charged_bytes);
+    check_fit(config, others, all.free_bytes(config.storage).saturating_add(claimed))
+}
+
+/// Checks a stream's settings against the other streams, and the bytes that they leave.
+pub(super) fn check_fit<'a>(
+    config: &Config,
+    mut others: impl Iterator<Item = &'a Config>,
+    room: u64,
+) -> Result<()> {
     if let Some(other) = others.find(|other| config.subjects.iter().any(|it| takes(other, it))) {
-        let text = format!("subjects overlap with an existing stream, {:?}", other.config.name);
+        let text = format!("subjects overlap with an existing stream, {:?}", other.name);
         return Err(Error::new(400, 10065, text));
     }
-    let claimed = all.streams.get(&config.name).map_or(0, Stream::charged_bytes);
-    let room = all.free_bytes(config.storage).saturating_add(claimed);
     if config.limits().max_bytes.is_some_and(|wanted| wanted > room) {
         let (err_code, kind, setting) = match config.storage {
             Storage::File => (10047, "storage", "max_file_store"),
@@ -107,8 +123,8 @@ fn check_fit(all: &Streams, config: &Config) -> Result<()> {
     Ok(())
 }
 
-fn takes(stream: &Stream, subject: &str) -> bool {
-    stream.config.subjects.iter().any(|own| overlap(own, subject))
+fn takes(config: &Config, subject: &str) -> bool {
+    config.subjects.iter().any(|own| overlap(own, subject))
 }
 
 pub(super) fn delete(all: &mut Streams, request: &mut Request<'_>) -> Result<Answer> {
@@ -142,6 +158,7 @@ fn page(
     describe: impl Fn(&Stream) -> Value,
 ) -> Result<Value> {
     let listing: Listing = request.read_body()?;
-    let is_wanted = |it: &&Stream| listing.subject.is_empty() || takes(it, &listing.subject);
+    let is_wanted =
+        |it: &&Stream| listing.subject.is_empty() || takes(&it.config, &listing.subject);
     listing.page("streams", limit, all.streams.values().filter(is_wanted), |it| Ok(describe(it)))
 }

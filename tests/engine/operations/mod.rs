@@ -3,11 +3,14 @@
 mod check;
 mod cores;
 mod credentials;
+mod events;
+mod health;
 mod large_messages;
 mod log;
 mod memory;
 mod reload;
 mod signals;
+mod streams;
 mod tools;
 
 use std::fs;
@@ -112,10 +115,7 @@ fn serve_through(command: &mut Command, flags: &[&str]) -> Server {
     if !flags.iter().any(|flag| flag.starts_with("--listen")) {
         command.args(["--listen=127.0.0.1:0", "--monitor=127.0.0.1:0"]);
     }
-    let process = Process::spawn(command);
-    let address = process.logged_after("listening address=").parse().unwrap();
-    let monitor = process.logged_after("monitoring address=").parse().unwrap();
-    Server { process, address, monitor }
+    Server::spawn(command)
 }
 
 /// Without namespaces the test is reported as skipped, and must return.

@@ -95,3 +95,38 @@ fn feeds_come_and_go_under_a_connected_client() {
         client.expect_nothing();
     });
 }
+
+#[test]
+fn a_reload_logs_what_changed_and_a_failed_one_shows_in_the_metrics() {
+    with_network(|network| {
+        let [kept, old, new] =
+            ["kept", "old", "new"].map(|it| network.group().url("udp", &format!("name={it}")));
+        let site = Site::new();
+        site.issue("first", &["server"]);
+        let before =
+            format!("{TLS}feeds = ['{kept}', '{old}']\n{}{}", user("ann", ""), user("bob", ""));
+        let server = site.serve(&before, &[]);
+        assert!(!site.reload(&server, &before).contains("changed"));
+
+        let failures =
+            || ["reload_failures_total", "last_reload_failed"].map(|it| server.metric(it));
+        site.reload(&server, "feeds = [");
+        site.reload(&server, "# This would turn TLS off.");
+        assert_eq!(failures(), [2, 1]);
+
+        site.issue("second", &["server"]);
+        let users = user("ann", "publish.deny = ['a']") + &user("cat", "");
+        let news = site.reload(
+            &server,
+            &format!("{TLS}tls_first = true\nfeeds = ['{kept}', '{new}']\n{users}"),
+        );
+        for line in [
+            r#"a reload changed feeds added="new" removed="old""#,
+            r#"a reload changed users added="cat" removed="bob" changed="ann""#,
+            r#"a reload changed settings settings="tls_first,tls_cert""#,
+        ] {
+            assert!(news.contains(&format!("{line}\n")) && !news.contains("SECRET"), "{news}");
+        }
+        assert_eq!(failures(), [2, 0]);
+    });
+}

@@ -20,7 +20,7 @@ impl clap::Args for Flags {
             .short('c')
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("A TOML file with a key for each of these flags, and for users; a flag wins");
+            .help("A TOML file with a key for each of these flags, and for users and streams; a flag wins");
         // A feed's URL holds no secret, so clap may repeat a bad one.
         let parse_feeds = |flag: Arg| match flag.get_id().as_str() {
             "feeds" => flag.value_parser(value_parser!(Feed)),

@@ -20,8 +20,8 @@ const LAME_DUCK_POLL: Duration = Duration::from_millis(20);
 
 /// Join feeds, and serve their labels to NATS clients
 ///
-/// SIGHUP reloads users, permissions, certificates and feeds. SIGUSR2 asks clients to move, and
-/// exits once they have gone. SIGTERM and SIGINT send what is queued, and exit.
+/// SIGHUP reloads users, permissions, certificates, feeds, mounts, relays and streams. SIGUSR2 asks
+/// clients to move, and exits once they have gone. SIGTERM and SIGINT send what is queued, and exit.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -105,11 +105,10 @@ fn handle_signals(signals: &mut Signals, engine: &Engine, flags: &Flags, log: &L
 
 fn reload(engine: &Engine, flags: &Flags, log: &Log) {
     systemd::reloading();
-    let outcome = flags.settings_for_reload().and_then(|settings| {
-        let unapplied = engine.reload(settings.to_config()?)?;
-        Ok((settings, unapplied))
-    });
-    match outcome {
+    let mut loaded = None;
+    let outcome =
+        engine.reload_with(|| anyhow::Ok(loaded.insert(flags.settings_for_reload()?).to_config()?));
+    match outcome.map(|unapplied| (loaded.expect("they were loaded"), unapplied)) {
         Ok((settings, unapplied)) => {
             log.configure(settings.log_level(), settings.log_format());
             if !unapplied.is_empty() {

@@ -79,6 +79,7 @@ mod tests {
         let start = Instant::now();
         let sample = |seconds, server_id: &str, in_msgs| Sample {
             taken: start + Duration::from_secs(seconds),
+            opened: None,
             server: Server { server_id: server_id.into(), in_msgs, ..Default::default() },
             feeds: Default::default(),
             links: Default::default(),

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use labelcast::tooling::monitor::MonitorUrl;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{self, Event};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
+use super::client::ClientPage;
+use super::focus::Focus;
 use super::history::History;
 use super::sample::Sample;
 use super::screen;
@@ -19,34 +21,43 @@ use super::screen;
 /// How long a reading or a signal may wait while we listen for keys.
 const KEY_WAIT: Duration = Duration::from_millis(50);
 
-pub fn run(monitor: MonitorUrl, interval: Duration) -> Result<()> {
+pub fn run(monitor: MonitorUrl, interval: Duration, client: Option<String>) -> Result<()> {
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
     }
-    let readings = spawn_reader(monitor, interval);
+    let (reader, focus) = (Reader::spawn(monitor, interval, client.clone()), Focus::new(client));
     // This also installs a panic hook that restores the terminal.
     let outcome = ratatui::try_init()
         .context("cannot take over the terminal; pipe the output for a plain snapshot")
-        .and_then(|mut terminal| watch(&mut terminal, &readings, &is_signalled));
+        .and_then(|mut terminal| watch(&mut terminal, &reader, focus, &is_signalled));
     let restored = ratatui::try_restore().context("cannot restore the terminal");
     outcome.and(restored)
 }
 
 /// On a thread of its own, a monitor that hangs cannot hold up the keys.
-fn spawn_reader(monitor: MonitorUrl, interval: Duration) -> Receiver<Result<Sample>> {
-    let (sender, readings) = mpsc::sync_channel(1);
-    thread::spawn(move || {
-        while sender.send(Sample::read(&monitor)).is_ok() {
-            thread::sleep(interval);
-        }
-    });
-    readings
+struct Reader {
+    readings: Receiver<Result<Sample>>,
+    /// Takes the client to open from now on, and has it read at once.
+    client: Sender<Option<String>>,
+}
+
+impl Reader {
+    fn spawn(monitor: MonitorUrl, interval: Duration, mut opened: Option<String>) -> Self {
+        let ((sender, readings), (client, choices)) = (mpsc::sync_channel(1), mpsc::channel());
+        thread::spawn(move || {
+            while sender.send(Sample::read(&monitor, opened.as_deref())).is_ok() {
+                opened = choices.recv_timeout(interval).unwrap_or(opened);
+            }
+        });
+        Self { readings, client }
+    }
 }
 
 fn watch(
     terminal: &mut DefaultTerminal,
-    readings: &Receiver<Result<Sample>>,
+    reader: &Reader,
+    mut focus: Focus,
     is_signalled: &AtomicBool,
 ) -> Result<()> {
     let mut history: Option<History> = None;
@@ -54,13 +65,22 @@ fn watch(
     let mut needs_drawing = true;
     while !is_signalled.load(Relaxed) {
         if needs_drawing {
-            terminal.draw(|frame| screen::draw(frame, history.as_ref(), failure.as_deref()))?;
+            terminal
+                .draw(|frame| screen::draw(frame, history.as_ref(), &focus, failure.as_deref()))?;
         }
         needs_drawing = event::poll(KEY_WAIT)?;
-        if needs_drawing && matches!(event::read()?, Event::Key(key) if means_leave(key)) {
-            break;
+        if needs_drawing && let Event::Key(key) = event::read()? {
+            let clients = history.as_ref().map_or(&[][..], |it| &it.latest.clients.connections);
+            let page = history.as_ref().and_then(|history| ClientPage::new(history, 0));
+            let was_opened = focus.opened.clone();
+            if !focus.handle_key(key, clients, page.map_or(0, |it| it.subscriptions.rows.len())) {
+                break;
+            }
+            if focus.opened != was_opened {
+                _ = reader.client.send(focus.opened.clone());
+            }
         }
-        let reading = match readings.try_recv() {
+        let reading = match reader.readings.try_recv() {
             Ok(reading) => reading,
             Err(TryRecvError::Empty) => continue,
             Err(TryRecvError::Disconnected) => bail!("the thread that reads the monitor has died"),
@@ -74,12 +94,4 @@ fn watch(
         }
     }
     Ok(())
-}
-
-fn means_leave(key: KeyEvent) -> bool {
-    match key.code {
-        KeyCode::Char('q' | 'Q') | KeyCode::Esc => true,
-        KeyCode::Char('c') => key.modifiers.contains(KeyModifiers::CONTROL),
-        _ => false,
-    }
 }

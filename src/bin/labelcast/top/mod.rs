@@ -1,6 +1,8 @@
 //! `labelcast top`: a live view of a server, read from its monitor.
 
 mod cell;
+mod client;
+mod focus;
 mod history;
 mod live;
 mod peers;
@@ -18,6 +20,7 @@ use anyhow::Result;
 use labelcast::tooling::monitor::MonitorUrl;
 use labelcast::tooling::units::parse_duration;
 
+use self::client::ClientPage;
 use self::history::History;
 use self::sample::Sample;
 use self::view::View;
@@ -30,8 +33,9 @@ const SNAPSHOT_CLIENTS_MAX: usize = 20;
 
 /// Watch a server's rates, latency, feeds, links, mounts, streams, and the clients that lag most
 ///
-/// Red is trouble now, and yellow a warning or trouble in the past. Leave with q, Esc or Ctrl-C.
-/// When standard output is not a terminal, this prints one plain snapshot.
+/// Red is trouble now, and yellow a warning or trouble in the past. The arrow keys choose a client,
+/// Enter opens it, and Esc goes back. Leave with q, Esc or Ctrl-C. When standard output is not a
+/// terminal, this prints one plain snapshot.
 #[derive(clap::Args)]
 pub struct Args {
     /// The address that the server was given as --monitor
@@ -42,33 +46,40 @@ pub struct Args {
     /// The time between readings
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_interval)]
     interval: Duration,
+
+    /// Open the client with this name, user or connection id
+    #[arg(long, value_name = "NAME_OR_CID")]
+    client: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let monitor = args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
     if io::stdout().is_terminal() {
-        live::run(monitor, args.interval)
+        live::run(monitor, args.interval, args.client)
     } else {
-        print_snapshot(&monitor, args.interval.min(SNAPSHOT_INTERVAL_MAX))
+        print_snapshot(&monitor, args.interval.min(SNAPSHOT_INTERVAL_MAX), args.client.as_deref())
     }
 }
 
 /// Rates take two readings.
-fn print_snapshot(monitor: &MonitorUrl, interval: Duration) -> Result<()> {
-    let first = Sample::read(monitor)?;
+fn print_snapshot(monitor: &MonitorUrl, interval: Duration, client: Option<&str>) -> Result<()> {
+    let first = Sample::read(monitor, client)?;
     thread::sleep(interval);
     let mut history = History::new(first);
-    history.push(Sample::read(monitor)?);
+    history.push(Sample::read(monitor, client)?);
 
     let view = View::new(&history);
-    let sections = [
-        view.summary,
-        view.feeds.lines(usize::MAX, usize::MAX),
-        view.links.lines(usize::MAX, usize::MAX),
-        view.mounts.lines(usize::MAX, usize::MAX),
-        view.streams.lines(usize::MAX, usize::MAX),
-        view.clients.lines(usize::MAX, table::HEAD_LINES + SNAPSHOT_CLIENTS_MAX),
-    ];
+    let sections = match ClientPage::new(&history, usize::MAX) {
+        Some(page) => vec![page.head, page.subscriptions.lines(usize::MAX, usize::MAX)],
+        None => vec![
+            view.summary,
+            view.feeds.lines(usize::MAX, usize::MAX),
+            view.links.lines(usize::MAX, usize::MAX),
+            view.mounts.lines(usize::MAX, usize::MAX),
+            view.streams.lines(usize::MAX, usize::MAX),
+            view.clients.lines(usize::MAX, table::HEAD_LINES + SNAPSHOT_CLIENTS_MAX),
+        ],
+    };
     let mut stdout = io::stdout().lock();
     for line in [view.title].iter().chain(sections.iter().flatten()) {
         writeln!(stdout, "{}", line.to_string().trim_end()).map_err(OutputFailed)?;

@@ -8,6 +8,8 @@ use anyhow::Result;
 use labelcast::tooling::monitor::MonitorUrl;
 use serde::Deserialize;
 
+use super::client::Opened;
+
 /// More than a tall terminal has room for.
 const CLIENTS_MAX: usize = 128;
 
@@ -19,10 +21,12 @@ pub struct Sample {
     pub mounts: Mounts,
     pub streams: Streams,
     pub clients: Clients,
+    pub opened: Option<Opened>,
 }
 
 impl Sample {
-    pub fn read(monitor: &MonitorUrl) -> Result<Self> {
+    /// `client` is the one to open.
+    pub fn read(monitor: &MonitorUrl, client: Option<&str>) -> Result<Self> {
         Ok(Self {
             server: monitor.get("/varz")?,
             taken: Instant::now(),
@@ -31,6 +35,7 @@ impl Sample {
             mounts: monitor.get("/mounts")?,
             streams: Streams::read(monitor)?,
             clients: monitor.get(&format!("/connz?sort=pending&limit={CLIENTS_MAX}"))?,
+            opened: client.map(|client| Opened::read(monitor, client)).transpose()?,
         })
     }
 }

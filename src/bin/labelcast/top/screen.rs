@@ -9,6 +9,8 @@ use ratatui::style::{Color, Modifier, Stylize};
 use ratatui::text::{Line, Text};
 use ratatui::widgets::{Block, BorderType, Paragraph, RenderDirection, Sparkline, Wrap};
 
+use super::client::ClientPage;
+use super::focus::Focus;
 use super::history::{History, Point};
 use super::view::View;
 
@@ -19,11 +21,21 @@ const CHARTS_SCREEN_HEIGHT_MIN: u16 = 22;
 const FAILURE_HEIGHT: u16 = 2;
 
 /// `failure` is why the last reading could not be taken. Older figures stay, dimmed.
-pub fn draw(frame: &mut Frame<'_>, history: Option<&History>, failure: Option<&str>) {
+pub fn draw(
+    frame: &mut Frame<'_>,
+    history: Option<&History>,
+    focus: &Focus,
+    failure: Option<&str>,
+) {
     let failure_height = if failure.is_some() { FAILURE_HEIGHT } else { 0 };
     let [banner, body] = Layout::vertical([Length(failure_height), Fill(1)]).areas(frame.area());
     match history {
-        Some(history) => draw_server(frame, body, history),
+        Some(history) => match ClientPage::new(history, body.width.into()) {
+            Some(page) if focus.opened.is_some() => {
+                draw_client(frame, body, history, page, focus.row)
+            }
+            _ => draw_server(frame, body, history, focus),
+        },
         None => frame.render_widget("waiting for the monitor; q leaves".dim(), body),
     }
     if let Some(failure) = failure {
@@ -33,7 +45,16 @@ pub fn draw(frame: &mut Frame<'_>, history: Option<&History>, failure: Option<&s
     }
 }
 
-fn draw_server(frame: &mut Frame<'_>, area: Rect, history: &History) {
+fn draw_client(frame: &mut Frame<'_>, area: Rect, history: &History, page: ClientPage, row: usize) {
+    let mut lines =
+        vec![View::new(history).title, "the arrow keys scroll, and Esc goes back".dim().into()];
+    lines.extend(page.head);
+    let room = usize::from(area.height).saturating_sub(lines.len());
+    lines.extend(page.subscriptions.lines_at(Some(row), area.width.into(), room));
+    frame.render_widget(Text::from(lines), area);
+}
+
+fn draw_server(frame: &mut Frame<'_>, area: Rect, history: &History, focus: &Focus) {
     let View { title, mut summary, feeds, links, mounts, streams, clients } = View::new(history);
     summary.insert(0, title);
     let has_charts = area.width >= CHART_WIDTH_MIN && area.height >= CHARTS_SCREEN_HEIGHT_MIN;
@@ -53,7 +74,13 @@ fn draw_server(frame: &mut Frame<'_>, area: Rect, history: &History) {
         let room = height - lines.len();
         let share = room / (shown.len() - index);
         let kept: usize = shown[index + 1..].iter().map(|later| later.height().min(share)).sum();
-        lines.extend(table.lines(width, room - kept));
+        // The clients' table is the last.
+        let cursor = focus.place_among(&history.latest.clients.connections);
+        lines.extend(table.lines_at(
+            cursor.filter(|_| index + 1 == shown.len()),
+            width,
+            room - kept,
+        ));
     }
     frame.render_widget(Text::from(lines), tables);
 }
@@ -99,6 +126,9 @@ mod tests {
             "cid": 1, "ip": "::1", "port": 1, "subscriptions": 1,
             "pending_bytes": u64::MAX, "out_msgs": u64::MAX, "lost_msgs": u64::MAX,
         });
+        let mut detail = client.clone();
+        detail["subscriptions_list_detail"] =
+            json!([{"subject": "q", "sid": "1", "msgs": 0, "tags": {"t": ["a.*", "b"]}}]);
         Sample {
             taken: Instant::now(),
             server: Default::default(),
@@ -110,6 +140,7 @@ mod tests {
                 total: 99,
                 connections: vec![serde_json::from_value(client).unwrap()],
             },
+            opened: serde_json::from_value(json!({"connections": [detail]})).unwrap(),
         }
     }
 
@@ -123,7 +154,10 @@ mod tests {
                 for (history, failure) in
                     [(Some(&history), None), (Some(&history), Some("gone")), (None, None)]
                 {
-                    terminal.draw(|frame| draw(frame, history, failure)).unwrap();
+                    for opened in [None, Some("1".to_owned())] {
+                        let focus = Focus::new(opened);
+                        terminal.draw(|frame| draw(frame, history, &focus, failure)).unwrap();
+                    }
                 }
             }
         }

@@ -40,17 +40,32 @@ impl Table {
     }
 
     pub fn lines(&self, width: usize, height: usize) -> Vec<Line<'static>> {
+        self.lines_at(None, width, height)
+    }
+
+    /// The same, scrolled so that the row under a cursor is shown, and marked.
+    pub fn lines_at(
+        &self,
+        cursor: Option<usize>,
+        width: usize,
+        height: usize,
+    ) -> Vec<Line<'static>> {
         let room = height.saturating_sub(HEAD_LINES);
         if self.total == 0 || room == 0 {
             return Vec::new();
         }
         let has_footer = room > 1 && self.total > room.min(self.rows.len());
-        let rows = &self.rows[..self.rows.len().min(room - usize::from(has_footer))];
+        let count = self.rows.len().min(room - usize::from(has_footer));
+        let first = cursor.map_or(0, |at| (at + 1).min(self.rows.len()).saturating_sub(count));
+        let rows = &self.rows[first..first + count];
         let layout = self.layout(rows, width);
 
         let titles: Vec<_> = self.columns.iter().map(|column| Span::raw(column.title)).collect();
         let mut lines = vec![Line::default(), self.line(&titles, &layout).reversed()];
-        lines.extend(rows.iter().map(|row| self.line(row, &layout)));
+        lines.extend(rows.iter().zip(first..).map(|(row, at)| match self.line(row, &layout) {
+            line if cursor == Some(at) => line.bold().underlined(),
+            line => line,
+        }));
         if has_footer {
             lines.push(Line::raw(format!("and {} more", self.total - rows.len())).dim());
         }

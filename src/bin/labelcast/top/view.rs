@@ -27,7 +27,7 @@ const FEED_COLUMNS: &[Column] = &[
     Column::number("HEARD", 9, 2),
 ];
 
-const CLIENT_COLUMNS: &[Column] = &[
+pub const CLIENT_COLUMNS: &[Column] = &[
     Column::text("CLIENT", 12, 0),
     Column::number("CID", 4, 4),
     Column::text("ADDRESS", 15, 7),
@@ -56,7 +56,10 @@ impl View {
             sample.feeds.feeds.iter().map(|feed| feed_row(history, feed)).collect();
         // A short screen must not hide the feed that is in trouble.
         feeds.sort_by_key(|row| !row.iter().any(cell::is_alarm));
-        let clients = sample.clients.connections.iter().map(|client| client_row(history, client));
+        let clients = sample.clients.connections.iter().map(|client| {
+            let mut earlier = history.previous.iter().flat_map(|it| &it.clients.connections);
+            client_row(history, client, earlier.find(|other| other.cid == client.cid))
+        });
         Self {
             title: title(history),
             summary: vec![traffic(history), latency(history), buffers(history)],
@@ -150,10 +153,7 @@ fn feed_row(history: &History, feed: &Feed) -> Vec<Cell> {
     ]
 }
 
-fn client_row(history: &History, client: &Client) -> Vec<Cell> {
-    let before = history.previous.as_ref().and_then(|previous| {
-        previous.clients.connections.iter().find(|other| other.cid == client.cid)
-    });
+pub fn client_row(history: &History, client: &Client, before: Option<&Client>) -> Vec<Cell> {
     let trend = |counter| history.trend(client, before, counter);
     let [lag, bar] = cell::fullness(client.pending_bytes, history.latest.server.max_pending);
     vec![

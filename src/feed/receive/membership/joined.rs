@@ -81,6 +81,7 @@ impl JoinedFeed {
             b_address: feed.b_address(),
             directory_address: feed.directory_address(),
             buffer_bytes: lines[0].buffer_bytes,
+            max_silence: feed.max_silence,
             counters: Arc::clone(decoder.counters()),
         });
         let [a, b, directory] = Line::ALL.map(|line| {

@@ -1,0 +1,164 @@
+//! `labelcast why`: asks a server's monitor what becomes of a label.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use labelcast::Label;
+use labelcast::escape::{printable_json, printable_message};
+use labelcast::tooling::monitor::{MonitorUrl, encode};
+use serde::Deserialize;
+
+use crate::exit::{BadUsage, OutputFailed};
+
+/// The lines of each list, short of `--json`.
+const LINES_MAX: usize = 20;
+
+/// Say whether a label has come, who gets it, and why the other clients do not
+///
+/// It tells apart a silent feed, a missing link, a label that has not come, a permission, a refused
+/// request, a glob in a plain SUB, a typo and a slow client.
+#[derive(clap::Args)]
+pub struct Args {
+    /// One label, without wildcards, such as iex.T.AAPL
+    label: Label,
+
+    /// Ask only about the clients with this name, user or connection id
+    #[arg(long, value_name = "NAME_OR_CID")]
+    client: Option<String>,
+
+    /// The address that the server was given as --monitor
+    #[arg(long, value_name = "URL", default_value = "127.0.0.1:8222")]
+    // Parsed later, since clap's error would repeat a password in the URL.
+    monitor: String,
+
+    /// Print the monitor's whole answer
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    carried: Option<Carried>,
+    reasons: Vec<Reason>,
+    num_subscriptions: usize,
+    subscriptions: Vec<Subscription>,
+    total: usize,
+    limit: usize,
+    clients: Vec<Client>,
+}
+
+#[derive(Deserialize)]
+struct Carried {
+    feed: String,
+    messages: u64,
+    age_ms: u64,
+}
+
+#[derive(Deserialize)]
+struct Reason {
+    reason: String,
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct Subscription {
+    kind: String,
+    name: Option<String>,
+    cid: Option<u64>,
+    subject: String,
+    msgs: u64,
+    #[serde(default)]
+    tags: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Client {
+    cid: u64,
+    name: Option<String>,
+    receives: bool,
+    reasons: Vec<Reason>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let monitor: MonitorUrl =
+        args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
+    let [label, client] =
+        [args.label.as_str(), args.client.as_deref().unwrap_or_default()].map(encode);
+    let answer: serde_json::Value = monitor.get(&format!("/why?label={label}&client={client}"))?;
+    let lines = match args.json {
+        true => vec![printable_json(&answer.to_string())],
+        false => {
+            let lines =
+                describe(&args.label, serde_json::from_value(answer)?, args.client.is_some());
+            lines.iter().map(|line| printable_message(line)).collect()
+        }
+    };
+    let mut stdout = io::stdout().lock();
+    Ok(lines.iter().try_for_each(|line| writeln!(stdout, "{line}")).map_err(OutputFailed)?)
+}
+
+fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> {
+    let mut lines = vec![label.to_string()];
+    lines.extend(answer.carried.map(|Carried { feed, messages, age_ms }| {
+        let age = humantime::format_duration(Duration::from_millis(age_ms));
+        format!("  the feed {feed:?} carried it {age} ago; messages in the history: {messages}")
+    }));
+    lines.extend(answer.reasons.iter().map(|reason| format!("  {}", reason.text)));
+
+    lines
+        .extend([String::new(), format!("subscriptions that match: {}", answer.num_subscriptions)]);
+    let shown = answer.subscriptions.iter().take(LINES_MAX);
+    lines.extend(shown.clone().map(describe_subscription));
+    lines.extend(more(answer.num_subscriptions - shown.len().min(answer.num_subscriptions)));
+
+    // Those that never asked for the label come last, and those that get it need no word.
+    answer.clients.retain(|client| has_chosen || !client.reasons.is_empty());
+    answer
+        .clients
+        .sort_by_key(|client| client.reasons.iter().all(|it| it.reason == "not_subscribed"));
+    for client in answer.clients.iter().take(LINES_MAX) {
+        let verdict = match (client.receives, client.reasons.is_empty()) {
+            (true, true) => "gets it whenever it comes",
+            (true, false) => "may not get all of it",
+            (false, _) => "does not get it",
+        };
+        let who = who("client", Some(client.cid), client.name.as_deref());
+        lines.extend([String::new(), format!("{who} {verdict}")]);
+        lines.extend(client.reasons.iter().map(|reason| format!("  {}", reason.text)));
+    }
+    let unseen =
+        answer.clients.len().saturating_sub(LINES_MAX) + answer.total.saturating_sub(answer.limit);
+    if unseen > 0 {
+        lines.extend([
+            String::new(),
+            format!("{unseen} more clients are not shown; choose one with --client"),
+        ]);
+    }
+    lines
+}
+
+fn describe_subscription(subscription: &Subscription) -> String {
+    let Subscription { kind, name, cid, subject, msgs, tags } = subscription;
+    let patterns = tags.iter().map(|(tag, patterns)| match (tag.as_str(), cid) {
+        ("", None) => patterns.join(" "),
+        _ => format!("with {} in the tag {tag:?}", patterns.join(" ")),
+    });
+    let what: Vec<_> = [subject.clone()].into_iter().chain(patterns).collect();
+    let count = if kind == "link" { String::new() } else { format!("; messages so far: {msgs}") };
+    format!("  {}: {}{count}", who(kind, *cid, name.as_deref()), what.join(" ").trim_start())
+}
+
+fn who(kind: &str, cid: Option<u64>, name: Option<&str>) -> String {
+    let parts = [
+        Some(kind.to_owned()),
+        cid.map(|cid| cid.to_string()),
+        name.map(|name| format!("\"{name}\"")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn more(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("  and {count} more"))
+}

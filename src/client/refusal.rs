@@ -1,0 +1,31 @@
+//! What a client has asked for and has not been given.
+
+use std::fmt;
+
+use super::shortened;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    /// That of a `SUB`. `None` for a tagged request.
+    pub(crate) subject: Option<String>,
+    /// The cause, and its cure.
+    pub(crate) cause: String,
+}
+
+impl Refusal {
+    pub(crate) fn of_subscription(subject: &[u8], cause: impl ToString) -> Self {
+        Self {
+            subject: Some(shortened(&String::from_utf8_lossy(subject))),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.subject {
+            Some(subject) => write!(f, "SUB {subject} was refused: {}", self.cause),
+            None => write!(f, "tagged request was refused: {}", self.cause),
+        }
+    }
+}

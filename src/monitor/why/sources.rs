@@ -1,0 +1,79 @@
+//! Why a label may not reach this server at all.
+
+use std::time::{Duration, Instant};
+
+use super::Reason;
+use super::sightings::Sightings;
+use crate::monitor::Stats;
+use crate::mount::stats::MountState;
+use crate::nats::time::uptime;
+use crate::supervisor::lock;
+
+pub(super) fn faults(stats: &Stats, label: &str, sightings: &Sightings) -> Vec<Reason> {
+    let (carried, now, mut reasons) = (sightings.carried.as_ref(), Instant::now(), Vec::new());
+    let feeds = stats.feeds.read();
+    // Once a feed has carried the label, the others are no suspects.
+    let suspects = feeds.iter().filter(|feed| carried.is_none_or(|it| it.feed == feed.name));
+    for feed in suspects {
+        let (name, silence) = (&feed.name, feed.counters.silence(now));
+        let how = match silence {
+            None => "it has never had a datagram".to_owned(),
+            Some(silence) if !feed.is_live(now) => {
+                format!("its last datagram came {} ago", uptime(silence))
+            }
+            Some(_) => continue,
+        };
+        let cure = "run labelcast check, and check its sender, its interface and the firewall";
+        let text = format!("the feed {name:?} is silent: {how}; {cure}");
+        reasons.push(Reason { reason: "feed_silent", text });
+    }
+    if carried.is_none_or(|it| it.by_link) {
+        reasons.extend(lock(&stats.links.dialling).iter().map(|peer| {
+            let (kind, url) = (peer.kind, &peer.url);
+            let cause = peer.error.as_deref().unwrap_or("it has yet to answer");
+            let text = format!("the link to the {kind} {url} is missing: {cause}");
+            Reason { reason: "link_missing", text }
+        }));
+    }
+    for mount in lock(&stats.mounts).iter() {
+        let (prefix, status) = (&mount.prefix, mount.status());
+        if status.state != MountState::Up
+            && label.strip_prefix(prefix).is_some_and(|it| it.starts_with('.'))
+        {
+            let cause = status.error.as_deref().unwrap_or("it has yet to connect");
+            reasons.push(Reason {
+                reason: "mount_down",
+                text: format!("the mount {prefix} is down: {cause}"),
+            });
+        }
+    }
+    if carried.is_none() {
+        let has_peers = stats.links.count(|_| true) > 0 || !lock(&stats.mounts).is_empty();
+        reasons.push(Reason {
+            reason: "not_carried",
+            text: absence(sightings, !feeds.is_empty(), has_peers),
+        });
+    }
+    reasons
+}
+
+fn absence(sightings: &Sightings, has_feeds: bool, has_peers: bool) -> String {
+    let span = humantime::format_duration(Duration::from_millis(sightings.history_ms / 100 * 100));
+    let mut text = match (has_feeds, sightings.history_is_whole) {
+        (false, _) => "this server reads no feed, and has had the label from no other's".to_owned(),
+        (true, true) => {
+            format!("the label has never come from a feed, in the {span} since the start")
+        }
+        (true, false) => {
+            format!("no feed has carried the label in the last {span}, which is all of the history")
+        }
+    };
+    if has_peers {
+        text += "; other servers send only what is wanted here, so ask there too";
+    }
+    if sightings.similar_labels.is_empty() {
+        return text + "; what clients publish is not looked at";
+    }
+    let similar: Vec<_> = sightings.similar_labels.iter().map(String::as_str).collect();
+    format!("{text}; these have come: {}", similar.join(", "))
+}
