@@ -23,10 +23,13 @@ fn assert_all_follow(authority: &Authority, clients: SocketAddr, leaves: SocketA
     let trusted = |address| endpoint("tls", address).tls_ca(authority.path("ca.pem"));
     Client::connect(&trusted(clients), "test").unwrap();
     let mount = labelcast::Mount::new("below".parse().unwrap(), trusted(clients)).unwrap();
-    let config = Config::new().monitor(ANY_PORT).mount(mount).leaf(trusted(leaves));
-    let engine = Engine::start(config.connect_timeout(PATIENCE)).unwrap();
-    let monitor = engine.monitor_address().unwrap();
-    wait_until("both are up", || metric(monitor, "mount_up") == 1 && metric(monitor, "links") == 1);
+    let config = Config::new().monitor(ANY_PORT).connect_timeout(PATIENCE);
+    for (config, is_up) in
+        [(config.clone().mount(mount), "mount_up"), (config.leaf(trusted(leaves)), "links")]
+    {
+        let engine = Engine::start(config).unwrap();
+        wait_until(is_up, || metric(engine.monitor_address().unwrap(), is_up) == 1);
+    }
 }
 
 /// Passes connections on, but holds the server's first bytes back until the client has sent some.
@@ -115,8 +118,9 @@ fn a_server_that_is_only_slow_to_greet_is_still_reached() {
     wait_until("it has linked", || metric(leaf.monitor_address().unwrap(), "links") == 1);
 
     // These guess wrong, and dial again.
+    let other = Engine::start(listening().connect_timeout(PATIENCE)).unwrap();
     let [clients, leaves] =
-        [plain.client_address(), plain.leaf_address()].map(|it| slow_to_greet(it.unwrap()));
+        [other.client_address(), plain.leaf_address()].map(|it| slow_to_greet(it.unwrap()));
     let mut serve = labelcast();
     serve.args(["serve", "--listen=127.0.0.1:0", "--monitor=127.0.0.1:0", "--connect-timeout=60s"]);
     serve.args([format!("--leaf={leaves}"), format!("--mount=below=nats://{clients}")]);

@@ -91,6 +91,11 @@ impl Tab {
 #[test]
 fn operations_may_span_frames_and_share_them() {
     let server = Server::start(&[LISTEN, "--cluster-listen=127.0.0.1:0"]);
+    let seed = server.process.logged_after("accepting routes address=");
+    let _member = Server::start(&["--cluster-listen=127.0.0.1:0", "--route", &seed]);
+    wait_until("clients are told of the member", || {
+        server.connect().info["connect_urls"].is_array()
+    });
     let (mut tab, mut peer) = (Tab::open(&server), server.connect());
     assert_eq!(tab.info["port"], server.websocket_address().port());
     assert!(tab.info["connect_urls"].is_null() && peer.info["connect_urls"].is_array());
@@ -110,7 +115,8 @@ fn operations_may_span_frames_and_share_them() {
     tab.socket.close(None).unwrap();
     assert_eq!(tab.line(), Err(Some(CloseCode::Normal)));
     assert_eq!(peer.message().line(), "up last");
-    server.wait_for_metric("connections_closed_total reason=\"peer\"", 1);
+    server.wait_for_metric("clients", 1);
+    assert_eq!(server.metric("connections_closed_total reason=\"protocol\""), 0);
 }
 
 #[test]
@@ -125,7 +131,7 @@ fn a_page_needs_an_allowed_origin_and_loses_it_at_a_reload() {
         [Some("http://localhost:3000"), None].map(|it| open(it).unwrap());
 
     engine.reload(config.websocket_origins(["https://prices.example/"])).unwrap();
-    assert_eq!(local.line().unwrap(), "-ERR 'Authorization Violation'");
+    assert_eq!(local.line(), Err(Some(CloseCode::Normal)));
     assert_eq!(open(Some("http://localhost:3000")).err(), Some(403));
     open(Some("https://prices.example")).unwrap();
     program.settle("");
