@@ -138,9 +138,14 @@ for (const symbol of SYMBOLS) {
 /** Says so once the server has the subscriptions. A failure is a disconnect, which is shown below. */
 const confirm = () => client.flush().then(() => showStatus("live"), console.warn);
 confirm();
-for await (const status of client.status()) {
-  if (status.type === "reconnect") confirm();
-  if (status.type === "disconnect") {
+let isConnected = true;
+for await (const { type } of client.status()) {
+  if (type === "reconnect") {
+    isConnected = true;
+    confirm();
+  } else if (type === "disconnect" && isConnected) {
+    // Each attempt that fails is a disconnect too.
+    isConnected = false;
     showStatus("reconnecting");
     takeLoss("the connection was lost");
   }
