@@ -28,6 +28,9 @@ pub enum Error {
     /// A limit has been reached.
     #[error("{0}")]
     Limit(String),
+    /// A reload has put part of the new settings in force, and then a disk or a socket has failed.
+    #[error("{0}; correct that, and reload again")]
+    PartlyReloaded(String),
     /// The engine has stopped.
     #[error("the engine has stopped")]
     Stopped,

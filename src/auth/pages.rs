@@ -2,11 +2,29 @@
 
 use std::net::IpAddr;
 
+/// Room for a scheme, the longest name that DNS has, and a port.
+const ORIGIN_BYTES_MAX: usize = 300;
+
 /// The page from which a browser has connected.
 #[derive(Clone)]
 pub(crate) struct Page {
-    pub(crate) origin: String,
-    pub(crate) browser: IpAddr,
+    origin: String,
+    browser: IpAddr,
+}
+
+impl Page {
+    pub(crate) fn new(origin: &str, browser: IpAddr) -> Self {
+        // The mark keeps the start of a long origin from passing for another.
+        let origin = match origin.split_at(origin.floor_char_boundary(ORIGIN_BYTES_MAX)) {
+            (whole, "") => whole.to_owned(),
+            (start, _) => format!("{start}…"),
+        };
+        Self { origin, browser }
+    }
+
+    pub(crate) fn origin(&self) -> &str {
+        &self.origin
+    }
 }
 
 /// The setting `websocket_origins`, in the form that browsers send.
@@ -16,10 +34,11 @@ pub(crate) struct AllowedPages(Vec<String>);
 impl AllowedPages {
     pub(crate) fn new(origins: &[String]) -> Result<Self, String> {
         let read = |text: &str| {
-            normalise(text).ok_or_else(|| {
+            let is_of_socket = |it: &String| it.starts_with("ws://") || it.starts_with("wss://");
+            normalise(text).filter(|it| !is_of_socket(it)).ok_or_else(|| {
                 format!(
-                    "websocket_origins: {text:?} is no origin; give a scheme, a host in ASCII and \
-                     any port, such as https://prices.example.com, or give * for every page"
+                    "websocket_origins: {text:?} is no page's origin; give a scheme, a host in ASCII \
+                     and any port, such as https://prices.example.com, or give * for every page"
                 )
             })
         };
@@ -75,7 +94,7 @@ mod tests {
     fn admitted<'a>(allowed: &[&str], browser: &str, origins: &'a str) -> Vec<&'a str> {
         let allowed: Vec<_> = allowed.iter().map(ToString::to_string).collect();
         let (pages, browser) = (AllowedPages::new(&allowed).unwrap(), browser.parse().unwrap());
-        origins.split(' ').filter(|it| pages.has(&Page { origin: (*it).into(), browser })).collect()
+        origins.split(' ').filter(|it| pages.has(&Page::new(it, browser))).collect()
     }
 
     #[test]
@@ -88,13 +107,23 @@ mod tests {
     }
 
     #[test]
+    fn a_long_origin_does_not_pass_for_its_start() {
+        for length in 200..400 {
+            let origin = format!("http://{}.localhosts.io", "a".repeat(length));
+            assert_eq!(admitted(&[], "::1", &origin), [""; 0]);
+        }
+    }
+
+    #[test]
     fn a_list_is_compared_as_browsers_write_origins() {
         let list = ["HTTPS://Prices.example.com:443/, http://a:8080"];
         let asked = "https://prices.example.com http://prices.example.com http://a http://a:8080 \
                      http://localhost null *";
         assert_eq!(admitted(&list, "::1", asked), ["https://prices.example.com", "http://a:8080"]);
         assert_eq!(admitted(&["*"], "192.0.2.1", "null é"), ["null", "é"]);
-        for bad in ["", "example.com", "https://*.example.com", "https://a/board", "https://é"] {
+        for bad in
+            ["", "ws://a", "example.com", "https://*.example.com", "https://a/board", "https://é"]
+        {
             assert!(AllowedPages::new(&[bad.to_owned()]).is_err(), "{bad}");
         }
     }

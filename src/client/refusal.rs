@@ -1,6 +1,7 @@
 //! What a client has asked for and has not been given.
 
 use std::fmt;
+use std::time::Instant;
 
 use super::shortened;
 
@@ -10,14 +11,17 @@ pub(crate) struct Refusal {
     pub(crate) subject: Option<String>,
     /// The cause, and its cure.
     pub(crate) cause: String,
+    pub(crate) time: Instant,
 }
 
 impl Refusal {
     pub(crate) fn of_subscription(subject: &[u8], cause: impl ToString) -> Self {
-        Self {
-            subject: Some(shortened(&String::from_utf8_lossy(subject))),
-            cause: cause.to_string(),
-        }
+        let subject = Some(shortened(&String::from_utf8_lossy(subject)));
+        Self { subject, ..Self::of_request(cause) }
+    }
+
+    pub(crate) fn of_request(cause: impl ToString) -> Self {
+        Self { subject: None, cause: cause.to_string(), time: Instant::now() }
     }
 }
 

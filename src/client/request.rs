@@ -85,8 +85,7 @@ impl Request {
         replies: &mut Replies,
     ) -> Result<(), Refusal> {
         let outcome = self.execute(registry, slot);
-        let refusal =
-            outcome.as_ref().err().map(|it| Refusal { subject: None, cause: it.text.clone() });
+        let refusal = outcome.as_ref().err().map(|it| Refusal::of_request(&it.text));
         let earlier = replies.orders.len();
         replies.orders.extend(registry.take_orders());
         if let [.., Order::Values(ask)] = &mut replies.orders[earlier..] {

@@ -33,13 +33,13 @@ struct Running {
     thread: JoinHandle<()>,
 }
 
-/// A new relay that has its subscriber, and no thread yet. Dropping it undoes that.
+/// A new relay that has its subscriber, and has sent nothing. Dropping it undoes that.
 pub(super) struct Prepared {
     destination: Destination,
     subscriber: Subscriber,
     stats: Arc<RelayStats>,
-    /// `None` if it must wait for the end of a relay whose address it takes.
-    outlet: Option<Outlet>,
+    /// It must wait for the end of a relay whose address it takes.
+    is_successor: bool,
 }
 
 impl Relays {
@@ -56,12 +56,16 @@ impl Relays {
             let stats =
                 Arc::new(RelayStats { name, url, slot: subscriber.slot(), ..Default::default() });
             self.set_patterns(&stats, &destination.patterns)?;
-            let mut outgoing = self.running.iter().filter(|it| !it.is_among(wanted));
-            let outlet = match outgoing.any(|it| it.destination.overlaps(destination)) {
-                true => Outlet::try_lines(destination).map(|()| None)?,
-                false => Some(Outlet::open(destination, Arc::clone(&stats))?),
-            };
-            Ok(Prepared { destination: destination.clone(), subscriber, stats, outlet })
+            let outgoing =
+                || self.running.iter().filter(|it| !it.is_among(wanted)).map(|it| &it.destination);
+            Outlet::try_lines(destination)?;
+            let inherits_requests = outgoing().any(|it| it.shares_requests(destination));
+            if !inherits_requests {
+                Outlet::try_request_address(destination)?;
+            }
+            let is_successor =
+                inherits_requests || outgoing().any(|it| it.shares_line(destination));
+            Ok(Prepared { destination: destination.clone(), subscriber, stats, is_successor })
         };
         wanted.iter().filter(is_new).map(prepare).collect()
     }
@@ -72,8 +76,7 @@ impl Relays {
         wanted: &[Destination],
         new: Vec<Prepared>,
     ) -> Result<(), Error> {
-        let (ready, successors): (Vec<_>, Vec<_>) =
-            new.into_iter().partition(|it| it.outlet.is_some());
+        let (successors, ready): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| it.is_successor);
         let mut outcomes: Vec<_> = ready.into_iter().map(|relay| self.start(relay)).collect();
         let outgoing: Vec<_> = self.running.extract_if(.., |it| !it.is_among(wanted)).collect();
         for relay in &outgoing {
@@ -101,8 +104,8 @@ impl Relays {
     }
 
     fn start(&mut self, relay: Prepared) -> Result<(), Error> {
-        let Prepared { destination, subscriber, stats, outlet } = relay;
-        let outlet = outlet.map_or_else(|| Outlet::open(&destination, Arc::clone(&stats)), Ok)?;
+        let Prepared { destination, subscriber, stats, .. } = relay;
+        let outlet = Outlet::open(&destination, Arc::clone(&stats))?;
         let is_removed = Arc::<AtomicBool>::default();
         let seen = Arc::clone(&is_removed);
         let thread =
@@ -138,7 +141,7 @@ fn run(
         let is_last_run = is_removed.load(Acquire);
         for _ in 0..RUN_MESSAGES_MAX {
             match subscriber.recv_timeout(std::mem::take(&mut wait))? {
-                Some(Event::Message(message)) => outlet.handle_message(message.payload()),
+                Some(Event::Message(message)) => outlet.handle_message(&message),
                 Some(Event::Loss(loss)) => outlet.handle_loss(&loss),
                 None if is_last_run => return Ok(()),
                 None => {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::Engine;
 use crate::config::{Config, ListChanges};
@@ -10,8 +11,8 @@ use crate::supervisor::lock;
 
 impl Engine {
     /// Puts the token, users, permissions, certificates, feeds, mounts, relays and streams of
-    /// `config` in force, and logs what differed. On an error nothing has changed, unless the disk
-    /// or a socket failed part-way. Returns the names of the other settings that differ, which take
+    /// `config` in force, and logs what differed. On any error but
+    /// [`PartlyReloaded`](Error::PartlyReloaded), nothing has changed. Returns the names of the other settings that differ, which take
     /// a new engine.
     ///
     /// By then it has closed the clients and links that the new settings would not admit, and no
@@ -34,6 +35,9 @@ impl Engine {
         let outcome = config.and_then(|config| Ok(self.apply(config, &mut applied)?));
         stats.reload_failures.add(outcome.is_err().into());
         stats.has_reload_failed.store(outcome.is_err(), Relaxed);
+        if outcome.is_ok() {
+            *lock(&stats.reloaded) = Some(Instant::now());
+        }
         outcome
     }
 
@@ -57,21 +61,26 @@ impl Engine {
         self.declare_streams(&config)?;
         let mut keys = applied.reloaded_differences(&config);
         keys.extend(security.renewed_certificates(&old_security));
-        feeds.install(joined, &stats.feeds, &self.shared.supervisor)?;
+        feeds.install(joined, &stats.feeds, &self.shared.supervisor).map_err(partly)?;
         mounts.install(&config.mounts);
         stats.may_show_subscriptions.store(config.may_show_subscriptions(running), Relaxed);
-        self.replace_security(security)?;
+        self.replace_security(security).map_err(partly)?;
         // Last, since one that ends lingers. A new one has been queueing its messages.
         let relayed = relays.install(&destinations, new_relays);
 
         let feeds =
             ListChanges::between([&old_feeds, &stats.feeds.read()], |it| &it.name, Arc::ptr_eq);
         [("feeds", feeds)].into_iter().chain(applied.list_changes(&config)).for_each(log_list);
+        for stream in applied.streams.iter().map(|it| &it.name) {
+            if config.streams.iter().all(|it| it.name != *stream) {
+                tracing::info!(stream, "a stream is no longer declared, and goes on recording");
+            }
+        }
         if !keys.is_empty() {
             tracing::info!(settings = keys.join(","), "a reload changed settings");
         }
         *applied = config;
-        relayed.map(|()| running.fixed_differences(applied))
+        relayed.map(|()| running.fixed_differences(applied)).map_err(partly)
     }
 
     fn declare_streams(&self, config: &Config) -> Result<(), Error> {
@@ -84,6 +93,13 @@ impl Engine {
                 "streams are declared, and the server has no store; restart it with one".to_owned(),
             )),
         }
+    }
+}
+
+fn partly(error: Error) -> Error {
+    match error {
+        Error::Stopped | Error::Panicked(_) => error,
+        _ => Error::PartlyReloaded(error.to_string()),
     }
 }
 

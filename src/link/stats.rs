@@ -1,7 +1,8 @@
 //! What is counted of routes and leaf links.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -9,6 +10,10 @@ use crate::client::{ClientStats, Closed};
 use crate::counter::Counter;
 use crate::router::topology::Side;
 use crate::supervisor::lock;
+
+const LOST_LINKS_KEPT: usize = 16;
+/// After this, a peer that has not come back is taken to be gone for good.
+const LOST_LINK_AGE_MAX: Duration = Duration::from_secs(3600);
 
 /// What is at the far end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +62,14 @@ pub(crate) struct Dialling {
     pub(crate) error: Option<String>,
 }
 
+/// One that its peer had dialled. Only the peer knows whether it should be there.
+#[derive(Clone)]
+pub(crate) struct LostLink {
+    pub(crate) kind: LinkKind,
+    pub(crate) name: String,
+    pub(crate) time: Instant,
+}
+
 pub(crate) type Total = (&'static str, &'static str, fn(&ClientStats) -> u64);
 
 pub(crate) const TOTALS: [Total; 5] = [
@@ -74,6 +87,8 @@ pub(crate) struct LinksStats {
     /// The control thread waits for this lock, so hold it only to copy.
     pub(crate) list: Mutex<LinkList>,
     pub(crate) dialling: Mutex<Vec<Dialling>>,
+    /// Oldest first.
+    lost: Mutex<VecDeque<LostLink>>,
     pub(crate) refused: Counter,
     pub(crate) discarded: Counter,
 }
@@ -92,6 +107,14 @@ impl LinksStats {
     }
 
     pub(crate) fn close(&self, link: &LinkStats, reason: Closed, is_revoked: bool) {
+        if !link.is_dialled {
+            let (mut lost, name) = (lock(&self.lost), link.connection.name.clone());
+            lost.retain(|earlier| earlier.name != name);
+            if lost.len() == LOST_LINKS_KEPT {
+                lost.pop_front();
+            }
+            lost.push_back(LostLink { kind: link.kind, name, time: Instant::now() });
+        }
         let mut list = lock(&self.list);
         list.open.remove(&link.connection.id);
         for (past, (.., total)) in list.past[link.kind as usize].iter_mut().zip(TOTALS) {
@@ -105,6 +128,17 @@ impl LinksStats {
             _ => 3,
         };
         list.closed[link.kind as usize][reason] += 1;
+    }
+
+    /// Those whose peers have no link now.
+    pub(crate) fn lately_lost(&self) -> Vec<LostLink> {
+        let mut lost = Vec::from(lock(&self.lost).clone());
+        let open: Vec<_> = lock(&self.list).open.values().cloned().collect();
+        lost.retain(|it| {
+            it.time.elapsed() < LOST_LINK_AGE_MAX
+                && open.iter().all(|link| link.connection.name != it.name)
+        });
+        lost
     }
 
     pub(crate) fn count(&self, is_counted: fn(LinkKind) -> bool) -> usize {

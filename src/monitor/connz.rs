@@ -13,6 +13,7 @@ use super::stats::Stats;
 use super::subsz::{self, Subscription, Wanted};
 use crate::client::ClientStats;
 use crate::nats::time::{age, timestamp_micros, uptime};
+use crate::router::Allowance;
 use crate::supervisor::lock;
 
 /// What the clients of one answer share of subscriptions, and of tagged patterns. `/subsz` has the rest.
@@ -121,20 +122,20 @@ fn add_subscriptions(
     wanted: Wanted,
 ) -> Result<(), Failure> {
     let share = (LISTED_MAX / connections.len().max(1)).min(CLIENT_LISTED_MAX);
-    for connection in connections {
+    let mut bytes_left = Allowance::BYTES_MAX;
+    for (clients_left, connection) in (1..=connections.len()).rev().zip(connections) {
         let Some(client) = stats.read_client(connection.cid) else { continue };
         let patterns = 0..if wanted == Wanted::Detail { share } else { 0 };
         if wanted == Wanted::Detail {
             connection.refusals = lock(&client.refusals).iter().map(ToString::to_string).collect();
         }
-        let selection = Selection {
-            client: Some(client),
-            label: None,
-            subscriptions: 0..share,
-            patterns,
-            patterns_max: share,
-        };
-        let entries = subsz::list(stats, selection)?.into_entries();
+        let bytes = bytes_left / clients_left;
+        let allowance = Allowance::new(patterns, share, bytes);
+        let selection =
+            Selection { client: Some(client), label: None, subscriptions: 0..share, allowance };
+        let listed = subsz::list(stats, selection)?;
+        bytes_left -= bytes - listed.bytes_left;
+        let entries = listed.into_entries();
         match wanted {
             Wanted::Subjects => {
                 connection.subscriptions_list = entries.into_iter().map(|it| it.subject).collect()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::client::ClientStats;
 use crate::mailbox::Done;
-use crate::router::SubscriptionView;
+use crate::router::{Allowance, SubscriptionView};
 
 pub(crate) enum Inquiry {
     List {
@@ -27,13 +27,13 @@ pub(crate) struct Selection {
     /// Only those that match it.
     pub(crate) label: Option<String>,
     pub(crate) subscriptions: Range<usize>,
-    /// Of each one's tagged patterns.
-    pub(crate) patterns: Range<usize>,
-    /// Of all of them together.
-    pub(crate) patterns_max: usize,
+    pub(crate) allowance: Allowance,
 }
 
+#[derive(Default)]
 pub(crate) struct Listed {
+    /// Of the allowance. With none left, the page may end early.
+    pub(crate) bytes_left: usize,
     pub(crate) total: usize,
     /// Each with its client's id.
     pub(crate) page: Vec<(u64, SubscriptionView)>,

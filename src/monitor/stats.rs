@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use crossbeam::utils::CachePadded;
 
@@ -20,7 +21,7 @@ use crate::mailbox::Mailbox;
 use crate::mount::stats::MountList;
 use crate::relay::stats::RelayList;
 use crate::ring::Fabric;
-use crate::router::{LastValuesCounters, RouterCounters, RoutingTable};
+use crate::router::{LastValues, LastValuesCounters, RouterCounters, RoutingTable};
 use crate::stream::stats::StoreStats;
 use crate::supervisor::{Supervisor, lock};
 
@@ -82,10 +83,13 @@ pub(crate) struct Stats {
     /// Reloads that have failed, and whether the last one did.
     pub(crate) reload_failures: Counter,
     pub(crate) has_reload_failed: AtomicBool,
+    /// When the last one that succeeded ended.
+    pub(crate) reloaded: Mutex<Option<Instant>>,
     pub(crate) may_show_subscriptions: AtomicBool,
     pub(super) inquiries: Mailbox<Inquiry>,
     pub(super) fabric: Arc<Fabric>,
     pub(super) history: Arc<History>,
+    pub(super) values: Option<Arc<LastValues>>,
     pub(super) supervisor: Supervisor,
 }
 
@@ -121,6 +125,8 @@ impl Stats {
             throttled_locally: Arc::default(),
             reload_failures: Counter::default(),
             has_reload_failed: AtomicBool::new(false),
+            reloaded: Mutex::default(),
+            values: routing.last_values.clone(),
             may_show_subscriptions: AtomicBool::new(false),
             inquiries,
             fabric: Arc::clone(&routing.fabric),

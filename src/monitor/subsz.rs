@@ -13,7 +13,7 @@ use super::routes::{Failure, Response};
 use super::stats::Stats;
 use crate::error::Error;
 use crate::nats::time::timestamp_micros;
-use crate::router::SubscriptionView;
+use crate::router::{Allowance, SubscriptionView};
 
 /// What is said in place of subscriptions.
 pub(super) const HIDDEN: &str = "this monitor is not on loopback, and so does not show what clients \
@@ -68,16 +68,18 @@ pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, Fail
     let is_asked = wanted(query)?.is_some() || label.is_some();
     let mut subscriptions_list = None;
     if is_asked && stats.shows_subscriptions() {
-        let (subscriptions, patterns) = (page.range(), pattern_range(query)?);
+        let allowance = Allowance::new(pattern_range(query)?, usize::MAX, Allowance::BYTES_MAX);
         let id = query.number("cid")?;
         let client = id.and_then(|id| stats.read_client(id));
         let listed = match id.is_some() && client.is_none() {
-            true => Listed { total: 0, page: Vec::new() },
-            false => list(
-                stats,
-                Selection { client, label, subscriptions, patterns, patterns_max: usize::MAX },
-            )?,
+            true => Listed::default(),
+            false => {
+                list(stats, Selection { client, label, subscriptions: page.range(), allowance })?
+            }
         };
+        if listed.bytes_left == 0 && !listed.page.is_empty() {
+            page.limit = listed.page.len();
+        }
         page.total = listed.total;
         subscriptions_list = Some(listed.into_entries());
     }

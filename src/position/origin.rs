@@ -38,6 +38,12 @@ impl<'a> Origin<'a> {
         feed_of(self.numbering)
     }
 
+    /// Still encoded. Empty for a message that came from no feed.
+    #[inline]
+    pub(crate) fn session(&self) -> &'a [u8] {
+        feed_of(self.numbering.get(self.feed().len() + 1..).unwrap_or_default())
+    }
+
     #[inline]
     pub(crate) fn scale(&self) -> Scale {
         Scale::of(self.numbering)

@@ -8,19 +8,22 @@ use super::stats::RelayStats;
 use crate::error::Error;
 use crate::feed::{FeedSendError, FeedSender};
 use crate::ring::LossCause;
-use crate::router::Loss;
+use crate::router::{Loss, Message};
 
 /// Dropping it ends the session.
 pub(crate) struct Outlet {
     sender: FeedSender,
+    /// The session, if it is random, and so can be no other sender's.
+    own_session: Option<String>,
     stats: Arc<RelayStats>,
 }
 
 impl Outlet {
     pub(crate) fn open(to: &Destination, stats: Arc<RelayStats>) -> Result<Self, Error> {
-        let sender =
-            to.sender.clone().announce_start().open().map_err(|error| unusable(to, error))?;
-        Ok(Self { sender, stats })
+        let mut settings = to.sender.clone().announce_start();
+        let own_session = settings.choose_session();
+        let sender = settings.open().map_err(|error| unusable(to, error))?;
+        Ok(Self { sender, own_session, stats })
     }
 
     /// Finds out whether its lines can be opened, and sends nothing.
@@ -29,9 +32,21 @@ impl Outlet {
         opened.map(drop).map_err(|error| unusable(to, error))
     }
 
+    pub(crate) fn try_request_address(to: &Destination) -> Result<(), Error> {
+        to.sender.try_request_address().map_err(|error| unusable(to, error))
+    }
+
     /// The message goes out when its datagram is full, or at the next [`flush`](Self::flush).
     #[inline]
-    pub(crate) fn handle_message(&mut self, payload: &[u8]) {
+    pub(crate) fn handle_message(&mut self, &Message { payload, origin, .. }: &Message<'_>) {
+        if self.own_session.as_ref().is_some_and(|own| own.as_bytes() == origin.session()) {
+            tracing::warn!(
+                relay = self.stats.name,
+                "a relay's own output has come back through a link, and is not sent again; keep its \
+                 patterns from matching the labels that other servers give to its output"
+            );
+            return;
+        }
         match self.sender.queue_unchecked(payload) {
             Err(FeedSendError::TooLarge { bytes, max_bytes }) => {
                 tracing::warn!(

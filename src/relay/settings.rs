@@ -7,8 +7,12 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 
 use crate::error::Error;
-use crate::feed::{Feed, FeedSender, FeedSenderBuilder};
+use crate::feed::{Feed, FeedError, FeedSender, FeedSenderBuilder};
 use crate::label::{Pattern, PatternLimits};
+use crate::router::CONTROL_PREFIX;
+
+const OPTIONS: &str =
+    "name, iface, b, b_iface, rerequest, history, reply_rate, ttl, session, datagram_bytes";
 
 /// Sends the payloads of the messages that a pattern matches to a `mold://` or `udp://` feed, byte
 /// for byte.
@@ -54,6 +58,10 @@ impl Relay {
         self.feed.name()
     }
 
+    pub(crate) fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
     /// Gathers the relays by URL, and checks them against each other and against the server's feeds.
     pub(crate) fn destinations(
         relays: &[Self],
@@ -71,10 +79,8 @@ impl Relay {
                 continue;
             }
             let new = Destination { url, patterns: vec![pattern], sender, feed };
-            if destinations.iter().any(|other| other.name() == new.name()) {
-                return Err(fail(
-                    &"another URL has this name; write the two alike, or give one a name=",
-                ));
+            if let Some(clash) = destinations.iter().find_map(|other| other.clash(&new)) {
+                return Err(fail(&clash));
             }
             let hears_it = |feed: &&Feed| {
                 feed.lines().any(|(_, line)| new.addresses().any(|to| reaches(to, line.address)))
@@ -97,10 +103,32 @@ impl Destination {
         self.feed.name()
     }
 
-    /// Whether the two would share a line or a request server.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn shares_line(&self, other: &Self) -> bool {
         self.addresses().any(|own| other.addresses().any(|it| it == own))
-            || self.feed.rerequest().is_some() && self.feed.rerequest() == other.feed.rerequest()
+    }
+
+    pub(crate) fn shares_requests(&self, other: &Self) -> bool {
+        self.feed.rerequest().is_some() && self.feed.rerequest() == other.feed.rerequest()
+    }
+
+    /// Why the two cannot run together, and the cure.
+    fn clash(&self, other: &Self) -> Option<&'static str> {
+        let session = self.sender.given_session();
+        if self.name() == other.name() {
+            Some("another URL has this name; write the two alike, or give one a name=")
+        } else if self.shares_requests(other) {
+            Some("another URL has this rerequest address; give each its own")
+        } else if self.shares_line(other)
+            && session.is_some()
+            && session == other.sender.given_session()
+        {
+            Some(
+                "another URL has this address and session, and receivers would take its messages \
+                 for repeats; write the two alike, or give each its own session",
+            )
+        } else {
+            None
+        }
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
@@ -130,6 +158,10 @@ impl FromStr for Relay {
             split.map(|at| (text[..at].trim(), text[at + 1..].trim())).ok_or_else(|| {
                 fail(&"expected PATTERN=URL, such as px.*=mold://239.2.1.1:6000?iface=eth2")
             })?;
+        check_pattern(pattern).map_err(|cure| fail(&format_args!("{pattern:?}: {cure}")))?;
+        if !["mold://", "itch://", "udp://"].iter().any(|scheme| url.starts_with(scheme)) {
+            return Err(fail(&format_args!("cannot relay to {url:?}; use mold:// or udp://")));
+        }
         let (address, options) = url.split_once('?').unwrap_or((url, ""));
         let (own, of_feed): (Vec<_>, Vec<_>) = options
             .split('&')
@@ -137,14 +169,42 @@ impl FromStr for Relay {
             .partition(|option| sender_option(option).is_some());
         let separator = if of_feed.is_empty() { "" } else { "?" };
         let feed = format!("{address}{separator}{}", of_feed.join("&"));
-        let feed: Feed = feed.parse().map_err(|error| fail(&error))?;
+        let feed: Feed = feed.parse().map_err(|error| match error {
+            FeedError::UnknownOption { option, .. } => {
+                fail(&format_args!("unknown relay option {option:?}; the options are {OPTIONS}"))
+            }
+            error => fail(&error),
+        })?;
         let mut sender = FeedSender::builder(&feed);
         for (name, set, value) in own.into_iter().filter_map(sender_option) {
             sender = set(sender, value).map_err(|cure| fail(&format_args!("{name}: {cure}")))?;
         }
-        sender.check().map_err(|error| fail(&error))?;
+        sender
+            .check()
+            .map_err(|error| fail(&error.to_string().replace("history_bytes", "history")))?;
         Ok(Self { pattern: pattern.to_owned(), url: url.to_owned(), feed, sender })
     }
+}
+
+/// Refuses what is a pattern, but would match nothing of what was meant.
+fn check_pattern(pattern: &str) -> Result<(), &'static str> {
+    if pattern.as_bytes().starts_with(CONTROL_PREFIX) {
+        return Err("a relay takes a pattern as it is; leave out $LC. and its verb");
+    }
+    let (mut depth, mut is_escaped) = (0, false);
+    for byte in pattern.bytes() {
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {}
+            b'\\' => is_escaped = true,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b',' if depth == 0 => {
+                return Err("a relay has one pattern; give one relay for each, with the same URL");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 type Setter = fn(FeedSenderBuilder, &str) -> Result<FeedSenderBuilder, &'static str>;
@@ -220,6 +280,17 @@ mod tests {
             (&["a=iextp://127.0.0.1:1"], "use mold://"),
             (&["a=mold://127.0.0.1:1?ttl=256"], "ttl: give a number"),
             (&["a=mold://127.0.0.1:1?history=1MiB"], "need rerequest"),
+            (&["a=mold://127.0.0.1:1?tll=2"], "reply_rate, ttl"),
+            (&["a,b=mold://127.0.0.1:1"], "one relay for each"),
+            (&["$LC.match.a=mold://127.0.0.1:1"], "leave out $LC."),
+            (
+                &["a=mold://127.0.0.1:1?session=S", "b=mold://127.0.0.1:1?session=S&name=b"],
+                "repeats",
+            ),
+            (
+                &["a=mold://127.0.0.1:1?rerequest=h:1", "b=mold://127.0.0.1:2?rerequest=h:1"],
+                "its own",
+            ),
             (&["a=mold://127.0.0.1:1", "b=udp://127.0.0.1:1"], "another URL has this name"),
         ] {
             let complaint = plan(relays, "udp://127.0.0.1:3").err().unwrap();

@@ -72,6 +72,7 @@ impl BlockingTransport {
     }
 
     pub(super) fn start_websocket(&mut self, server: &Endpoint) -> Result<(), Error> {
+        const TLS_ALERT: u8 = 21;
         let refused = |cause| {
             Error::Refused(format!("no WebSocket, since {cause}; give its websocket_listen"))
         };
@@ -86,6 +87,9 @@ impl BlockingTransport {
             let mut byte = [0];
             self.read(&mut byte)?.ok_or(Error::TimedOut)?;
             head.extend(byte);
+        }
+        if head.first() == Some(&TLS_ALERT) {
+            return Err(Error::Refused("this port begins with TLS; use wss://".to_owned()));
         }
         upgrade::check_response(&head, &key).map_err(refused)?;
         self.inner.start_websocket(Role::Client);

@@ -66,7 +66,7 @@ pub(crate) use message::{header_fields, header_values};
 pub use queue_options::QueueOptions;
 pub(crate) use queue_options::quoted;
 pub(crate) use registry::{
-    Ask, Found, LinkInterest, Order, PatternPage, Registry, RegistryLimits, SubscribeError,
+    Allowance, Ask, Found, LinkInterest, Order, Registry, RegistryLimits, SubscribeError,
     SubscriptionView,
 };
 pub(crate) use requester::Requester;

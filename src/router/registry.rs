@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering;
 use self::copies::Copies;
 use self::detach::Detached;
 pub(crate) use self::error::SubscribeError;
-pub(crate) use self::inspect::{Found, PatternPage, SubscriptionView};
+pub(crate) use self::inspect::{Allowance, Found, SubscriptionView};
 pub(crate) use self::links::LinkInterest;
 use self::release::Release;
 use self::resume::{FOLLOWERS_MAX, Following};

@@ -212,7 +212,7 @@ impl Config {
             ),
             (
                 self.max_age != 0 && self.max_age < 100_000_000,
-                "max_age is in nanoseconds, and must be 0 or at least 100ms",
+                "max_age must be 0 or at least 100ms, which the API writes as 100000000",
             ),
             (self.description.len() > DESCRIPTION_BYTES_MAX, DESCRIPTION_RULE),
             (is_too_much_metadata(&self.metadata), METADATA_RULE),

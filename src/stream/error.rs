@@ -8,6 +8,8 @@ use super::store;
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
+const OVERLAP: u16 = 10065;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(super) struct Error {
     pub(super) code: u16,
@@ -37,6 +39,15 @@ impl Error {
 
     pub(super) fn new(code: u16, err_code: u16, text: impl Into<Cow<'static, str>>) -> Self {
         Self { code, err_code, description: text.into() }
+    }
+
+    pub(super) fn overlap(other_stream: &str) -> Self {
+        let text = format!("subjects overlap with an existing stream, {other_stream:?}");
+        Self::new(400, OVERLAP, text)
+    }
+
+    pub(super) fn is_overlap(&self) -> bool {
+        self.err_code == OVERLAP
     }
 
     pub(super) fn bad_request(text: impl Into<Cow<'static, str>>) -> Self {

@@ -43,7 +43,7 @@ fn each_client_that_gets_nothing_has_its_own_reason() {
     ];
     let config =
         users.into_iter().fold(listening(), Config::user).monitor(([127, 0, 0, 1], 0).into());
-    let engine = Engine::start(config).unwrap();
+    let engine = Engine::start(config.clone()).unwrap();
     let monitor = engine.monitor_address().unwrap();
     let cases = [
         ("right", "all", "SUB px.* 1", "", "gets it whenever it comes"),
@@ -87,7 +87,12 @@ fn each_client_that_gets_nothing_has_its_own_reason() {
         "not_carried not_connected"
     );
     assert_eq!(why(monitor, &["px..AAPL"]).0, Some(2));
-    assert!(why(monitor, &["px.*"]).1.contains("without wildcards"));
+    assert!(
+        matches!(why(monitor, &["px.*"]), (Some(2), text) if text.contains("without wildcards"))
+    );
+
+    engine.reload(config).unwrap();
+    assert!(why(monitor, &["px.AAPL", "--client=bob"]).1.contains("have it subscribe again"));
 }
 
 #[test]
@@ -159,6 +164,33 @@ fn a_missing_link_and_a_mount_that_is_down_are_named() {
     wait_until("the hub names the leaf", || {
         why(hub.monitor, &["px.A"]).1.contains("link \"south\": px.*")
     });
+    drop(leaf);
+    wait_until("the hub misses the leaf", || {
+        why(hub.monitor, &["px.A"]).1.contains("the link from the leaf \"south\" ended")
+    });
+}
+
+#[test]
+fn a_last_value_or_a_count_shows_that_a_label_has_come() {
+    let server = Server::start(&["--last-values=kept"]);
+    let mut client = server.connect();
+    client.subscribe("heard", "1");
+    ["kept", "heard"].iter().for_each(|label| client.publish(label, ""));
+    client.message();
+    server.wait_for_metric("last_values", 1);
+    assert!(why(server.monitor, &["kept"]).1.contains("since its last value is"));
+    assert!(why(server.monitor, &["heard"]).1.contains("has had 1 of its messages"));
+}
+
+#[test]
+fn long_subjects_make_short_pages() {
+    let server = Server::start(&[]);
+    let (mut client, long) = (server.connect(), "x".repeat(3000));
+    client.send((0..2000).map(|sid| format!("SUB {long} {sid}\r\n")).collect::<String>());
+    client.expect_nothing();
+    let page = json(&server, "/subsz?subs=1&limit=4096");
+    let listed = page["subscriptions_list"].as_array().unwrap().len();
+    assert!((1300..1400).contains(&listed) && page["limit"] == listed, "{listed}");
 }
 
 #[test]

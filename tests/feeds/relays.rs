@@ -204,10 +204,16 @@ fn reloads_add_change_and_remove_relays() {
     let unusable = format!("a=mold://{}?rerequest={}", plain.address(), plain.address());
     reload(&[unusable], "reload_failures_total", "refused");
     assert_eq!(kept.messages(1), ["3 b-refused"]);
+    // Nor does one end for a successor that cannot start.
+    let unusable = format!("a=mold://{}?rerequest={}", kept.address(), plain.address());
+    reload(&[unusable], "reload_failures_total", "kept");
+    assert_eq!(kept.messages(1), ["4 b-kept"]);
+    plain.0.set_nonblocking(true).unwrap();
+    assert!(plain.0.recv(&mut [0]).is_err(), "a refused relay has announced itself");
 
     // The same addresses with another option: the old session ends, and then a new one begins.
     reload(&[format!("a={mold}&session=NEW")], "reloads_total", "replaced");
-    assert_eq!(kept.next(|packet| packet.count == END_OF_SESSION).first, 4);
+    assert_eq!(kept.next(|packet| packet.count == END_OF_SESSION).first, 5);
     let first = kept.next(|packet| !packet.messages.is_empty());
     assert_eq!(
         (&first.session[..3], first.first, &first.messages[0][..]),
@@ -218,12 +224,32 @@ fn reloads_add_change_and_remove_relays() {
 }
 
 #[test]
-fn a_relay_that_would_feed_its_own_server_is_refused() {
+fn what_comes_back_through_a_link_is_not_relayed_again() {
+    let output = format!("mold://{}", free_port());
+    let hub = Server::start(&["--feed", &output, "--leaf-listen", "127.0.0.1:0"]);
+    let leaf_url = hub.process.logged_after("accepting leaves address=");
+    let leaf = Server::start(&["--leaf", &leaf_url, "--relay", &format!("a={output}")]);
+    let mut client = leaf.connect();
+    client.subscribe("a", "1");
+    wait_until("the relay knows its own output", || {
+        client.publish("a", "a x");
+        leaf.process.log().contains("own output has come back")
+    });
+    // The payload `x` has no label, so this would be a loop of one turn.
+    assert_eq!(hub.metric("feed_malformed_total"), 0);
+}
+
+#[test]
+fn check_finds_a_relay_that_cannot_work() {
     let url = format!("mold://{}", free_port());
-    let output = labelcast()
-        .args(["check", "--feed", &url, "--relay", &format!(">={url}?ttl=2")])
-        .output()
-        .unwrap();
-    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(!output.status.success() && said.contains("would feed its own server"), "{said}");
+    for (relay, words) in [
+        (format!("{url}?ttl=2"), "would feed its own server"),
+        ("mold://239.255.0.1:1?iface=none0".to_owned(), "none0"),
+        ("mold://127.0.0.1:1?rerequest=192.0.2.1:1".to_owned(), "set its rerequest"),
+    ] {
+        let arguments = ["check", "--feed", &url, "--relay", &format!(">={relay}")];
+        let output = labelcast().args(arguments).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!output.status.success() && said.contains(words), "{said}");
+    }
 }

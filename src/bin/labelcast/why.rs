@@ -9,11 +9,13 @@ use labelcast::Label;
 use labelcast::escape::{printable_json, printable_message};
 use labelcast::tooling::monitor::{MonitorUrl, encode};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::exit::{BadUsage, OutputFailed};
 
 /// The lines of each list, short of `--json`.
 const LINES_MAX: usize = 20;
+const PAGE_CLIENTS: u64 = 4096;
 
 /// Say whether a label has come, who gets it, and why the other clients do not
 ///
@@ -44,8 +46,6 @@ struct Answer {
     reasons: Vec<Reason>,
     num_subscriptions: usize,
     subscriptions: Vec<Subscription>,
-    total: usize,
-    limit: usize,
     clients: Vec<Client>,
 }
 
@@ -77,6 +77,7 @@ struct Subscription {
 struct Client {
     cid: u64,
     name: Option<String>,
+    connected: bool,
     receives: bool,
     reasons: Vec<Reason>,
 }
@@ -84,9 +85,10 @@ struct Client {
 pub fn run(args: &Args) -> Result<()> {
     let monitor: MonitorUrl =
         args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
-    let [label, client] =
-        [args.label.as_str(), args.client.as_deref().unwrap_or_default()].map(encode);
-    let answer: serde_json::Value = monitor.get(&format!("/why?label={label}&client={client}"))?;
+    if args.label.segments().any(|segment| matches!(segment, "*" | ">")) {
+        return Err(BadUsage(format!("{}: give one label, without wildcards", args.label)).into());
+    }
+    let answer = ask(&monitor, args)?;
     let lines = match args.json {
         true => vec![printable_json(&answer.to_string())],
         false => {
@@ -97,6 +99,30 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let mut stdout = io::stdout().lock();
     Ok(lines.iter().try_for_each(|line| writeln!(stdout, "{line}")).map_err(OutputFailed)?)
+}
+
+/// Joins the pages of clients.
+fn ask(monitor: &MonitorUrl, args: &Args) -> Result<Value> {
+    let [label, client] =
+        [args.label.as_str(), args.client.as_deref().unwrap_or_default()].map(encode);
+    let page = |offset: u64| -> Result<Value> {
+        monitor.get(&format!(
+            "/why?label={label}&client={client}&offset={offset}&limit={PAGE_CLIENTS}"
+        ))
+    };
+    let mut answer = page(0)?;
+    let total = answer["total"].as_u64().unwrap_or(0);
+    for offset in (0..total).step_by(PAGE_CLIENTS as usize).skip(1) {
+        let mut next = page(offset)?;
+        for key in ["clients", "subscriptions"] {
+            if let (Some(all), Some(more)) = (answer[key].as_array_mut(), next[key].as_array_mut())
+            {
+                all.append(more);
+            }
+        }
+        answer["limit"] = total.into();
+    }
+    Ok(answer)
 }
 
 fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> {
@@ -111,15 +137,17 @@ fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> 
         .extend([String::new(), format!("subscriptions that match: {}", answer.num_subscriptions)]);
     let shown = answer.subscriptions.iter().take(LINES_MAX);
     lines.extend(shown.clone().map(describe_subscription));
-    lines.extend(more(answer.num_subscriptions - shown.len().min(answer.num_subscriptions)));
+    let listed = if has_chosen { answer.subscriptions.len() } else { answer.num_subscriptions };
+    lines.extend(more(listed.saturating_sub(shown.len())));
 
     // Those that never asked for the label come last, and those that get it need no word.
     answer.clients.retain(|client| has_chosen || !client.reasons.is_empty());
-    answer
-        .clients
-        .sort_by_key(|client| client.reasons.iter().all(|it| it.reason == "not_subscribed"));
+    answer.clients.sort_by_key(|client| {
+        (client.reasons.iter().all(|it| it.reason == "not_subscribed"), !client.connected)
+    });
     for client in answer.clients.iter().take(LINES_MAX) {
         let verdict = match (client.receives, client.reasons.is_empty()) {
+            _ if !client.connected => "has gone",
             (true, true) => "gets it whenever it comes",
             (true, false) => "may not get all of it",
             (false, _) => "does not get it",
@@ -128,8 +156,7 @@ fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> 
         lines.extend([String::new(), format!("{who} {verdict}")]);
         lines.extend(client.reasons.iter().map(|reason| format!("  {}", reason.text)));
     }
-    let unseen =
-        answer.clients.len().saturating_sub(LINES_MAX) + answer.total.saturating_sub(answer.limit);
+    let unseen = answer.clients.len().saturating_sub(LINES_MAX);
     if unseen > 0 {
         lines.extend([
             String::new(),

@@ -93,11 +93,11 @@ impl Acceptor {
         })?;
         let Some(request) = request else { return Ok(()) };
         let browser = connection.peer.address().ip();
-        connection.page = request.origin.map(|it| Page { origin: shortened(&it), browser });
+        connection.page = request.origin.map(|it| Page::new(&it, browser));
         if let Some(page) = &connection.page
             && !self.context.security.load().pages.has(page)
         {
-            let origin = &page.origin;
+            let origin = shortened(page.origin());
             let detail = format!("its page is from {origin:?}; add that to websocket_origins");
             let text = "This page's origin is not in the server's websocket_origins.";
             return Err(Rejection::by_http(Refused::Origin, "403 Forbidden", text, detail));

@@ -22,7 +22,7 @@ enum Kind {
     Metadata,
 }
 
-const FIELDS: [(&str, Kind); 22] = [
+const FIELDS: [(&str, Kind); 21] = [
     ("name", Kind::Text),
     ("description", Kind::Text),
     ("subjects", Kind::Subjects),
@@ -43,7 +43,6 @@ const FIELDS: [(&str, Kind); 22] = [
     ("allow_rollup_hdrs", Kind::Switch),
     ("deny_delete", Kind::Switch),
     ("deny_purge", Kind::Switch),
-    ("sealed", Kind::Switch),
     ("metadata", Kind::Metadata),
 ];
 

@@ -1,6 +1,7 @@
 //! Whether the addresses and interfaces in the settings exist here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
@@ -10,7 +11,7 @@ use super::Finding;
 use crate::feed::{Line, xdp_obstacles};
 use crate::sys::reverse_path::ReversePathFilter;
 use crate::sys::udp::{self, Endpoint, JoinError};
-use crate::{Config, Feed};
+use crate::{Config, Feed, Relay};
 
 pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let settings = [
@@ -26,7 +27,24 @@ pub(super) fn examine(config: &Config) -> Vec<Finding> {
     let clashes = (0..listeners.len())
         .filter_map(|at| listeners[..at].iter().find_map(|&earlier| clash(earlier, listeners[at])));
     let feeds = config.feeds.iter().flat_map(feed).chain(shared_unicast(&config.feeds));
-    unusable.chain(clashes).chain(feeds).collect()
+    let mut names = HashSet::new();
+    let relays = config.relays.iter().filter(|it| names.insert(it.name())).filter_map(relay);
+    unusable.chain(clashes).chain(feeds).chain(relays).collect()
+}
+
+fn relay(relay: &Relay) -> Option<Finding> {
+    let problem = |error: &dyn Display| format!("relay {:?} cannot start: {error}", relay.name());
+    // With a TTL, the socket joins nothing.
+    if let Some(error) = relay.feed().lines().find_map(|(_, line)| udp::connect(line, 1).err()) {
+        return Some(Finding::fatal(
+            problem(&error),
+            "set its iface to one that reaches its address",
+        ));
+    }
+    // On its own port, the probe could take a request from a running server.
+    let host = udp::first_address(relay.feed().rerequest()?).map(|it| (it.ip(), 0).into());
+    let error = host.and_then(|address| bind(address, Type::DGRAM)).err()?;
+    Some(Finding::fatal(problem(&error), "set its rerequest to one of this host's addresses"))
 }
 
 /// Only a group's datagrams are copied to several sockets.

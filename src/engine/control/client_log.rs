@@ -88,7 +88,7 @@ pub(super) fn change(client: &ClientStats, change: &Change) {
 }
 
 /// An `-ERR` has a fixed text, so only the log can name the cause of a `SUB`'s.
-pub(super) fn refusal(client: &ClientStats, Refusal { subject, cause }: &Refusal) {
+pub(super) fn refusal(client: &ClientStats, Refusal { subject, cause, .. }: &Refusal) {
     match subject {
         Some(subject) => log!(warn, client, subject, "refused a SUB: {cause}"),
         None => log!(warn, client, "refused a tagged request: {cause}"),

@@ -123,6 +123,24 @@ impl FeedSenderBuilder {
         Self { announces_start: true, ..self }
     }
 
+    /// Chooses the random session now, and returns it, unless one was given.
+    pub(crate) fn choose_session(&mut self) -> Option<String> {
+        self.session.is_none().then(|| self.session.insert(random_session()).clone())
+    }
+
+    pub(crate) fn given_session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    /// Finds out whether the `rerequest` address can be bound, and leaves it free.
+    pub(crate) fn try_request_address(&self) -> Result<(), FeedSendError> {
+        let Some(address) = self.feed.rerequest() else { return Ok(()) };
+        let bound = udp::first_address(address).and_then(UdpSocket::bind);
+        bound
+            .map(drop)
+            .map_err(|error| FeedSendError::CannotAnswer { address: address.into(), error })
+    }
+
     /// Opens the sockets and, for a `mold://` feed, starts the heartbeats.
     pub fn open(self) -> Result<FeedSender, FeedSendError> {
         let (is_mold, session, datagram_bytes) = self.check()?;
@@ -229,9 +247,7 @@ impl FeedSenderBuilder {
     }
 
     fn checked_session(&self) -> Result<MoldSession, FeedSendError> {
-        let Some(name) = &self.session else {
-            return Ok(std::array::from_fn(|_| fastrand::alphanumeric() as u8));
-        };
+        let name = self.session.clone().unwrap_or_else(random_session);
         let mut session: MoldSession = [b' '; _];
         if name.is_empty() || name.len() > session.len() {
             let fault = format!("session is {name:?}, but must have 1 to {} bytes", session.len());
@@ -250,4 +266,8 @@ impl FeedSenderBuilder {
             ))),
         }
     }
+}
+
+fn random_session() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(size_of::<MoldSession>()).collect()
 }

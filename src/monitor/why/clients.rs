@@ -1,19 +1,20 @@
 //! Why one client would not get a label that has come.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::Reason;
 use super::likeness::{self, Likeness, Written};
-use crate::client::{ClientStats, Closed};
+use crate::client::{ClientStats, Closed, Refusal};
 use crate::error::Error;
 use crate::monitor::inquiry::{ClientReach, Selection};
 use crate::monitor::{Stats, subsz};
 use crate::nats::time::{age, uptime};
 use crate::ring::Pace;
-use crate::router::SubscriptionView;
+use crate::router::{Allowance, SubscriptionView};
 use crate::supervisor::lock;
 
 /// The subjects and patterns that are searched for a near miss, of all clients together. The
@@ -22,6 +23,9 @@ const TEXTS_MAX: usize = 1 << 17;
 const PAGE_SUBSCRIPTIONS_MAX: usize = 4096;
 /// A client that keeps up has less than this waiting, unless its buffer is small.
 const LAG_BYTES_MIN: usize = 4 << 20;
+/// Unless one is asked about, a closed client is news only for so long.
+const DEPARTURE_AGE_MAX: Duration = Duration::from_secs(600);
+const DEPARTURES_MAX: usize = 3;
 
 #[derive(Serialize)]
 pub(super) struct Verdict {
@@ -30,6 +34,7 @@ pub(super) struct Verdict {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<String>,
+    connected: bool,
     /// It has a subscription that matches, and may receive the label.
     receives: bool,
     reasons: Vec<Reason>,
@@ -85,7 +90,7 @@ impl<'a> Examiner<'a> {
             it.subject.as_ref().is_some_and(|subject| likeness::covers(subject, self.label))
         });
         if let Some(refusal) = refused {
-            return Ok(Reason { reason: "refused", text: format!("its {refusal}") });
+            return Ok(Reason { reason: "refused", text: self.explain(refusal) });
         }
         let Search { nearest, texts, is_whole } = self.search(client, share)?;
         self.texts_left = self.texts_left.saturating_sub(texts);
@@ -93,7 +98,7 @@ impl<'a> Examiner<'a> {
             return Ok(reason);
         }
         if let Some(refusal) = refusals.iter().rev().find(|it| it.subject.is_none()) {
-            let text = format!("nothing that it has matches, and its {refusal}");
+            let text = format!("nothing that it has matches, and {}", self.explain(refusal));
             return Ok(Reason { reason: "refused", text });
         }
         let text = match (client.subscriptions.get(), is_whole) {
@@ -107,6 +112,15 @@ impl<'a> Examiner<'a> {
         Ok(Reason { reason: "not_subscribed", text })
     }
 
+    fn explain(&self, refusal: &Refusal) -> String {
+        match lock(&self.stats.reloaded).is_some_and(|reload| refusal.time < reload) {
+            true => format!(
+                "before the last reload its {refusal}; if that is done, have it subscribe again"
+            ),
+            false => format!("its {refusal}"),
+        }
+    }
+
     fn search(&self, client: &Arc<ClientStats>, texts_max: usize) -> Result<Search, Error> {
         let (mut nearest, mut texts, mut start, mut is_whole) = (None, 0, 0, true);
         loop {
@@ -115,8 +129,7 @@ impl<'a> Examiner<'a> {
                 client: Some(Arc::clone(client)),
                 label: None,
                 subscriptions: start..start + room.min(PAGE_SUBSCRIPTIONS_MAX),
-                patterns: 0..room,
-                patterns_max: room,
+                allowance: Allowance::new(0..room, room, Allowance::BYTES_MAX),
             };
             let listed = subsz::list(self.stats, selection)?;
             for (_, view) in &listed.page {
@@ -178,6 +191,10 @@ fn thinning(matches: &[SubscriptionView]) -> Option<Reason> {
 pub(super) fn departed(stats: &Stats, named: Option<&str>) -> Vec<Verdict> {
     let mut verdicts = Vec::<Verdict>::new();
     for departure in lock(&stats.departures).iter().rev() {
+        let is_news = verdicts.len() < DEPARTURES_MAX && age(departure.time) < DEPARTURE_AGE_MAX;
+        if named.is_none() && !is_news {
+            break;
+        }
         let client = &departure.client;
         let is_repeat = verdicts.iter().any(|it| !it.name.is_empty() && it.name == client.name);
         if is_repeat || named.is_some_and(|name| !client.is_called(name)) {
@@ -187,7 +204,8 @@ pub(super) fn departed(stats: &Stats, named: Option<&str>) -> Vec<Verdict> {
         let (reason, how) = if is_slow { ("slow", " as slow") } else { ("closed", "") };
         let text =
             format!("it was closed{how} {} ago: {}", uptime(age(departure.time)), departure.cause);
-        verdicts.push(Verdict::new(client, false, vec![Reason { reason, text }]));
+        let reasons = vec![Reason { reason, text }];
+        verdicts.push(Verdict { connected: false, ..Verdict::new(client, false, reasons) });
     }
     verdicts
 }
@@ -198,6 +216,7 @@ impl Verdict {
             cid: client.id,
             name: client.name.clone(),
             user: client.user.clone(),
+            connected: true,
             receives,
             reasons,
         }

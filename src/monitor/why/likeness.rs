@@ -89,7 +89,10 @@ impl<'a> Written<'a> {
                 true => own_left.all(|own| label_left.any(|label| fits(own, label))),
                 false => label_left.all(|label| own_left.any(|own| fits(own, label))),
             };
-            is_within.then_some(Likeness::Depth)?
+            // Wildcards alone fit anything.
+            let shares_a_word =
+                own.iter().any(|own| *own != "*" && label.iter().any(|it| fits(own, it)));
+            (is_within && shares_a_word).then_some(Likeness::Depth)?
         };
         (!self.has_matched).then_some(likeness)
     }
@@ -165,6 +168,8 @@ mod tests {
             ("px.M*", "px.AAPL", None),
             ("iex.Q.AAPL", "iex.T.AAPL", None),
             ("_INBOX.a.*", "px.AAPL", None),
+            ("_INBOX.*.*", "px.AAPL", None),
+            ("*", "px.AAPL", None),
             ("$LC.loss", "px.AAPL", None),
         ] {
             assert_eq!(Written::of_subject(subject, false).likeness(label), expected, "{subject}");

@@ -68,6 +68,11 @@ pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, Fail
     let inquiry = |done| Inquiry::Reach { label: label.clone(), clients: connected.clone(), done };
     let reach = stats.inquiries.ask(&stats.supervisor, inquiry)?;
 
+    let views = reach.clients.iter().flatten().flat_map(|client| &client.matches);
+    let matched = views
+        .filter(|it| it.subject == *label && it.pattern_count == 0)
+        .map(|it| it.messages)
+        .max();
     let (mut verdicts, mut subscriptions) = (Vec::new(), Vec::new());
     let mut examiner = clients::Examiner::new(stats, label, &reach.clients);
     for (client, reach) in connected.iter().zip(reach.clients) {
@@ -78,8 +83,11 @@ pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, Fail
         subscriptions
             .extend(own.map(|view| Match::new("client", name(), Some(client.id), view, label)));
     }
-    verdicts.extend(clients::departed(stats, named.as_deref()));
-    for (link, view) in reach.others {
+    let is_first_page = page.offset == 0;
+    if is_first_page {
+        verdicts.extend(clients::departed(stats, named.as_deref()));
+    }
+    for (link, view) in reach.others.into_iter().filter(|_| is_first_page) {
         let relay = lock(&stats.relays).iter().find(|it| it.slot == view.slot).cloned();
         let (kind, name) = match (view.kind, relay) {
             (TargetKind::Link, _) => ("link", link),
@@ -91,7 +99,7 @@ pub(super) fn describe(stats: &Stats, query: Query<'_>) -> Result<Response, Fail
     }
 
     let sightings = Sightings::search(stats, label);
-    let mut reasons = sources::faults(stats, label, &sightings);
+    let mut reasons = sources::faults(stats, label, &sightings, matched.unwrap_or(0));
     if let Some(name) = named.filter(|_| page.total == 0) {
         let text = format!("no client has the name, user or cid {name:?}; see /connz and the log");
         reasons.push(Reason { reason: "not_connected", text });

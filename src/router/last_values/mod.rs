@@ -14,7 +14,8 @@ mod walk;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use crossbeam::queue::SegQueue;
 
@@ -31,6 +32,7 @@ use super::table::RoutingTable;
 use crate::counter::Counter;
 use crate::label::{Pattern, Step};
 use crate::ring::{Doorbell, Slot};
+use crate::sys::clock::Time;
 
 pub(super) const AGE_HEADER: &str = "LC-Age";
 
@@ -88,6 +90,13 @@ impl LastValues {
     /// Whether the table has all that was routed before a generation.
     pub(crate) fn has_passed(&self, generation: u64) -> bool {
         self.passed.load(Acquire) >= generation
+    }
+
+    /// How long ago a label last came, if it is kept. The keeper waits meanwhile.
+    pub(crate) fn age_of(&self, label: &[u8]) -> Option<Duration> {
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        let entry = table.get(label).filter(|entry| table.value(entry).is_some())?;
+        Some(entry.age(Time::now()))
     }
 
     /// Has the keeper catch up with a generation, and then wake a client.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use hashbrown::HashTable;
@@ -11,6 +12,7 @@ use crate::label::ShortBytes;
 use crate::position::Origin;
 use crate::router::message::Message;
 use crate::router::trie::LABELS_MAX;
+use crate::sys::clock::Time;
 use crate::sys::memory::prefetch;
 
 /// What a label takes besides its value's bytes: an entry, its places in both indexes, and the
@@ -60,6 +62,10 @@ impl Entry {
     const FROM_HUB: u16 = 1 << 15;
     const NO_TRACK: u16 = !Self::FROM_HUB;
     const NO_EPOCH: u32 = 0;
+
+    pub(super) fn age(&self, now: Time) -> Duration {
+        Duration::from_nanos(now.0.cast_signed().saturating_sub(self.born).max(0).cast_unsigned())
+    }
 
     #[inline]
     fn label(&self) -> &[u8] {

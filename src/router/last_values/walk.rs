@@ -147,8 +147,7 @@ impl Walker {
                 Some((entry, _)) if entry.generation >= until => {}
                 Some((_, None)) => unkept += 1,
                 Some((entry, Some(value))) => {
-                    let nanos = now.0.cast_signed().saturating_sub(entry.born).max(0);
-                    take(&value, Duration::from_nanos(nanos.cast_unsigned()));
+                    take(&value, entry.age(now));
                     bytes += label.len() + value.content_bytes();
                 }
             }

@@ -7,8 +7,7 @@ use crate::ring::Slot;
 use crate::router::subscription::Subscription;
 use crate::router::target::{Egress, TargetId, TargetKind};
 
-/// The tagged patterns of one answer, counting [`PATTERN_OVERHEAD_BYTES`] for each.
-const PATTERN_BYTES_MAX: usize = 4 << 20;
+/// What a pattern takes beside its text.
 const PATTERN_OVERHEAD_BYTES: usize = 48;
 
 pub(crate) struct SubscriptionView {
@@ -35,16 +34,19 @@ pub(crate) struct Found {
     target: TargetId,
 }
 
-/// Which of each subscription's tagged patterns to copy, and the room that is left for them.
-pub(crate) struct PatternPage {
+/// Which of each subscription's tagged patterns to copy, and the room that is left in the answer.
+pub(crate) struct Allowance {
     wanted: Range<usize>,
     patterns_left: usize,
-    bytes_left: usize,
+    pub(crate) bytes_left: usize,
 }
 
-impl PatternPage {
-    pub(crate) fn new(wanted: Range<usize>, patterns_max: usize) -> Self {
-        Self { wanted, patterns_left: patterns_max, bytes_left: PATTERN_BYTES_MAX }
+impl Allowance {
+    /// For the texts of one answer. The subscription that reaches it is the last.
+    pub(crate) const BYTES_MAX: usize = 4 << 20;
+
+    pub(crate) fn new(wanted: Range<usize>, patterns_max: usize, bytes_max: usize) -> Self {
+        Self { wanted, patterns_left: patterns_max, bytes_left: bytes_max }
     }
 }
 
@@ -67,11 +69,11 @@ impl Registry {
         found
     }
 
-    pub(crate) fn view(&self, found: Found, page: &mut PatternPage) -> Option<SubscriptionView> {
+    pub(crate) fn view(&self, found: Found, room: &mut Allowance) -> Option<SubscriptionView> {
         let mut sid = Vec::new();
         self.routing.targets.copy_sid(found.target, &mut sid);
         let subscription = self.clients.get(&found.slot)?.subscriptions.get(&sid[..])?;
-        Some(self.copy(found.slot, &sid, subscription, page))
+        Some(self.copy(found.slot, &sid, subscription, room))
     }
 
     /// Part of a client's subscriptions. Their order holds for as long as it adds and ends none.
@@ -79,11 +81,14 @@ impl Registry {
         &self,
         slot: Slot,
         wanted: Range<usize>,
-        page: &mut PatternPage,
+        room: &mut Allowance,
     ) -> Vec<SubscriptionView> {
         let Some(client) = self.clients.get(&slot) else { return Vec::new() };
         let subscriptions = client.subscriptions.iter().skip(wanted.start).take(wanted.len());
-        subscriptions.map(|(sid, subscription)| self.copy(slot, sid, subscription, page)).collect()
+        let copies = subscriptions.map_while(|(sid, subscription)| {
+            (room.bytes_left > 0).then(|| self.copy(slot, sid, subscription, room))
+        });
+        copies.collect()
     }
 
     fn copy(
@@ -91,11 +96,14 @@ impl Registry {
         slot: Slot,
         sid: &[u8],
         subscription: &Subscription,
-        page: &mut PatternPage,
+        room: &mut Allowance,
     ) -> SubscriptionView {
         let (target, extras) =
             (self.routing.targets.get(subscription.target), subscription.extras.as_deref());
         let (kind, limit) = (target.egress().kind(), extras.map_or(0, |extras| extras.limit));
+        let tags = copy_tags(subscription, room);
+        let texts = [sid, &subscription.subject, subscription.queue_group().unwrap_or_default()];
+        room.bytes_left = room.bytes_left.saturating_sub(texts.iter().map(|it| it.len()).sum());
         SubscriptionView {
             slot,
             kind,
@@ -107,16 +115,16 @@ impl Registry {
             is_detached: subscription.detachment != 0,
             has_interval: subscription.is_throttled(),
             pattern_count: extras.map_or(0, |extras| extras.tagged_patterns),
-            tags: copy_tags(subscription, page),
+            tags,
         }
     }
 }
 
-fn copy_tags(subscription: &Subscription, page: &mut PatternPage) -> Vec<(String, Vec<String>)> {
+fn copy_tags(subscription: &Subscription, room: &mut Allowance) -> Vec<(String, Vec<String>)> {
     let (mut to_skip, mut to_take, mut tags) =
-        (page.wanted.start, page.wanted.len().min(page.patterns_left), Vec::new());
+        (room.wanted.start, room.wanted.len().min(room.patterns_left), Vec::new());
     for (tag, texts) in subscription.extras.iter().flat_map(|extras| &extras.tags) {
-        if to_take == 0 || page.bytes_left == 0 {
+        if to_take == 0 || room.bytes_left == 0 {
             break;
         }
         if to_skip >= texts.len() {
@@ -125,14 +133,14 @@ fn copy_tags(subscription: &Subscription, page: &mut PatternPage) -> Vec<(String
         }
         let copies =
             texts.iter().skip(std::mem::take(&mut to_skip)).take(to_take).map_while(|it| {
-                let has_room = page.bytes_left > 0;
-                page.bytes_left = page.bytes_left.saturating_sub(PATTERN_OVERHEAD_BYTES + it.len());
+                let has_room = room.bytes_left > 0;
+                room.bytes_left = room.bytes_left.saturating_sub(PATTERN_OVERHEAD_BYTES + it.len());
                 has_room.then(|| it.to_string())
             });
         let copies: Vec<_> = copies.collect();
         to_take -= copies.len();
-        page.patterns_left -= copies.len();
-        page.bytes_left = page.bytes_left.saturating_sub(tag.len());
+        room.patterns_left -= copies.len();
+        room.bytes_left = room.bytes_left.saturating_sub(tag.len());
         tags.push((text(tag), copies));
     }
     tags

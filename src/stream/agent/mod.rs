@@ -109,7 +109,10 @@ impl Recovered {
         api.set_subjects(&SUBJECTS.map(str::to_owned))?;
         let mut host = EngineHost::new(Arc::clone(&context), router);
         streams.resume(&mut host).map_err(unusable)?;
-        streams.declare(declared, now(), &mut host).map_err(Error::Config)?;
+        streams.declare(declared, now(), &mut host).map_err(|error| match error {
+            Error::PartlyReloaded(cause) => Error::Config(cause),
+            error => error,
+        })?;
         context.clients.supervisor.add_producer();
 
         let mut agent = Agent {
@@ -182,7 +185,7 @@ impl Agent {
         while let Ok((declared, done)) = self.context.declarations.try_recv() {
             let outcome = self.streams.declare(&declared, now(), &mut self.host);
             self.update_stats();
-            _ = done.send(outcome.map_err(Error::Config));
+            _ = done.send(outcome);
         }
         let has_requests = self.serve_requests();
         self.record();

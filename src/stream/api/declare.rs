@@ -1,8 +1,9 @@
 //! Makes and updates the streams that the settings declare, by the API's own requests.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Handler, Request, streams};
+use crate::Error as Refusal;
 use crate::remote::StreamConfig;
 use crate::router::Requester;
 use crate::stream::config::Config;
@@ -27,20 +28,75 @@ pub(crate) fn check_declared(declared: &[StreamConfig]) -> std::result::Result<(
 }
 
 impl Streams {
-    /// Deletes nothing. Short of a failing disk, it makes every change or none.
+    /// Deletes no stream. Short of a failing disk, it makes every change or none.
     pub(crate) fn declare(
         &mut self,
         declared: &[StreamConfig],
         now: Now,
         host: &mut dyn Host,
+    ) -> std::result::Result<(), Refusal> {
+        let mut configs = parse(declared).map_err(Refusal::Config)?;
+        configs.retain_mut(|config| self.keep_guards(config));
+        let changes = self.rehearse(&configs).map_err(Refusal::Config)?;
+        let outcome = self.widen(&changes, host).map_err(Refusal::Config).and_then(|()| {
+            let apply = |config: &&Config| self.apply(config, now, host);
+            changes.iter().try_for_each(apply).map_err(Refusal::PartlyReloaded)
+        });
+        for Config { name, .. } in changes.iter().filter(|_| outcome.is_err()) {
+            match self.streams.get(name) {
+                Some(stream) => _ = host.record(name, &stream.config.subjects),
+                None => host.stop_recording(name),
+            }
+        }
+        outcome
+    }
+
+    /// What the API has sealed or denied cannot be undone, and must not stop a start. Returns whether
+    /// the stream may be changed at all.
+    fn keep_guards(&self, config: &mut Config) -> bool {
+        let Some(old) = self.streams.get(&config.name).map(|it| &it.config) else { return true };
+        if old.sealed {
+            tracing::warn!(stream = old.name, "a declared stream is sealed, and stays as it is");
+        }
+        config.deny_delete |= old.deny_delete;
+        config.deny_purge |= old.deny_purge;
+        config.allow_rollup_hdrs &= !config.deny_purge;
+        !old.sealed
+    }
+
+    /// Has each stream record its new subjects beside its old ones. A subject that moves is then in
+    /// both streams for a moment, and never in neither.
+    fn widen(&self, changes: &[&Config], host: &mut dyn Host) -> std::result::Result<(), String> {
+        changes.iter().try_for_each(|Config { name, subjects, .. }| {
+            let old = self.streams.get(name).into_iter().flat_map(|it| &it.config.subjects);
+            let both: BTreeSet<_> = old.chain(subjects).cloned().collect();
+            host.record(name, &Vec::from_iter(both))
+                .map_err(|it| about(name, Error::bad_stream(it)))
+        })
+    }
+
+    fn apply(
+        &mut self,
+        config: &Config,
+        now: Now,
+        host: &mut dyn Host,
     ) -> std::result::Result<(), String> {
-        for config in self.rehearse(&parse(declared)?)? {
-            let (stream, body) = (config.name.as_str(), &encode(config));
-            let handler: Handler =
-                if self.streams.contains_key(stream) { streams::update } else { streams::create };
-            let requester = Requester::default();
-            let mut request = Request { stream, rest: "", reply: b"", requester, body, now, host };
-            handler(self, &mut request).map_err(|error| about(stream, error))?;
+        let (stream, body, requester) =
+            (config.name.as_str(), &encode(config), Requester::default());
+        let old = self.streams.get(stream).map(|it| (it.config.clone(), it.log.totals().messages));
+        let handler: Handler = if old.is_some() { streams::update } else { streams::create };
+        let mut request = Request { stream, rest: "", reply: b"", requester, body, now, host };
+        handler(self, &mut request).map_err(|error| about(stream, error))?;
+        if let Some((old, messages)) = old {
+            tracing::info!(
+                stream,
+                fields = differences(&old, config),
+                "the settings changed a stream"
+            );
+            let removed = messages.saturating_sub(self.streams[stream].log.totals().messages);
+            if removed > 0 {
+                tracing::warn!(stream, removed, "a stream's new limits removed messages");
+            }
         }
         Ok(())
     }
@@ -80,7 +136,7 @@ impl Streams {
         match old {
             Some(old) => streams::check_update(old, config).map_err(|error| {
                 Error::bad_stream(format!(
-                    "{}; declare it as it is, or delete it first",
+                    "{}; declare it as it is, remove its table, or delete it first",
                     error.description
                 ))
             })?,
@@ -98,6 +154,10 @@ impl Streams {
 
 fn parse(declared: &[StreamConfig]) -> std::result::Result<Vec<Config>, String> {
     let parse = |it: &StreamConfig| {
+        if it.subjects.is_empty() {
+            // The API's default would replace those of a stream that exists.
+            return Err(about(&it.name, Error::bad_stream("it has no subjects; give it some")));
+        }
         let limits = it.check_limits().map_err(|error| Error::bad_stream(error.to_string()));
         limits
             .and_then(|()| Config::parse(&it.name, &encode(it)))
@@ -106,6 +166,19 @@ fn parse(declared: &[StreamConfig]) -> std::result::Result<Vec<Config>, String> 
     declared.iter().map(parse).collect()
 }
 
+/// The names of the fields that differ.
+fn differences(old: &Config, new: &Config) -> String {
+    let [old, new] = [old, new].map(Config::describe);
+    let keys = [&old, &new].into_iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys());
+    let changed: BTreeSet<_> =
+        keys.map(String::as_str).filter(|&key| old[key] != new[key]).collect();
+    Vec::from_iter(changed).join(",")
+}
+
 fn about(stream: &str, error: Error) -> String {
-    format!("stream {stream:?}: {}", error.description)
+    let cure = match error.is_overlap() {
+        true => "; change the subjects of one, in two steps if they are to swap",
+        false => "",
+    };
+    format!("stream {stream:?}: {}{cure}", error.description)
 }

@@ -107,8 +107,7 @@ pub(super) fn check_fit<'a>(
     room: u64,
 ) -> Result<()> {
     if let Some(other) = others.find(|other| config.subjects.iter().any(|it| takes(other, it))) {
-        let text = format!("subjects overlap with an existing stream, {:?}", other.name);
-        return Err(Error::new(400, 10065, text));
+        return Err(Error::overlap(&other.name));
     }
     if config.limits().max_bytes.is_some_and(|wanted| wanted > room) {
         let (err_code, kind, setting) = match config.storage {

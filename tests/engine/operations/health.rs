@@ -63,7 +63,7 @@ fn every_metric_of_an_alert_is_one_that_a_server_has() {
         let hub = peer.process.logged_after("accepting leaves address=");
         let settings = format!(
             "feeds = '{feed}'\nrelays = 'a={relay}'\nmounts = 'm=nats://{}'\nleaves = '{hub}'\n\
-             last_values = 'a'\nstore = 'store'\n[[streams]]\nname = 'S'",
+             last_values = 'a'\nstore = 'store'\n[[streams]]\nname = 'S'\nsubjects = 's'",
             peer.address
         );
         let (_, metrics) = site.serve(&settings, &[]).get("/metrics");

@@ -1,5 +1,10 @@
 //! Streams that the settings file declares.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
 use serde_json::{Value, json};
 
 use super::Site;
@@ -47,12 +52,80 @@ fn they_are_made_before_the_feed_is_read_and_updated_but_never_deleted() {
         group.send("fx.EUR 1");
         server.wait_for_metric("stream_messages stream=\"FX\"", 1);
 
-        site.reload(&server, &head);
+        assert!(site.reload(&server, &head).contains("no longer declared"));
         server.stop(libc::SIGTERM);
         let server = site.serve(&(head + &declare("PX", "subjects = ['px.>']\nmax_msgs = 5")), &[]);
         assert_eq!(server.metric("stream_messages"), 2);
         assert_eq!(info(&server, "PX")["config"]["max_msgs"], 5);
     });
+}
+
+#[test]
+fn a_subject_that_moves_is_never_in_no_stream() {
+    let site = Site::new();
+    let settings = |[a, b]: [&str; 2]| {
+        let table = |name, more| declare(name, &format!("subjects = ['{name}'{more}]"));
+        format!("store = 'store'\n{}{}", table("A", a), table("B", b))
+    };
+    let server = site.serve(&settings([", 'n'", ""]), &[]);
+    let (mut publisher, is_over) = (server.connect(), AtomicBool::new(false));
+    let sent = thread::scope(|scope| {
+        let sender = scope.spawn(|| {
+            let numbers = (0..).take_while(|_| !is_over.load(Relaxed));
+            numbers
+                .inspect(|number| {
+                    publisher.publish("n", number.to_string());
+                    publisher.expect_nothing();
+                })
+                .count()
+        });
+        for extras in [["", ", 'n'"], [", 'n'", ""]].repeat(3) {
+            site.reload(&server, &settings(extras));
+        }
+        is_over.store(true, Relaxed);
+        sender.join().unwrap()
+    });
+    let (mut client, mut stored) = (server.connect(), BTreeSet::new());
+    client.subscribe("inbox", "1");
+    for stream in ["A", "B"] {
+        let messages = info(&server, stream)["state"]["messages"].as_u64().unwrap();
+        for seq in 1..=messages {
+            client.publish(
+                &format!("$JS.API.STREAM.MSG.GET.{stream} inbox"),
+                json!({"seq": seq}).to_string(),
+            );
+            stored.insert(client.message().json()["message"]["data"].to_string());
+        }
+    }
+    assert_eq!(stored.len(), sent);
+}
+
+#[test]
+fn what_the_api_has_sealed_or_denied_stays_so_and_what_a_limit_removes_is_logged() {
+    let site = Site::new();
+    let settings = |fields: &str| {
+        let table = |name| declare(name, &format!("subjects = '{name}'\n{fields}"));
+        format!("store = 'store'\n{}{}", table("A"), table("B"))
+    };
+    let server = site.serve(&settings(""), &[]);
+    let mut client = server.connect();
+    client.subscribe("inbox", "1");
+    for (stream, guard) in [("A", "sealed"), ("B", "deny_purge")] {
+        (0..3).for_each(|_| client.publish(stream, ""));
+        let config = json!({"name": stream, guard: true}).to_string();
+        client.publish(&format!("$JS.API.STREAM.UPDATE.{stream} inbox"), config);
+        assert_eq!(client.message().json()["config"][guard], true);
+    }
+    let news = site.reload(&server, &settings("max_msgs = 1"));
+    for words in [
+        "is sealed, and stays as it is stream=\"A\"",
+        "fields=\"max_msgs\"",
+        "stream=\"B\" removed=2",
+    ] {
+        assert!(news.contains(words), "{news}");
+    }
+    assert_eq!(info(&server, "A")["state"]["messages"], 3);
+    assert_eq!(info(&server, "B")["config"]["deny_purge"], true);
 }
 
 #[test]
@@ -66,7 +139,7 @@ fn a_reload_that_one_stream_refuses_changes_no_other() {
             "\"OLD\": stream configuration update can not change storage",
         ),
         (declare("CLASH", "subjects = '*'"), "overlap"),
-        (declare("LARGE", "max_bytes = '2MiB'"), "raise max_file_store"),
+        (declare("LARGE", "subjects = 'l'\nmax_bytes = '2MiB'"), "raise max_file_store"),
     ] {
         let news = site.reload(
             &server,
@@ -77,7 +150,7 @@ fn a_reload_that_one_stream_refuses_changes_no_other() {
     }
     let storeless = site.serve("", &[]);
     assert!(
-        site.reload(&storeless, &(head.to_owned() + &declare("NEW", "")))
+        site.reload(&storeless, &(head.to_owned() + &declare("NEW", "subjects = 'n'")))
             .contains("restart it with one")
     );
 }
@@ -87,7 +160,8 @@ fn a_fault_in_a_declaration_names_its_line() {
     let site = Site::new();
     let with_store = |text: String| format!("store = 'store'\n{text}");
     for (settings, words) in [
-        (declare("A", ""), "line 1: streams are declared without a store"),
+        (with_store(declare("A", "")), "line 2: stream \"A\": it has no subjects"),
+        (declare("A", "subjects = 'a'"), "line 1: streams are declared without a store"),
         (
             with_store(declare("A", "max_message = 1")),
             "line 4: unknown key \"max_message\"; the nearest valid key is max_msgs",
@@ -103,7 +177,10 @@ fn a_fault_in_a_declaration_names_its_line() {
             with_store(declare("A", "subjects = ['px.A*']")),
             "line 4: subjects: \"px.A*\" is a pattern",
         ),
-        (with_store(declare("A", "") + &declare("A", "")), "it is declared twice"),
+        (
+            with_store(declare("A", "subjects = 'a'") + &declare("A", "subjects = 'b'")),
+            "it is declared twice",
+        ),
         (
             with_store("[[streams]]\nsubjects = 'a'".into()),
             "line 2: streams: this stream needs a name",

@@ -117,6 +117,9 @@ fn reload(engine: &Engine, flags: &Flags, log: &Log) {
             }
             tracing::info!(feeds = settings.feeds().len(), "reloaded");
         }
+        Err(error) if matches!(error.downcast_ref(), Some(labelcast::Error::PartlyReloaded(_))) => {
+            tracing::error!("cannot reload wholly, and part has changed: {error}");
+        }
         Err(error) => tracing::error!("cannot reload, so nothing has changed: {error:#}"),
     }
     systemd::ready();

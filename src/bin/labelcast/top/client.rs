@@ -28,6 +28,8 @@ const COLUMNS: &[Column] = &[
 pub struct Opened {
     /// Empty if it has gone.
     connections: Vec<Detail>,
+    /// The clients that have the name.
+    total: usize,
     subscriptions_hidden: Option<String>,
 }
 
@@ -91,7 +93,12 @@ impl ClientPage {
         let refusals = detail.refusals.iter().map(|text| printable_message(text).red().into());
         let hidden =
             opened.subscriptions_hidden.iter().map(|text| printable_message(text).yellow().into());
-        page.head.extend(user.chain(refusals).chain(hidden));
+        let others = (opened.total > 1).then(|| {
+            format!("this is the first of {} such clients; open another by its id", opened.total)
+                .yellow()
+                .into()
+        });
+        page.head.extend(others.into_iter().chain(user).chain(refusals).chain(hidden));
 
         let earlier: BTreeMap<_, _> = before
             .iter()

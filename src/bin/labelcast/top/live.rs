@@ -69,16 +69,8 @@ fn watch(
                 .draw(|frame| screen::draw(frame, history.as_ref(), &focus, failure.as_deref()))?;
         }
         needs_drawing = event::poll(KEY_WAIT)?;
-        if needs_drawing && let Event::Key(key) = event::read()? {
-            let clients = history.as_ref().map_or(&[][..], |it| &it.latest.clients.connections);
-            let page = history.as_ref().and_then(|history| ClientPage::new(history, 0));
-            let was_opened = focus.opened.clone();
-            if !focus.handle_key(key, clients, page.map_or(0, |it| it.subscriptions.rows.len())) {
-                break;
-            }
-            if focus.opened != was_opened {
-                _ = reader.client.send(focus.opened.clone());
-            }
+        if needs_drawing && !handle_keys(&mut focus, history.as_ref(), reader)? {
+            break;
         }
         let reading = match reader.readings.try_recv() {
             Ok(reading) => reading,
@@ -94,4 +86,24 @@ fn watch(
         }
     }
     Ok(())
+}
+
+/// Takes all that wait, so that a held key does not run on after a slow drawing. Returns false if one
+/// means to leave.
+fn handle_keys(focus: &mut Focus, history: Option<&History>, reader: &Reader) -> Result<bool> {
+    let clients = history.map_or(&[][..], |it| &it.latest.clients.connections);
+    let page = history.and_then(|history| ClientPage::new(history, 0));
+    let (rows, was_opened) =
+        (page.map_or(0, |it| it.subscriptions.rows.len()), focus.opened.clone());
+    while event::poll(Duration::ZERO)? {
+        if let Event::Key(key) = event::read()?
+            && !focus.handle_key(key, clients, rows)
+        {
+            return Ok(false);
+        }
+    }
+    if focus.opened != was_opened {
+        _ = reader.client.send(focus.opened.clone());
+    }
+    Ok(true)
 }

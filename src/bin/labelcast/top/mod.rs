@@ -48,7 +48,7 @@ pub struct Args {
     interval: Duration,
 
     /// Open the client with this name, user or connection id
-    #[arg(long, value_name = "NAME_OR_CID")]
+    #[arg(long, value_name = "NAME_OR_CID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     client: Option<String>,
 }
 
