@@ -148,9 +148,10 @@ fn the_index_lists_pages_that_exist() {
     let server = Server::start(&[]);
     let (_, index) = server.get("/");
     let paths = index.lines().filter(|line| line.starts_with('/'));
-    let statuses: Vec<_> =
-        paths.map(|line| server.get(line.split(' ').next().unwrap()).0).collect();
-    assert_eq!(statuses, [200; 8]);
+    let statuses: Vec<_> = paths
+        .map(|line| server.get(&format!("{}?label=a", line.split(' ').next().unwrap())).0)
+        .collect();
+    assert_eq!(statuses, [200; 12]);
 }
 
 #[test]

@@ -60,8 +60,8 @@ fn a_removed_user_and_an_old_token_are_closed_and_logged() {
         let log = take_log();
         for (client, who) in [(&mut ann, "\"ann\""), (&mut holder, "\"screen\"")] {
             let peer = client.stream().local_addr().unwrap().to_string();
-            let line = log.lines().find(|line| line.contains(&peer)).expect(&log);
-            assert!(line.contains("no longer hold") && line.contains(who), "{line}");
+            let line = log.lines().find(|it| it.contains(&peer) && it.contains("no longer hold"));
+            assert!(line.is_some_and(|line| line.contains(who)), "{log}");
             assert_closed(client, REFUSED);
         }
         assert!(!log.contains("hush"));

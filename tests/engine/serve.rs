@@ -219,7 +219,12 @@ fn a_gap_and_a_refused_subscription_are_logged_with_their_causes() {
         [1, 9]
             .into_iter()
             .for_each(|first| group.send(crate::common::mold::packet("S", first, &["a"])));
-        assert_eq!(server.process.logged_after("loss upstream feed=\"prices\" messages="), "7");
+        assert_eq!(
+            server
+                .process
+                .logged_after("loss upstream feed=\"prices\" session=\"S\" first=2 messages="),
+            "7"
+        );
 
         let mut client = server.connect();
         client.send(format!("SUB {}a 1\r\n", "*.".repeat(65)));

@@ -36,10 +36,8 @@ fn relay(relay: &Relay) -> Option<Finding> {
     let problem = |error: &dyn Display| format!("relay {:?} cannot start: {error}", relay.name());
     // With a TTL, the socket joins nothing.
     if let Some(error) = relay.feed().lines().find_map(|(_, line)| udp::connect(line, 1).err()) {
-        return Some(Finding::fatal(
-            problem(&error),
-            "set its iface to one that reaches its address",
-        ));
+        let cure = "give it an address and an iface that this host can send to";
+        return Some(Finding::fatal(problem(&error), cure));
     }
     // On its own port, the probe could take a request from a running server.
     let host = udp::first_address(relay.feed().rerequest()?).map(|it| (it.ip(), 0).into());

@@ -86,12 +86,12 @@ fn a_subject_that_moves_is_never_in_no_stream() {
         sender.join().unwrap()
     });
     let (mut client, mut stored) = (server.connect(), BTreeSet::new());
-    client.subscribe("inbox", "1");
+    client.subscribe("answers", "1");
     for stream in ["A", "B"] {
         let messages = info(&server, stream)["state"]["messages"].as_u64().unwrap();
         for seq in 1..=messages {
             client.publish(
-                &format!("$JS.API.STREAM.MSG.GET.{stream} inbox"),
+                &format!("$JS.API.STREAM.MSG.GET.{stream} answers"),
                 json!({"seq": seq}).to_string(),
             );
             stored.insert(client.message().json()["message"]["data"].to_string());

@@ -140,7 +140,7 @@ mod tests {
                 total: 99,
                 connections: vec![serde_json::from_value(client).unwrap()],
             },
-            opened: serde_json::from_value(json!({"connections": [detail]})).unwrap(),
+            opened: serde_json::from_value(json!({"connections": [detail], "total": 2})).unwrap(),
         }
     }
 
