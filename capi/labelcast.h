@@ -69,6 +69,8 @@ typedef struct labelcast_options {
   // Positions to resume after, with commas between them, as `labelcast_positions` gives them.
   // It turns positions on. Null or empty is none.
   const char *after;
+  // Zeros. Later releases may give them a meaning.
+  uint64_t reserved[4];
 } labelcast_options;
 
 // A message, or a notice of loss. A notice has the label `$LC.loss`, and its payload is JSON.
@@ -91,6 +93,8 @@ typedef struct labelcast_event {
   uint64_t received_ns;
   // How old it was when it was sent, if it is a last value. Otherwise -1.
   int64_t age_ms;
+  // Room for the fields of later releases.
+  uint64_t reserved[4];
 } labelcast_event;
 
 #ifdef __cplusplus
@@ -101,6 +105,7 @@ extern "C" {
 // or `nats://HOST:4222`. Returns 0, or else a code, and then `*out` is null.
 //
 // A user with permissions must be allowed to subscribe to `_INBOX.*`, and to publish to `$LC.>`.
+// It gets the notices of feeds only if it may subscribe to `$LC.loss`.
 int labelcast_connect(const char *url, struct labelcast_subscriber **out);
 
 // The same, with the name under which the server's monitor lists it. `flags` is 0 or

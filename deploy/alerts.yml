@@ -22,7 +22,7 @@ groups:
           description: The log line "cannot reload" names the fault. Mend it, and reload. A restart may fail too.
 
       - alert: LabelcastFallingBehind
-        expr: labelcast_backlog_seconds > 0.1
+        expr: labelcast_routing_delay_seconds > 0.1
         for: 1m
         labels: { severity: warning }
         annotations:

@@ -33,7 +33,7 @@ impl Format for Acme {
         if kind == b'D' {
             delivery.learn(id, rest);
         }
-        delivery.deliver(Description::new().kind_text(&[kind]).id(id));
+        delivery.deliver(Description::new().type_text(&[kind]).id(id));
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //! a terminal, or that break, reorder or hide in a line. Text in any script is left alone.
 //!
 //! ```
-//! use labelcast::escape;
+//! use labelcast::tooling::escape;
 //!
 //! assert_eq!(escape::printable("東京\x1b[2J"), r"東京\x1b[2J");
 //! assert_eq!(escape::printable_json("[\"\u{202e}\"]"), r#"["\u202e"]"#);

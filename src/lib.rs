@@ -84,7 +84,8 @@ mod ring;
 mod position;
 
 mod counter;
-pub mod escape;
+#[cfg_attr(not(feature = "_tooling"), allow(dead_code, reason = "the commands use the rest"))]
+mod escape;
 mod supervisor;
 mod sys;
 
@@ -103,7 +104,7 @@ pub use net::tls::Tls;
 pub use position::{Position, PositionError};
 pub use relay::{Relay, RelayError};
 pub use ring::LossCause;
-pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message, QueueOptions};
+pub use router::{Loss, MatchKey, Matcher, MatcherFull, Message, SubscribeOptions};
 pub use supervisor::Panic;
 
 /// Runs the manual's Rust blocks as doctests.

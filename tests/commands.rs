@@ -168,6 +168,7 @@ fn bad_usage_is_refused_before_connecting() {
     let feed = format!("--feed=mold://{}", socket.local_addr().unwrap());
     for (args, words) in [
         (&["sub", &server, "a..b"][..], "empty segment"),
+        (&["sub", &server, "$LC.last.a"], "with --last"),
         (&["sub", &server], "PATTERN"),
         (&["pub", "a"], "--server"),
         (&["pub", &server, &feed, "a"], "cannot be used with"),

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use labelcast::remote::Endpoint;
-use labelcast::{Position, QueueOptions};
+use labelcast::{Position, SubscribeOptions};
 
 use crate::error::Failure;
 
@@ -28,19 +28,23 @@ pub struct Options {
     /// Positions to resume after, with commas between them, as `labelcast_positions` gives them.
     /// It turns positions on. Null or empty is none.
     pub after: *const c_char,
+    /// Zeros. Later releases may give them a meaning.
+    pub reserved: [u64; 4],
 }
 
 impl Options {
     /// # Safety
     /// Both it and its text are null or valid.
-    pub(crate) unsafe fn read(options: *const Self) -> Result<QueueOptions, Failure> {
-        let mut read = QueueOptions::new();
+    pub(crate) unsafe fn read(options: *const Self) -> Result<SubscribeOptions, Failure> {
+        let mut read = SubscribeOptions::new();
         // SAFETY: that is the caller's promise.
-        let Some(&Self { flags, every_ns, after }) = (unsafe { options.as_ref() }) else {
+        let Some(&Self { flags, every_ns, after, reserved }) = (unsafe { options.as_ref() }) else {
             return Ok(read);
         };
-        if flags & !(LABELCAST_POSITIONS | LABELCAST_LAST) != 0 {
-            return Err(Failure::argument("options has unknown flags; begin with all zeros"));
+        if flags & !(LABELCAST_POSITIONS | LABELCAST_LAST) != 0 || reserved != [0; 4] {
+            return Err(Failure::argument(
+                "options has unknown flags or fields; begin with all zeros",
+            ));
         }
         if flags & LABELCAST_POSITIONS != 0 {
             read = read.positions();

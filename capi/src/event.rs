@@ -26,6 +26,8 @@ pub struct Event {
     pub received_ns: u64,
     /// How old it was when it was sent, if it is a last value. Otherwise -1.
     pub age_ms: i64,
+    /// Room for the fields of later releases.
+    pub reserved: [u64; 4],
 }
 
 impl Event {
@@ -40,6 +42,7 @@ impl Event {
             position_len: 0,
             received_ns: 0,
             age_ms: -1,
+            reserved: [0; 4],
         };
         if message.headers.is_empty() {
             return plain;

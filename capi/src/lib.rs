@@ -35,6 +35,7 @@ pub struct Subscriber {
 /// or `nats://HOST:4222`. Returns 0, or else a code, and then `*out` is null.
 ///
 /// A user with permissions must be allowed to subscribe to `_INBOX.*`, and to publish to `$LC.>`.
+/// It gets the notices of feeds only if it may subscribe to `$LC.loss`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn labelcast_connect(url: *const c_char, out: *mut *mut Subscriber) -> c_int {
     // SAFETY: the caller vouches for its pointers.

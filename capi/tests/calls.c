@@ -48,6 +48,8 @@ static void edit(labelcast_subscriber *subscriber) {
     FAILS(labelcast_add(NULL, "t", "px.W"), LABELCAST_ERROR_ARGUMENT, "subscriber is null");
     labelcast_options unknown = {.flags = 4}, brief = {.every_ns = 1}, lost = {.after = "f"};
     FAILS(labelcast_add_with(subscriber, "t", "", &unknown), LABELCAST_ERROR_ARGUMENT, "flags");
+    labelcast_options later = {.reserved = {1}};
+    FAILS(labelcast_add_with(subscriber, "t", "", &later), LABELCAST_ERROR_ARGUMENT, "fields");
     FAILS(labelcast_add_with(subscriber, "t", "", &brief), LABELCAST_ERROR_REJECTED, "1ms");
     FAILS(labelcast_add_with(subscriber, "t", "", &lost), LABELCAST_ERROR_ARGUMENT, "SEQUENCE");
     CHECK(labelcast_list(subscriber, "t", &list) == 0 && strcmp(list, "px.X\npx.Z") == 0);

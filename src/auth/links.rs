@@ -23,6 +23,7 @@ pub(crate) struct PortSettings {
     pub password: Option<Secret>,
     #[cfg(feature = "tls")]
     pub tls: Option<Tls>,
+    #[cfg(feature = "tls")]
     pub is_tls_first: bool,
     pub dial: Vec<Endpoint>,
 }

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::label::{Pattern, PatternLimits};
 use crate::mailbox::{Done, Mailbox};
 use crate::ring::{Fabric, Slot};
-use crate::router::{Edit, Order, QueueOptions, TargetKind, Watch};
+use crate::router::{Edit, Order, SubscribeOptions, TargetKind, Watch};
 use crate::supervisor::{Supervisor, lock};
 
 /// To the control thread, which answers once the change holds on every thread.
@@ -27,7 +27,7 @@ pub(crate) enum LocalCommand {
         slot: Slot,
         tag: String,
         edit: Edit,
-        options: QueueOptions,
+        options: SubscribeOptions,
         done: Done<Vec<Order>>,
     },
     /// Replaces a recorder's patterns. The answer is the first generation of the trie with them.
@@ -95,14 +95,14 @@ impl LocalClient {
     }
 
     pub(crate) fn edit(&self, tag: &str, edit: Edit) -> Result<(), Error> {
-        self.edit_with(tag, edit, QueueOptions::new()).map(drop)
+        self.edit_with(tag, edit, SubscribeOptions::new()).map(drop)
     }
 
     pub(crate) fn edit_with(
         &self,
         tag: &str,
         edit: Edit,
-        options: QueueOptions,
+        options: SubscribeOptions,
     ) -> Result<Vec<Order>, Error> {
         let (slot, tag) = (self.slot, tag.to_owned());
         self.context.ask(|done| LocalCommand::Edit { slot, tag, edit, options, done })

@@ -6,7 +6,7 @@ use super::replies::Replies;
 use crate::label::{Pattern, PatternLimits};
 use crate::ring::Slot;
 use crate::router::{
-    CONTROL_PREFIX, Edit, Message, Order, QueueOptions, Registry, SubscribeError, quoted,
+    CONTROL_PREFIX, Edit, Message, Order, Registry, SubscribeError, SubscribeOptions, quoted,
 };
 
 const MALFORMED: u16 = 400;
@@ -69,7 +69,7 @@ impl Request {
     }
 
     pub(super) fn may_ask_for_screen(&self) -> bool {
-        QueueOptions::may_ask_for_screen(&self.headers)
+        SubscribeOptions::may_ask_for_screen(&self.headers)
     }
 
     /// Its subject, its response queue and its body.
@@ -135,9 +135,9 @@ impl Request {
                 quoted(&self.queue)
             ),
         })?;
-        let options =
-            QueueOptions::parse(&self.headers).map_err(|text| Failure { code: MALFORMED, text })?;
-        if options != QueueOptions::new() && !matches!(action, Action::Add | Action::Set) {
+        let options = SubscribeOptions::parse(&self.headers)
+            .map_err(|text| Failure { code: MALFORMED, text })?;
+        if options != SubscribeOptions::new() && !matches!(action, Action::Add | Action::Set) {
             let text = format!("{name} takes no LC- header; send it with add or set");
             return Err(Failure { code: MALFORMED, text });
         }

@@ -43,7 +43,7 @@ impl Config {
     }
 
     /// Keeps the last value of each label that these patterns match, and those of earlier calls,
-    /// for the clients that [ask](crate::QueueOptions::last).
+    /// for the clients that [ask](crate::SubscribeOptions::last).
     pub fn last_values(mut self, patterns: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.last_values.extend(patterns.into_iter().map(|text| text.as_ref().to_owned()));
         self

@@ -48,10 +48,16 @@ impl Config {
             ));
         }
         #[cfg(feature = "streams")]
-        crate::stream::check_declared(&self.streams).map_err(Error::Config)?;
+        self.check_streams().map_err(Error::Config)?;
         self.link_settings().check()?;
         self.check_link_ports(self)?;
         self.check_feeds(self.feed_limits())
+    }
+
+    #[cfg(feature = "streams")]
+    pub(super) fn check_streams(&self) -> Result<(), String> {
+        let Some(store) = self.store_settings() else { return Ok(()) };
+        crate::stream::check_declared(&self.streams, &store.limits)
     }
 
     pub(crate) fn check_feeds(&self, limits: FeedLimits) -> Result<(), Error> {

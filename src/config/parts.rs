@@ -117,6 +117,7 @@ impl Config {
                 password: self.cluster_password.clone(),
                 #[cfg(feature = "tls")]
                 tls: self.cluster_tls.clone(),
+                #[cfg(feature = "tls")]
                 is_tls_first: true,
                 dial: self.routes.clone(),
             },
@@ -127,6 +128,7 @@ impl Config {
                 password: self.leaf_password.clone(),
                 #[cfg(feature = "tls")]
                 tls: self.leaf_tls.clone(),
+                #[cfg(feature = "tls")]
                 is_tls_first: self.leaf_tls_first,
                 dial: self.leaves.clone(),
             },

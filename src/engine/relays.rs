@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::label::Pattern;
 use crate::relay::stats::RelayStats;
 use crate::relay::{Destination, Outlet};
-use crate::router::{Edit, QueueOptions};
+use crate::router::{Edit, SubscribeOptions};
 use crate::supervisor::lock;
 
 /// How often an idle relay looks whether it has been removed.
@@ -118,7 +118,7 @@ impl Relays {
     fn set_patterns(&self, relay: &RelayStats, patterns: &[Pattern]) -> Result<(), Error> {
         let (slot, tag, edit) = (relay.slot, String::new(), Edit::Set(patterns.to_vec()));
         let command =
-            |done| LocalCommand::Edit { slot, tag, edit, options: QueueOptions::new(), done };
+            |done| LocalCommand::Edit { slot, tag, edit, options: SubscribeOptions::new(), done };
         self.shared.local_clients.ask(command).map(drop)
     }
 }

@@ -12,7 +12,7 @@ use crate::client::local_screen::LocalScreen;
 use crate::error::Error;
 use crate::label::Pattern;
 use crate::ring::Slot;
-use crate::router::{Edit, Loss, Message, QueueOptions, TargetKind, Walker, frame};
+use crate::router::{Edit, Loss, Message, SubscribeOptions, TargetKind, Walker, frame};
 use crate::supervisor::Phase;
 use crate::sys::clock::Time;
 
@@ -104,19 +104,19 @@ impl Subscriber {
     /// An [`add`](Self::add) with options, which hold for all of the subscriber's tags.
     ///
     /// Asking for last values where none are [kept](crate::Config::last_values) is an
-    /// [`Error::Config`], as are an interval out of range and [`after`](QueueOptions::after). Values
+    /// [`Error::Config`], as are an interval out of range and [`after`](SubscribeOptions::after). Values
     /// that were not kept give a [`Loss`] after the others. The call waits while a hub or a member
     /// is sending its own values.
     ///
     /// ```
     /// use std::time::Duration;
-    /// use labelcast::{Config, Engine, Event, QueueOptions};
+    /// use labelcast::{Config, Engine, Event, SubscribeOptions};
     ///
     /// let engine = Engine::start(Config::new().last_values(["px.*"]))?;
     /// engine.publisher()?.publish("px.AAPL", b"187.25")?;
     ///
     /// let mut screen = engine.subscriber()?;
-    /// let options = QueueOptions::new().last().every(Duration::from_millis(250));
+    /// let options = SubscribeOptions::new().last().every(Duration::from_millis(250));
     /// screen.add_with("", ["px.A*"], &options)?;
     /// let Some(Event::Message(price)) = screen.try_recv()? else { unreachable!() };
     /// assert!(price.payload() == b"187.25" && price.age().is_some());
@@ -126,7 +126,7 @@ impl Subscriber {
         &mut self,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.edit_with(tag, Edit::Add(self.parse(patterns)?), options)
     }
@@ -136,7 +136,7 @@ impl Subscriber {
         &mut self,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.edit_with(tag, Edit::Set(self.parse(patterns)?), options)
     }
@@ -153,7 +153,7 @@ impl Subscriber {
 
     /// How far behind it is, in bytes of its buffer. It loses messages when this reaches
     /// [`client_buffer`](crate::Config::client_buffer), and it is 0 once all have been taken.
-    pub fn lag(&self) -> usize {
+    pub fn lag_bytes(&self) -> usize {
         let taken = self.batch.frames.len() - self.batch.next_frame;
         self.client.lag_bytes() + taken
     }
@@ -210,7 +210,12 @@ impl Subscriber {
         Ok(self.next_event())
     }
 
-    fn edit_with(&mut self, tag: &str, edit: Edit, options: &QueueOptions) -> Result<(), Error> {
+    fn edit_with(
+        &mut self,
+        tag: &str,
+        edit: Edit,
+        options: &SubscribeOptions,
+    ) -> Result<(), Error> {
         options.check().map_err(Error::Config)?;
         if !options.after.is_empty() {
             let cure = "a subscriber in the process cannot resume; use remote::Client for that";

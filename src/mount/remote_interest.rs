@@ -15,7 +15,7 @@ use super::subscriptions::{SubscriptionTable, Text};
 use crate::label::{Label, Step, remainders};
 use crate::link::Probe;
 use crate::remote::{Client, Error, Message};
-use crate::router::{LOSS_SUBJECT, QueueOptions};
+use crate::router::{LOSS_SUBJECT, SubscribeOptions};
 
 pub(super) const QUEUE_SID: u64 = 1;
 pub(super) const LOSS_SID: u64 = 2;
@@ -56,8 +56,8 @@ pub(super) enum RefusalKind {
 enum Resuming {
     No,
     /// Patterns are held back until all those that were here are known.
-    Gathering(QueueOptions),
-    Gathered(QueueOptions),
+    Gathering(SubscribeOptions),
+    Gathered(SubscribeOptions),
     Asked,
     Ended(Outcome),
 }
@@ -125,7 +125,7 @@ impl RemoteInterest {
     }
 
     /// `after` says where to resume, if anywhere.
-    pub(super) fn end_loop_check(&mut self, after: Option<QueueOptions>) {
+    pub(super) fn end_loop_check(&mut self, after: Option<SubscribeOptions>) {
         match (after, self.unproven == 0 && self.can_resume) {
             (Some(options), true) => self.resuming = Resuming::Gathering(options),
             (Some(_), false) => self.resuming = Resuming::Ended(Outcome::Refused),

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::subscriptions::{Difference, Text};
-use crate::router::QueueOptions;
+use crate::router::SubscribeOptions;
 
 const ADD: &[u8] = b"$LC.add";
 const REMOVE: &[u8] = b"$LC.remove";
@@ -35,7 +35,7 @@ impl Request {
         Self { subject, patterns, headers: String::new() }
     }
 
-    fn with_options(patterns: Vec<Text>, options: &QueueOptions) -> Self {
+    fn with_options(patterns: Vec<Text>, options: &SubscribeOptions) -> Self {
         Self { subject: ADD, patterns, headers: options.header_block() }
     }
 }
@@ -51,7 +51,7 @@ impl Requests {
     /// Turns positions on, ahead of all that waits.
     pub(super) fn ask_for_positions(&mut self) {
         self.waiting
-            .push_front(Request::with_options(Vec::new(), &QueueOptions::new().positions()));
+            .push_front(Request::with_options(Vec::new(), &SubscribeOptions::new().positions()));
     }
 
     /// Queues one request with all the additions, so that what it replays is in order. Returns
@@ -59,7 +59,7 @@ impl Requests {
     pub(super) fn resume(
         &mut self,
         first: &Difference,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
         max_payload: usize,
     ) -> bool {
         let patterns = first.added.iter().map(|(pattern, _)| Text::clone(pattern)).collect();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::importer::Importer;
 use crate::label::Label;
 use crate::position::{Bookmarks, Stamp};
-use crate::router::QueueOptions;
+use crate::router::SubscribeOptions;
 
 pub(super) struct Resume {
     pub(super) bookmarks: Bookmarks,
@@ -86,12 +86,13 @@ impl Resume {
     }
 
     /// What a new connection asks for, if there is somewhere to resume from.
-    pub(super) fn options(&mut self) -> Option<QueueOptions> {
+    pub(super) fn options(&mut self) -> Option<SubscribeOptions> {
         if self.bookmarks.is_empty() {
             self.bookmarks.forget_positions();
         }
         self.bookmarks.begin_resume();
-        (!self.bookmarks.is_empty()).then(|| QueueOptions::new().after(self.bookmarks.positions()))
+        (!self.bookmarks.is_empty())
+            .then(|| SubscribeOptions::new().after(self.bookmarks.positions()))
     }
 
     /// Takes what came of asking.

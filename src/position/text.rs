@@ -13,7 +13,7 @@ use crate::sys::memory::equal_short;
 const SESSION_BYTES_MAX: usize = 160;
 
 /// A message's place in its feed. Two servers that read one sequenced feed under one name give a
-/// message the same position, so a client can [resume](crate::QueueOptions::after) on either.
+/// message the same position, so a client can [resume](crate::SubscribeOptions::after) on either.
 ///
 /// It displays as the header `LC-Position` does, and parses from that.
 ///

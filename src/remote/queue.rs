@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Error, Message};
 use crate::escape::printable_message;
 use crate::position::Bookmarks;
-use crate::router::{LOSS_SUBJECT, QueueOptions};
+use crate::router::{LOSS_SUBJECT, SubscribeOptions};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -24,7 +24,7 @@ pub(super) struct Request {
     pub(super) action: Action,
     pub(super) tag: String,
     pub(super) patterns: BTreeSet<String>,
-    pub(super) options: QueueOptions,
+    pub(super) options: SubscribeOptions,
 }
 
 impl Request {
@@ -32,7 +32,7 @@ impl Request {
         action: Action,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Self {
         // Only a signal filter can span lines, and to JSON a space is as good.
         let line = |pattern: &str| pattern.trim_ascii().replace('\n', " ");
@@ -81,7 +81,7 @@ impl Request {
     pub(super) fn listening_first(&self) -> Option<Self> {
         let patterns: BTreeSet<_> =
             self.patterns.iter().filter(|it| is_loss(it.as_bytes())).cloned().collect();
-        let (tag, options) = (self.tag.clone(), QueueOptions::new());
+        let (tag, options) = (self.tag.clone(), SubscribeOptions::new());
         (!patterns.is_empty() && !self.options.after.is_empty()).then_some(Self {
             action: Action::Add,
             tag,
@@ -236,7 +236,7 @@ impl Queue {
             options,
         };
         let positions = self.has_positions.then_some(true);
-        let lasting = QueueOptions { positions, every: self.every, ..QueueOptions::new() };
+        let lasting = SubscribeOptions { positions, every: self.every, ..SubscribeOptions::new() };
         let all: BTreeSet<_> = self.tags.values().flatten().cloned().collect();
         let Some(first) = self.tags.first_key_value() else {
             return Restoration {
@@ -248,7 +248,7 @@ impl Queue {
         let is_screen = self.has_asked_for_last && self.every.is_some();
         let begins_anew = is_screen || self.bookmarks.is_empty();
         let beginning = match begins_anew {
-            true => QueueOptions { last: self.has_asked_for_last, ..lasting.clone() },
+            true => SubscribeOptions { last: self.has_asked_for_last, ..lasting.clone() },
             false => lasting.clone().after(self.bookmarks.positions()),
         };
         // One request has every pattern, so that the replay is in order across the tags.
@@ -261,7 +261,7 @@ impl Queue {
         let mut requests: Vec<_> = whole.listening_first().into_iter().chain([whole]).collect();
         if self.tags.len() > 1 {
             // The first tag gives up the others' patterns only once they have them.
-            requests.extend(self.tags.iter().rev().map(|tag| set(tag, QueueOptions::new())));
+            requests.extend(self.tags.iter().rev().map(|tag| set(tag, SubscribeOptions::new())));
         }
         // A screen is not, since the next server may have started too late for some values.
         let is_whole = all.iter().all(|it| is_loss(it.as_bytes()))
@@ -291,7 +291,7 @@ mod tests {
     #[test]
     fn the_answer_to_a_restoration_is_not_taken_for_an_earlier_list() {
         let mut queue = Queue::new();
-        queue.sent(Request::new(Action::List, "", [""; 0], &QueueOptions::new()));
+        queue.sent(Request::new(Action::List, "", [""; 0], &SubscribeOptions::new()));
         assert!(!queue.awaits_notices());
         let Restoration { requests, .. } = queue.restore(Instant::now(), 1024);
         assert!(queue.awaits_notices());

@@ -7,7 +7,7 @@ use super::client::Found;
 use super::queue::{Action, Request};
 use super::{Client, Endpoint, Error, Message, Received, Wait};
 use crate::position::Position;
-use crate::router::{CONFLATE_SUBJECT, LOSS_SUBJECT, QueueOptions};
+use crate::router::{CONFLATE_SUBJECT, LOSS_SUBJECT, SubscribeOptions};
 
 const NOTICES: u64 = 0;
 const QUEUE: u64 = 1;
@@ -86,7 +86,7 @@ impl Subscriber {
     }
 
     /// Moves to a server, which may be the same one, with all its tags and options. If it has asked for
-    /// [positions](QueueOptions::positions), it resumes there with no hole and no repeat. Wherever
+    /// [positions](SubscribeOptions::positions), it resumes there with no hole and no repeat. Wherever
     /// that cannot be whole, it gets a notice, such as `outage`.
     ///
     /// If the server cannot be reached, nothing changes. Otherwise it has moved, and has a new
@@ -114,7 +114,7 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.add_with(tag, patterns, &QueueOptions::new())
+        self.add_with(tag, patterns, &SubscribeOptions::new())
     }
 
     /// Removes patterns from a tag, comparing their text. One that is absent is no error.
@@ -123,7 +123,7 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.ask(Request::new(Action::Remove, tag, patterns, &QueueOptions::new())).map(drop)
+        self.ask(Request::new(Action::Remove, tag, patterns, &SubscribeOptions::new())).map(drop)
     }
 
     /// Replaces a tag's patterns in one step: what both lists match is neither missed nor repeated.
@@ -132,7 +132,7 @@ impl Subscriber {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.set_with(tag, patterns, &QueueOptions::new())
+        self.set_with(tag, patterns, &SubscribeOptions::new())
     }
 
     /// An [`add`](Self::add) with options, which hold for all of the subscriber's tags.
@@ -140,7 +140,7 @@ impl Subscriber {
         &mut self,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.ask(Request::new(Action::Add, tag, patterns, options)).map(drop)
     }
@@ -150,25 +150,25 @@ impl Subscriber {
         &mut self,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.ask(Request::new(Action::Set, tag, patterns, options)).map(drop)
     }
 
     /// A tag's patterns, sorted by their bytes.
     pub fn list(&mut self, tag: &str) -> Result<Vec<String>, Error> {
-        let list = self.ask(Request::new(Action::List, tag, [""; 0], &QueueOptions::new()))?;
+        let list = self.ask(Request::new(Action::List, tag, [""; 0], &SubscribeOptions::new()))?;
         Ok(String::from_utf8_lossy(&list).lines().map(str::to_owned).collect())
     }
 
     /// Removes all of a tag's patterns.
     pub fn clear(&mut self, tag: &str) -> Result<(), Error> {
-        self.ask(Request::new(Action::Clear, tag, [""; 0], &QueueOptions::new())).map(drop)
+        self.ask(Request::new(Action::Clear, tag, [""; 0], &SubscribeOptions::new())).map(drop)
     }
 
     /// How far it has yielded each feed, once a request has asked for
-    /// [positions](QueueOptions::positions). Another process can hand them to
-    /// [`QueueOptions::after`]. A feed that it has not yet heard of has none, and cannot be resumed.
+    /// [positions](SubscribeOptions::positions). Another process can hand them to
+    /// [`SubscribeOptions::after`]. A feed that it has not yet heard of has none, and cannot be resumed.
     pub fn positions(&self) -> Vec<Position> {
         self.client.positions(QUEUE)
     }

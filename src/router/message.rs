@@ -148,7 +148,7 @@ impl<'a> Message<'a> {
     }
 
     /// How old it was when it was sent, in whole milliseconds, if it is a
-    /// [last value](crate::QueueOptions::last). A live message has no age.
+    /// [last value](crate::SubscribeOptions::last). A live message has no age.
     pub fn age(&self) -> Option<Duration> {
         let digits = str::from_utf8(self.fields(AGE_HEADER).next()?).ok()?;
         digits.parse().ok().map(Duration::from_millis)

@@ -26,7 +26,6 @@ mod members;
 mod message;
 mod progress;
 mod publishing;
-mod queue_options;
 #[cfg(test)]
 mod race_tests;
 mod registry;
@@ -38,6 +37,7 @@ mod rules;
 mod slow_path;
 mod standby;
 mod subjects;
+mod subscribe_options;
 mod subscription;
 mod table;
 mod target;
@@ -63,8 +63,6 @@ pub use matcher::{MatchKey, Matcher};
 pub use message::Message;
 #[cfg(feature = "streams")]
 pub(crate) use message::{header_fields, header_values};
-pub use queue_options::QueueOptions;
-pub(crate) use queue_options::quoted;
 pub(crate) use registry::{
     Allowance, Ask, Found, LinkInterest, Order, Registry, RegistryLimits, SubscribeError,
     SubscriptionView,
@@ -80,6 +78,8 @@ pub(crate) use subjects::{
     CONFLATE_SUBJECT, CONTROL_PREFIX, GATEWAY_PREFIX, LOSS_SUBJECT, MATCH_PREFIX, POSITION_SUBJECT,
     asks_for_screen, is_control, is_inbox, pattern_of,
 };
+pub use subscribe_options::SubscribeOptions;
+pub(crate) use subscribe_options::quoted;
 pub(crate) use subscription::{Edit, Subscribe};
 pub(crate) use table::RoutingTable;
 pub(crate) use target::TargetKind;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::queue_options::parse_interval;
+use super::subscribe_options::parse_interval;
 
 /// Subjects that begin so are addressed to the engine, and are never routed.
 pub(crate) const CONTROL_PREFIX: &[u8] = b"$LC.";

@@ -214,14 +214,7 @@ impl Streams {
     /// What is left of the limit on all streams of one kind.
     pub(super) fn free_bytes(&self, storage: Storage) -> u64 {
         let charged = || self.sum(storage, Stream::charged_bytes);
-        self.byte_limit(storage).map_or(u64::MAX, |limit| limit.saturating_sub(charged()))
-    }
-
-    pub(super) fn byte_limit(&self, storage: Storage) -> Option<u64> {
-        match storage {
-            Storage::File => self.settings.max_file_bytes,
-            Storage::Memory => Some(self.settings.max_memory_bytes),
-        }
+        self.settings.bytes_of(storage).map_or(u64::MAX, |limit| limit.saturating_sub(charged()))
     }
 
     pub(super) fn sum(&self, storage: Storage, measure: impl Fn(&Stream) -> u64) -> u64 {

@@ -5,6 +5,9 @@
 #![allow(missing_debug_implementations, reason = "this is not public API")]
 
 pub mod capture;
+pub mod escape {
+    pub use crate::escape::*;
+}
 pub mod heap;
 pub mod load;
 pub mod monitor;

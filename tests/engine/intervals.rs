@@ -140,7 +140,7 @@ fn labels_past_half_of_the_client_buffer_go_on_at_once() {
     client.subscribe("$LC.every.1h.n.*", "1");
     publish_round(&mut publisher, 1500, 1);
     assert_eq!(client.drain().len(), 1500);
-    assert!((500..700).contains(&server.metric("deliveries_unthrottled_total")));
+    assert!((500..700).contains(&server.metric("interval_overflows_total")));
     assert!(server.metric("buffered_bytes") <= 132 << 10);
 }
 

@@ -119,11 +119,13 @@ fn a_silent_feed_and_a_label_that_never_came_are_told_apart() {
         silent.send(mold::heartbeat("S", 1));
         server.wait_for_metric("feed_datagrams_total", 2);
         assert_eq!(reasons(&answer(server.monitor, &["px.MSFT"])), "not_carried");
-        let (_, text) = why(server.monitor, &["AAPL"]);
-        assert!(
-            text.contains("has never come") && text.contains("these have come: px.AAPL"),
-            "{text}"
-        );
+        for near in ["AAPL", "px.APPL", "px.AAPL.x"] {
+            let (_, text) = why(server.monitor, &[near]);
+            assert!(
+                text.contains("has never come") && text.contains("have come: px.AAPL"),
+                "{text}"
+            );
+        }
 
         // Once the history has been overwritten, it can no longer say "never".
         for number in 4..1500 {

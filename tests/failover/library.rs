@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant, SystemTime};
 
 use labelcast::remote::{Client, Endpoint, Error, Received, Wait};
-use labelcast::{LossCause, QueueOptions};
+use labelcast::{LossCause, SubscribeOptions};
 use socket2::SockRef;
 
 use crate::common::{NatsServer, PATIENCE, Server, wait_until};
@@ -24,7 +24,7 @@ fn connect(twins: &Twins) -> Client {
 /// A client with these patterns on the queue 1.
 fn watching(twins: &Twins, patterns: &[&str]) -> Client {
     let mut client = connect(twins);
-    client.set_patterns(1, "", patterns, &QueueOptions::new()).unwrap();
+    client.set_patterns(1, "", patterns, &SubscribeOptions::new()).unwrap();
     assert_eq!(flush(&mut client), [""; 0]);
     client
 }
@@ -67,7 +67,7 @@ fn after_a_kill_every_tag_resumes_in_one_order_and_keeps_its_own_patterns() {
     with_multicast(|network| {
         let mut feed = Prices::new(network);
         let mut twins = feed.twins(&[]);
-        let (mut client, none) = (watching(&twins, &["a", "$LC.loss"]), QueueOptions::new());
+        let (mut client, none) = (watching(&twins, &["a", "$LC.loss"]), SubscribeOptions::new());
         client.set_patterns(1, "more", ["b", "gone"], &none).unwrap();
         client.add_patterns(1, "more", ["c"], &none).unwrap();
         client.remove_patterns(1, "more", ["gone"]).unwrap();
@@ -119,10 +119,10 @@ fn a_silent_server_is_given_up() {
         feed.send("a");
         expect(&mut client, "a 1");
         twins.servers[0].process.pause();
-        client.set_silence_max(Duration::from_millis(200));
+        client.set_max_silence(Duration::from_millis(200));
         feed.send("a a");
         read_until(&mut client, |client, _| client.outage().is_some());
-        client.set_silence_max(PATIENCE);
+        client.set_max_silence(PATIENCE);
         expect(&mut client, "a 2, a 3");
     });
 }
@@ -233,7 +233,7 @@ fn a_screen_gets_its_last_values_again_and_any_interval_is_an_outage() {
         feed.send("a a");
         twins.servers[0].wait_for_metric("feed_messages_total", 2);
         let (mut screen, mut paced) = (connect(&twins), connect(&twins));
-        let every = QueueOptions::new().every(Duration::from_millis(10));
+        let every = SubscribeOptions::new().every(Duration::from_millis(10));
         paced.set_patterns(1, "", ["b"], &every).unwrap();
         read_until(&mut paced, |client, _| !client.positions(1).is_empty());
         screen.set_patterns(1, "", ["a"], &every.last()).unwrap();
@@ -257,7 +257,7 @@ fn patterns_that_fit_no_one_request_are_restored_with_an_outage() {
         let mut client = watching(&twins, &["a"]);
         for part in 0..3 {
             let patterns = (0..100).map(|number| format!("x.{part}.{number}"));
-            client.add_patterns(1, "", patterns, &QueueOptions::new()).unwrap();
+            client.add_patterns(1, "", patterns, &SubscribeOptions::new()).unwrap();
         }
         flush(&mut client);
         feed.send("a");
@@ -306,7 +306,7 @@ fn a_message_has_its_position_and_another_client_can_begin_there() {
         assert_eq!(client.positions(1), positions[2..]);
 
         let mut other = Client::connect(&twins.servers[1].address.into(), "test").unwrap();
-        let options = QueueOptions::new().after([positions[0].clone()]);
+        let options = SubscribeOptions::new().after([positions[0].clone()]);
         other.set_patterns(7, "desk", ["a"], &options).unwrap();
         expect(&mut other, "a 2, a 3");
     });
@@ -324,7 +324,7 @@ fn a_nats_server_has_no_tags_and_a_move_to_one_is_an_outage() {
     let mut causes = Vec::new();
     client.flush(PATIENCE, |it| causes.push((it.sid, it.loss().unwrap().cause()))).unwrap();
     assert_eq!(causes, [(1, LossCause::Outage)]);
-    let refused = client.set_patterns(2, "", ["a"], &QueueOptions::new());
+    let refused = client.set_patterns(2, "", ["a"], &SubscribeOptions::new());
     assert!(matches!(refused, Err(Error::NotLabelcast)));
 }
 
@@ -341,7 +341,7 @@ fn a_move_to_a_labelcast_that_cannot_resume_is_an_outage() {
         lines.filter(|line| line == "PING").for_each(|_| _ = socket.write_all(b"PONG\r\n"));
     });
     let mut client = Client::connect_to_any(servers, "test").unwrap();
-    let options = QueueOptions::new().after(["f S 1".parse().unwrap()]);
+    let options = SubscribeOptions::new().after(["f S 1".parse().unwrap()]);
     client.set_patterns(1, "", ["a"], &options).unwrap();
     flush(&mut client);
     first.stop(libc::SIGKILL);

@@ -137,7 +137,7 @@ fn a_price_never_goes_back_on_a_server_whose_own_lines_lag_behind_its_link() {
     let leaf = keeping("leaf").with_feed().hub(cable.url()).start();
     assert!(screen(&leaf).is_empty());
     [&hub, &leaf].into_iter().for_each(|node| node.feed("px.a", 1..5));
-    wait_until("they are twins", || leaf.metric("link_copies_total") == 4);
+    wait_until("they are twins", || leaf.metric("link_copies_dropped_total") == 4);
     cable.pull();
     leaf.wait_for_links(&[]);
     hub.feed("px.a", 5..10);

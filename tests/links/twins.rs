@@ -123,7 +123,7 @@ fn only_the_twin_that_serves_a_client_tells_it_of_a_gap() {
         cluster.twins[1].feed("px.a", 1..10);
         clients[..2].iter_mut().for_each(|client| _ = client.expect_numbers("px.a", 1..10));
         wait_until("both are proven", || {
-            cluster.twins.iter().all(|it| it.metric("link_copies_total") == 9)
+            cluster.twins.iter().all(|it| it.metric("link_copies_dropped_total") == 9)
         });
         cluster.twins[0].feed("px.a", 10..30);
         cluster.twins[1].feed("px.a", 20..30);
@@ -190,7 +190,9 @@ fn a_twin_whose_own_lines_come_back_repeats_nothing_and_reports_no_gap() {
         let cluster = Cluster::start(Labelcast);
         let mut client = cluster.clients("px.*").remove(deaf).sub("$LC.loss");
         cluster.feed([0, 1], 1..100);
-        wait_until("it is proven", || cluster.twins[deaf].metric("link_copies_total") == 99);
+        wait_until("it is proven", || {
+            cluster.twins[deaf].metric("link_copies_dropped_total") == 99
+        });
         cluster.twins[1 - deaf].feed("px.a", 100..200);
         client.expect_numbers("px.a", 1..200);
         cluster.twins[deaf].feed("px.a", 150..250);

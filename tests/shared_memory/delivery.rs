@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use labelcast::remote::{Client, Error, Subscriber};
-use labelcast::{Config, Engine, LossCause, QueueOptions};
+use labelcast::{Config, Engine, LossCause, SubscribeOptions};
 
 use crate::common::{PATIENCE, Threads, labelcast, mold};
 use crate::site::{account_for, expect, expect_nothing, next, number, with_site};
@@ -136,20 +136,20 @@ fn messages_of_every_size_keep_their_order(threads: Threads) {
 fn resumes_and_last_values_join_a_running_feed_exactly(threads: Threads) {
     with_site(threads, &["--last-values=px.*", "--local-buffer=64KiB"], |site| {
         let site = &*site;
-        let connect = |options: QueueOptions| {
+        let connect = |options: SubscribeOptions| {
             let mut subscriber = Subscriber::connect(&site.endpoint(), "").unwrap();
             subscriber.set_with("", ["px.*"], &options).unwrap();
             subscriber
         };
-        let mut subscriber = connect(QueueOptions::new().positions());
+        let mut subscriber = connect(SubscribeOptions::new().positions());
         site.send(1..101, 0);
         thread::scope(|scope| {
             let checker = scope.spawn(|| {
                 for round in 0..20 {
                     expect(&mut subscriber, 1 + 700 * round..701 + 700 * round);
-                    subscriber = connect(QueueOptions::new().after(subscriber.positions()));
+                    subscriber = connect(SubscribeOptions::new().after(subscriber.positions()));
 
-                    let (mut screen, mut last) = (connect(QueueOptions::new().last()), [0; 10]);
+                    let (mut screen, mut last) = (connect(SubscribeOptions::new().last()), [0; 10]);
                     for _ in 0..200 {
                         let message = next(&mut screen);
                         let before = std::mem::replace(
@@ -176,7 +176,7 @@ fn resumes_and_last_values_join_a_running_feed_exactly(threads: Threads) {
 fn an_interval_gives_the_first_and_then_the_newest(threads: Threads) {
     with_site(threads, &[], |site| {
         let mut subscriber = site.subscriber("", &[]);
-        let every = |interval| QueueOptions::new().every(interval);
+        let every = |interval| SubscribeOptions::new().every(interval);
         subscriber.add_with("", ["px.1"], &every(Duration::from_secs(3600))).unwrap();
         site.send(1..1001, 0);
         expect(&mut subscriber, [1]);

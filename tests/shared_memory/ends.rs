@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
 use labelcast::remote::{Error, Subscriber};
-use labelcast::{Config, Engine, LossCause, QueueOptions};
+use labelcast::{Config, Engine, LossCause, SubscribeOptions};
 
 use crate::common::{PATIENCE, Threads};
 use crate::site::{expect, expect_nothing, next, with_site};
@@ -76,7 +76,7 @@ fn only_a_dead_servers_socket_is_replaced() {
 #[test]
 fn a_subscriber_that_reconnects_resumes_or_is_told_that_it_cannot() {
     with_site(Threads::Several, &[], |site| {
-        let positions = QueueOptions::new().positions();
+        let positions = SubscribeOptions::new().positions();
         let [mut early, mut placed, mut plain] = [(); 3].map(|()| site.subscriber("", &[]));
         early.set_with("", ["px.*"], &positions).unwrap();
         // It has yet to hear of the feed.
@@ -108,7 +108,7 @@ fn a_subscriber_that_reconnects_resumes_or_is_told_that_it_cannot() {
 fn a_rejected_change_is_not_repeated_on_the_next_server() {
     with_site(Threads::Several, &[], |site| {
         let mut subscriber = site.subscriber("", &[]);
-        subscriber.set_with("", ["px.*"], &QueueOptions::new().positions()).unwrap();
+        subscriber.set_with("", ["px.*"], &SubscribeOptions::new().positions()).unwrap();
         site.send(1..4, 0);
         expect(&mut subscriber, 1..3);
         assert!(matches!(subscriber.add("", ["px..1"]), Err(Error::Rejected { .. })));

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{hint, mem, thread};
 
-use labelcast::QueueOptions;
+use labelcast::SubscribeOptions;
 use labelcast::remote::{Error, Subscriber};
 
 use crate::common::{PATIENCE, Threads, in_own_process, wait_until};
@@ -119,7 +119,7 @@ fn the_descriptor_is_readable_after_a_change_that_has_read_messages() {
             let mut subscriber = Subscriber::connect(&url.parse().unwrap(), "").unwrap();
             _ = subscriber.as_fd();
             assert!(subscriber.try_recv().unwrap().is_none());
-            subscriber.set_with("", ["px.*"], &QueueOptions::new().last()).unwrap();
+            subscriber.set_with("", ["px.*"], &SubscribeOptions::new().last()).unwrap();
             assert!(is_readable(&subscriber, PATIENCE), "{url}");
             expect(&mut subscriber, [1]);
         }

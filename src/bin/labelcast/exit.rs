@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use labelcast::escape::printable_message;
+use labelcast::tooling::escape::printable_message;
 
 /// Arguments that each parse, but make no sense together.
 #[derive(Debug, thiserror::Error)]

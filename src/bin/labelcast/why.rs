@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use labelcast::Label;
-use labelcast::escape::{printable_json, printable_message};
+use labelcast::tooling::escape::{printable_json, printable_message};
 use labelcast::tooling::monitor::{MonitorUrl, encode};
 use serde::Deserialize;
 use serde_json::Value;
@@ -133,10 +133,12 @@ fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> 
     }));
     lines.extend(answer.reasons.iter().map(|reason| format!("  {}", reason.text)));
 
-    lines
-        .extend([String::new(), format!("subscriptions that match: {}", answer.num_subscriptions)]);
-    let shown = answer.subscriptions.iter().take(LINES_MAX);
-    lines.extend(shown.clone().map(describe_subscription));
+    let (count, shown) = (answer.num_subscriptions, answer.subscriptions.iter().take(LINES_MAX));
+    let scope = if has_chosen { ", of all clients" } else { "" };
+    lines.extend([String::new(), format!("subscriptions that match{scope}: {count}")]);
+    let is_withheld =
+        |cid| answer.clients.iter().any(|client| Some(client.cid) == cid && !client.receives);
+    lines.extend(shown.clone().map(|it| describe_subscription(it, is_withheld(it.cid))));
     let listed = if has_chosen { answer.subscriptions.len() } else { answer.num_subscriptions };
     lines.extend(more(listed.saturating_sub(shown.len())));
 
@@ -166,15 +168,20 @@ fn describe(label: &Label, mut answer: Answer, has_chosen: bool) -> Vec<String> 
     lines
 }
 
-fn describe_subscription(subscription: &Subscription) -> String {
+fn describe_subscription(subscription: &Subscription, is_withheld: bool) -> String {
     let Subscription { kind, name, cid, subject, msgs, tags } = subscription;
-    let patterns = tags.iter().map(|(tag, patterns)| match (tag.as_str(), cid) {
-        ("", None) => patterns.join(" "),
-        _ => format!("with {} in the tag {tag:?}", patterns.join(" ")),
+    let patterns = tags.iter().map(|(tag, patterns)| match tag.as_str() {
+        "" => patterns.join(" "),
+        _ => format!("{} in the tag {tag:?}", patterns.join(" ")),
     });
-    let what: Vec<_> = [subject.clone()].into_iter().chain(patterns).collect();
-    let count = if kind == "link" { String::new() } else { format!("; messages so far: {msgs}") };
-    format!("  {}: {}{count}", who(kind, *cid, name.as_deref()), what.join(" ").trim_start())
+    let what = if tags.is_empty() { subject.clone() } else { Vec::from_iter(patterns).join(", ") };
+    let remark = match kind.as_str() {
+        _ if is_withheld => "; a permission withholds it".to_owned(),
+        // A response queue's count has the answers to its requests too.
+        "client" if tags.is_empty() => format!("; messages so far: {msgs}"),
+        _ => String::new(),
+    };
+    format!("  {}: {what}{remark}", who(kind, *cid, name.as_deref()))
 }
 
 fn who(kind: &str, cid: Option<u64>, name: Option<&str>) -> String {

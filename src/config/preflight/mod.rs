@@ -51,6 +51,13 @@ impl Config {
         let fitted = self.clone().fitted_to(host.usable_bytes());
         findings.extend(network::examine_xdp(&fitted));
         findings.extend(resources::examine(&fitted, &host));
+        #[cfg(feature = "streams")]
+        findings.extend(fitted.check_streams().err().map(|problem| {
+            Finding::fatal(
+                problem,
+                "give that limit, since its default has shrunk to fit this host",
+            )
+        }));
         findings.extend(security::examine(self));
         findings.sort_by_key(|finding| !finding.is_fatal);
         findings

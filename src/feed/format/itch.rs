@@ -62,7 +62,7 @@ impl Format for Itch {
         if message.len() < length.into() {
             return Err(Malformed::ShortMessage);
         }
-        let mut description = Description::new().kind_text(kind);
+        let mut description = Description::new().type_text(kind);
         // The code 0 is for what concerns the whole market, and for a stock that has yet to list.
         let locate = field(message, LOCATE_AT).map_or(0, u16::from_be_bytes).into();
         if locate != 0 {

@@ -49,7 +49,7 @@ impl Format for Memx {
         let [high, low, template, schema, ..] = field::<SBE_HEADER_BYTES>(message, 0)?;
         let block_end = SBE_HEADER_BYTES + usize::from(u16::from_be_bytes([high, low]));
         let block = message.get(..block_end).ok_or(Malformed::ShortMessage)?;
-        let mut description = Description::new().kind_number(template.into());
+        let mut description = Description::new().type_number(template.into());
         match template {
             1..=3 | 10..=16 | 18 if EQUITIES.contains(&schema) => {
                 let id = u16::from_be_bytes(field(block, INSTRUMENT_AT)?).into();

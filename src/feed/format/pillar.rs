@@ -40,7 +40,7 @@ impl Format for Pillar {
 
     fn message(&mut self, message: &[u8], delivery: &mut Delivery<'_>) -> Result<(), Malformed> {
         let kind = u16::from_le_bytes(field(message, TYPE_AT)?);
-        let mut description = Description::new().kind_number(kind.into());
+        let mut description = Description::new().type_number(kind.into());
         if let Some(offset) = index_offset(kind, message) {
             let index = u32::from_le_bytes(field(message, offset)?).into();
             match kind {

@@ -62,7 +62,7 @@ impl Format for Rtp {
         let (kind, ssrc_at) =
             if is_rtcp { (packet[1], RTCP_SSRC_AT) } else { (packet[1] & PAYLOAD_TYPE, SSRC_AT) };
         let ssrc = u32::from_be_bytes(field(packet, ssrc_at)?);
-        let description = Description::new().kind_number(kind.into()).id(ssrc.into());
+        let description = Description::new().type_number(kind.into()).id(ssrc.into());
         let payload = if is_rtcp { packet } else { payload(packet)? };
         match self.split {
             Some(split) => {

@@ -41,13 +41,13 @@ impl<'a> Description<'a> {
 
     /// Its type, as text.
     #[inline]
-    pub fn kind_text(self, kind: &'a [u8]) -> Self {
+    pub fn type_text(self, kind: &'a [u8]) -> Self {
         Self { kind: Value::Text(kind), ..self }
     }
 
     /// Its type, as a number.
     #[inline]
-    pub fn kind_number(self, kind: u64) -> Self {
+    pub fn type_number(self, kind: u64) -> Self {
         Self { kind: Value::Number(kind), ..self }
     }
 

@@ -125,7 +125,7 @@ impl Feed {
     }
 
     /// Whether it has `io=xdp`, and so is read through AF_XDP.
-    pub fn is_xdp(&self) -> bool {
+    pub(crate) fn is_xdp(&self) -> bool {
         self.endpoint.is_xdp
     }
 

@@ -60,7 +60,7 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
     let unthrottled = stats.traffic(|worker| &worker.unthrottled)
         + stats.throttled_locally.unthrottled.load(Relaxed);
     count(
-        "deliveries_unthrottled_total",
+        "interval_overflows_total",
         "Deliveries that an interval had no room to hold.",
         unthrottled,
     );
@@ -79,8 +79,11 @@ fn write_messages(stats: &Stats, out: &mut Exposition) {
 fn write_history(stats: &Stats, out: &mut Exposition) {
     out.gauge("history_bytes", "Memory of the history.").sample(&[], stats.history.bytes_in_use());
     out.gauge("history_buffer_bytes", "The limit on that.").sample(&[], stats.history.bytes_max());
-    out.gauge("backlog_seconds", "How long the oldest unrouted message of any feed has waited.")
-        .sample(&[], Seconds::from_nanos(stats.backlog().as_nanos() as u64));
+    out.gauge(
+        "routing_delay_seconds",
+        "How long the oldest unrouted message of any feed has waited.",
+    )
+    .sample(&[], Seconds::from_nanos(stats.backlog().as_nanos() as u64));
     out.gauge("clients_detached", "Clients on the slow path.")
         .sample(&[], stats.control.detached.get());
     out.counter("detachments_total", "Times that a client was put on the slow path.")
@@ -89,8 +92,11 @@ fn write_history(stats: &Stats, out: &mut Exposition) {
         .sample(&[], stats.routed(|router| &router.history_overruns));
     out.counter("deliveries_resumed_total", "Deliveries that resumes were given from the history.")
         .sample(&[], stats.routed(|router| &router.resumed));
-    out.counter("link_copies_total", "Links' messages that were proven to be copies, and dropped.")
-        .sample(&[], stats.routed(|router| &router.copies));
+    out.counter(
+        "link_copies_dropped_total",
+        "Links' messages that were proven to be copies, and dropped.",
+    )
+    .sample(&[], stats.routed(|router| &router.copies));
     out.counter("twin_proofs_total", "Feed messages that a senior twin proved to have had too.")
         .sample(&[], stats.routed(|router| &router.proven));
     out.gauge("feeds_standing_by", "Feeds whose queue groups and nats-servers are left to a twin.")

@@ -1,6 +1,7 @@
 //! Looks for a label in the history. Nothing else remembers labels, so that feeds pay nothing.
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 use std::time::{Duration, SystemTime};
 
 use memchr::memmem::Finder;
@@ -20,8 +21,8 @@ pub(super) struct Sightings {
     pub(super) history_ms: u64,
     /// That is since the start.
     pub(super) history_is_whole: bool,
-    /// Some that have the label in them, or differ from it only in case.
-    pub(super) similar_labels: BTreeSet<String>,
+    /// The most alike come first.
+    pub(super) similar_labels: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +39,8 @@ impl Sightings {
         let (label, finder) = (label.as_bytes(), Finder::new(label));
         let now_ns = nanos(SystemTime::now());
         let age_of = |received_ns| Duration::from_nanos(now_ns.saturating_sub(received_ns));
-        let (mut messages, mut last, mut similar_labels) = (0, (0, Vec::new(), 0), BTreeSet::new());
+        let (mut messages, mut last) = (0, (0, Vec::new(), 0));
+        let mut similar = [BTreeSet::new(), BTreeSet::new()];
         let (mut span, mut history_is_whole) = (age(stats.server.started), true);
         for track in 0..stats.history.tracks() {
             let mut oldest_ns = None;
@@ -54,11 +56,10 @@ impl Sightings {
                         (last.0, last.2) = (origin.received_ns, entry.via);
                         origin.feed().clone_into(&mut last.1);
                     }
-                } else if similar_labels.len() < SIMILAR_MAX
-                    && (fields.label.eq_ignore_ascii_case(label)
-                        || finder.find(fields.label).is_some())
+                } else if let Some(rank) = similarity(fields.label, &finder)
+                    && similar[rank].len() < SIMILAR_MAX
                 {
-                    similar_labels.insert(String::from_utf8_lossy(fields.label).into_owned());
+                    similar[rank].insert(String::from_utf8_lossy(fields.label).into_owned());
                 }
             });
             if !is_whole {
@@ -69,6 +70,7 @@ impl Sightings {
                 span = span.min(stats.history.age()).min(kept);
             }
         }
+        let similar_labels = similar.into_iter().flatten().take(SIMILAR_MAX).collect();
         let (received_ns, feed, via) = last;
         let carried = (messages > 0).then(|| Carried {
             messages,
@@ -78,6 +80,18 @@ impl Sightings {
         });
         Self { carried, history_ms: span.as_millis() as u64, history_is_whole, similar_labels }
     }
+}
+
+/// 0 if `seen` has the label in it or differs only in case. 1 if it differs in one byte, or lacks the
+/// last segments.
+fn similarity(seen: &[u8], finder: &Finder<'_>) -> Option<usize> {
+    let label = finder.needle();
+    if seen.eq_ignore_ascii_case(label) || finder.find(seen).is_some() {
+        return Some(0);
+    }
+    let is_near =
+        seen.len() == label.len() && zip(seen, label).filter(|(a, b)| a != b).nth(1).is_none();
+    (is_near || label.strip_prefix(seen).is_some_and(|rest| rest.starts_with(b"."))).then_some(1)
 }
 
 /// Visits what a track has now. Returns whether that is all that it ever had.

@@ -109,6 +109,5 @@ fn absence(
     if sightings.similar_labels.is_empty() {
         return text + "; what clients publish is not looked at";
     }
-    let similar: Vec<_> = sightings.similar_labels.iter().map(String::as_str).collect();
-    format!("{text}; these have come: {}", similar.join(", "))
+    format!("{text}; these have come: {}", sightings.similar_labels.join(", "))
 }

@@ -85,14 +85,14 @@ impl Client {
     /// ```
     /// use std::time::Duration;
     /// use labelcast::remote::{Client, Endpoint};
-    /// use labelcast::{Config, Engine, QueueOptions};
+    /// use labelcast::{Config, Engine, SubscribeOptions};
     ///
     /// let twin = || Engine::start(Config::new().listen(([127, 0, 0, 1], 0).into()));
     /// let twins = [twin()?, twin()?];
     /// let servers = twins.each_ref().map(|twin| Endpoint::from(twin.client_address().unwrap()));
     ///
     /// let mut client = Client::connect_to_any(servers, "desk")?;
-    /// client.set_patterns(1, "watchlist", ["px.A*", "$LC.loss"], &QueueOptions::new())?;
+    /// client.set_patterns(1, "watchlist", ["px.A*", "$LC.loss"], &SubscribeOptions::new())?;
     /// client.flush(Duration::from_secs(10), |message| match message.loss() {
     ///     Some(loss) => println!("lost: {loss}"),
     ///     None => println!("{:?} at {:?}", message.payload, message.position()),
@@ -129,7 +129,7 @@ impl Client {
 
     /// How long a client that reconnects bears with a silent server, which it pings halfway. It is
     /// 8 s at first. Keep it well under the servers' `history`.
-    pub fn set_silence_max(&mut self, time: Duration) {
+    pub fn set_max_silence(&mut self, time: Duration) {
         self.failover.iter_mut().for_each(|failover| failover.silence_max = time);
     }
 

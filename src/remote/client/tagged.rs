@@ -4,7 +4,7 @@ use super::{Client, check_field};
 use crate::position::Position;
 use crate::remote::Error;
 use crate::remote::queue::{Action, Queue, Request};
-use crate::router::QueueOptions;
+use crate::router::SubscribeOptions;
 
 impl Client {
     /// Queues a request that makes these the patterns of a tag, which may be empty, on the response
@@ -19,7 +19,7 @@ impl Client {
         sid: u64,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.edit(sid, Request::new(Action::Set, tag, patterns, options)).map(drop)
     }
@@ -30,7 +30,7 @@ impl Client {
         sid: u64,
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), Error> {
         self.edit(sid, Request::new(Action::Add, tag, patterns, options)).map(drop)
     }
@@ -42,12 +42,13 @@ impl Client {
         tag: &str,
         patterns: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<(), Error> {
-        self.edit(sid, Request::new(Action::Remove, tag, patterns, &QueueOptions::new())).map(drop)
+        self.edit(sid, Request::new(Action::Remove, tag, patterns, &SubscribeOptions::new()))
+            .map(drop)
     }
 
     /// How far a response queue has been read, in each feed. It is fresher than the last message's
     /// position, since the server also tells of feeds that have moved on without a match. Hand it
-    /// to [`QueueOptions::after`] to resume in another process.
+    /// to [`SubscribeOptions::after`] to resume in another process.
     pub fn positions(&self, sid: u64) -> Vec<Position> {
         self.subscriptions.queues.get(&sid).map_or_else(Vec::new, |it| it.bookmarks.positions())
     }

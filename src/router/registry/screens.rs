@@ -9,8 +9,8 @@ use crate::ring::Slot;
 use crate::router::interest::Interest;
 use crate::router::journal::Journal;
 use crate::router::last_values::{Scope, ValueWalk};
-use crate::router::queue_options::QueueOptions;
 use crate::router::subjects::{Prefix, split_pattern};
+use crate::router::subscribe_options::SubscribeOptions;
 use crate::router::subscription::{Edit, Subscribe, Subscription};
 use crate::router::target::{Egress, TargetKind};
 
@@ -69,7 +69,7 @@ impl Registry {
         sid: &[u8],
         tag: &[u8],
         edit: Edit,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<(), SubscribeError> {
         if options.last && self.routing.last_values.is_none() {
             return Err(SubscribeError::NoLastValues);
@@ -177,7 +177,7 @@ impl Registry {
         subscription: &Subscription,
         sid: &[u8],
         (tag, patterns): (&[u8], &[Pattern]),
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Option<Order> {
         let (present, target) =
             (subscription.texts(tag), self.routing.targets.get(subscription.target));

@@ -10,21 +10,41 @@ use crate::stream::config::Config;
 use crate::stream::error::{Error, Result};
 use crate::stream::json::encode;
 use crate::stream::service::Streams;
+use crate::stream::settings::ServiceLimits;
+use crate::stream::store::Storage;
 use crate::stream::{Host, Now};
 
 /// Each stream's settings and the bytes that it is charged, as they will be after the steps so far.
 type Rehearsal<'a> = BTreeMap<&'a str, (&'a Config, u64)>;
 
 /// The checks that need no store. An error names the stream.
-pub(crate) fn check_declared(declared: &[StreamConfig]) -> std::result::Result<(), String> {
+pub(crate) fn check_declared(
+    declared: &[StreamConfig],
+    limits: &ServiceLimits,
+) -> std::result::Result<(), String> {
     let (configs, mut names) = (parse(declared)?, HashSet::new());
     configs.iter().enumerate().try_for_each(|(index, config)| {
         if !names.insert(&config.name) {
             return Err(about(&config.name, Error::bad_stream("it is declared twice; keep one")));
         }
-        streams::check_fit(config, configs[..index].iter(), u64::MAX)
+        let earlier = configs[..index].iter();
+        let claims = earlier.clone().map(|it| (it, it.limits().max_bytes.unwrap_or(0)));
+        streams::check_new(config, index, limits.max_streams)
+            .and_then(|()| {
+                streams::check_fit(config, earlier, room(limits, config.storage, claims))
+            })
             .map_err(|it| about(&config.name, it))
     })
+}
+
+/// The bytes of one kind of storage that these streams' claims leave.
+fn room<'a>(
+    limits: &ServiceLimits,
+    storage: Storage,
+    claims: impl Iterator<Item = (&'a Config, u64)>,
+) -> u64 {
+    let alike = claims.filter(|(it, _)| it.storage == storage).map(|(_, bytes)| bytes);
+    limits.bytes_of(storage).map_or(u64::MAX, |limit| alike.fold(limit, u64::saturating_sub))
 }
 
 impl Streams {
@@ -143,10 +163,7 @@ impl Streams {
             None => streams::check_new(config, rehearsal.len(), self.settings.max_streams)?,
         }
         let others = rehearsal.values().filter(|(other, _)| other.name != config.name);
-        let alike = others.clone().filter(|(other, _)| other.storage == config.storage);
-        let charged = alike.map(|&(_, bytes)| bytes).fold(0, u64::saturating_add);
-        let room =
-            self.byte_limit(config.storage).map_or(u64::MAX, |limit| limit.saturating_sub(charged));
+        let room = room(&self.settings, config.storage, others.clone().copied());
         streams::check_fit(config, others.map(|&(other, _)| other), room)?;
         Ok(config.limits().max_bytes.or(old.map(|old| old.log.totals().bytes)).unwrap_or(0))
     }

@@ -151,19 +151,19 @@ impl Viewer {
 fn check_catching_up(mut site: Site) {
     let mut crowd = site.stall_crowd();
     // The rings get no more, and the crowd shares one copy of what follows.
-    let (held, lag) = (site.metric("buffered_bytes"), crowd[0].subscriber.lag() as u64);
+    let (held, lag) = (site.metric("buffered_bytes"), crowd[0].subscriber.lag_bytes() as u64);
     (0..20).for_each(|_| site.send_round());
-    let grown = crowd[0].subscriber.lag() as u64 - lag;
+    let grown = crowd[0].subscriber.lag_bytes() as u64 - lag;
     assert!((20 * ROUND * 40..20 * ROUND * 120).contains(&grown), "{grown}");
     assert!(site.metric("buffered_bytes") < held + 10 * grown);
 
     crowd.truncate(2);
     for viewer in &mut crowd {
         viewer.read_to(site.sent - 1, polling);
-        assert!(viewer.subscriber.lag() > 0);
+        assert!(viewer.subscriber.lag_bytes() > 0);
         viewer.read_to(site.sent, polling);
         assert!(viewer.subscriber.try_recv().unwrap().is_none());
-        assert_eq!((viewer.lost, viewer.subscriber.lag()), (0, 0));
+        assert_eq!((viewer.lost, viewer.subscriber.lag_bytes()), (0, 0));
     }
     while site.metric("clients_detached") > 0 {
         site.send_round();
@@ -261,7 +261,7 @@ fn past_its_buffer_or_the_pool_a_detached_subscriber_is_told_what_it_lost() {
         while site.metric("deliveries_lost_total") < lost + 50 * CROWD * ROUND {
             site.send_round();
         }
-        crowd.retain(|viewer| viewer.subscriber.lag() >= 1 << 20);
+        crowd.retain(|viewer| viewer.subscriber.lag_bytes() >= 1 << 20);
         crowd.drain(..crowd.len() - 2);
         for viewer in crowd.iter_mut().chain([&mut site.healthy]) {
             viewer.read_to(site.sent, blocking);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use labelcast::{Config, Error, Event, Message, QueueOptions, Subscriber};
+use labelcast::{Config, Error, Event, Message, SubscribeOptions, Subscriber};
 
 use super::{describe, next, start};
 use crate::common::{PATIENCE, block_on_tokio};
@@ -29,7 +29,7 @@ fn values_have_an_age_and_come_before_live_messages() {
     for (label, payload) in [("px.b", "1"), ("px.a", "1"), ("px.a", "2"), ("other", "1")] {
         publisher.publish(label, payload.as_bytes()).unwrap();
     }
-    subscriber.set_with("", ["px.a", "other"], &QueueOptions::new().last()).unwrap();
+    subscriber.set_with("", ["px.a", "other"], &SubscribeOptions::new().last()).unwrap();
     publisher.publish("px.b", b"2").unwrap();
     let value = message(subscriber.try_recv().unwrap());
     assert!(value.payload() == b"2" && value.age().is_some());
@@ -38,7 +38,7 @@ fn values_have_an_age_and_come_before_live_messages() {
     assert!(live.payload() == b"3" && live.age().is_none());
 
     publisher.publish("px.a", b"4").unwrap();
-    subscriber.set_with("", ["px.a", "px.b"], &QueueOptions::new().last()).unwrap();
+    subscriber.set_with("", ["px.a", "px.b"], &SubscribeOptions::new().last()).unwrap();
     assert_eq!(drain(&mut subscriber), ["px.a 4", "px.b 2"]);
 }
 
@@ -49,7 +49,7 @@ fn a_value_is_as_old_as_its_message_in_an_engine_without_a_listener() {
     thread::sleep(Duration::from_millis(20));
     let before = Instant::now();
     publisher.publish("px", b"1").unwrap();
-    subscriber.set_with("", ["px"], &QueueOptions::new().last()).unwrap();
+    subscriber.set_with("", ["px"], &SubscribeOptions::new().last()).unwrap();
     let age = message(subscriber.try_recv().unwrap()).age().unwrap();
     assert!(age <= before.elapsed(), "{age:?}");
 }
@@ -68,7 +68,7 @@ fn a_subscriber_that_asks_again_under_a_flood_never_goes_back() {
         for _ in 0..10 {
             let (mut subscriber, mut newest) = (engine.subscriber().unwrap(), HashMap::new());
             for pattern in ["1*", "*"] {
-                subscriber.add_with(pattern, [pattern], &QueueOptions::new().last()).unwrap();
+                subscriber.add_with(pattern, [pattern], &SubscribeOptions::new().last()).unwrap();
                 while newest.len() < if pattern == "*" { 300 } else { 111 } {
                     let message = message(subscriber.recv_timeout(PATIENCE).unwrap());
                     let number = u64::from_le_bytes(message.payload().try_into().unwrap());
@@ -85,7 +85,7 @@ fn a_subscriber_that_asks_again_under_a_flood_never_goes_back() {
 #[test]
 fn the_end_of_an_interval_wakes_a_thread_and_a_task() {
     let (engine, mut publisher, mut subscriber) = start(Config::new());
-    let every = |interval| QueueOptions::new().every(interval);
+    let every = |interval| SubscribeOptions::new().every(interval);
     subscriber.add_with("", ["*"], &every(Duration::from_millis(20))).unwrap();
     let mut burst =
         |label| ["1", "2", "3"].map(|it| publisher.publish(label, it.as_bytes()).unwrap());
@@ -108,9 +108,9 @@ fn the_end_of_an_interval_wakes_a_thread_and_a_task() {
 fn what_cannot_be_given_is_an_error_or_a_loss() {
     let (_engine, _, mut subscriber) = start(Config::new());
     for (options, cure) in [
-        (QueueOptions::new().last(), "set last_values"),
-        (QueueOptions::new().every(Duration::from_nanos(1)), "from 1ms"),
-        (QueueOptions::new().after(["f S 1".parse().unwrap()]), "use remote::Client"),
+        (SubscribeOptions::new().last(), "set last_values"),
+        (SubscribeOptions::new().every(Duration::from_nanos(1)), "from 1ms"),
+        (SubscribeOptions::new().after(["f S 1".parse().unwrap()]), "use remote::Client"),
     ] {
         let error = subscriber.add_with("", ["*"], &options).unwrap_err();
         assert!(matches!(&error, Error::Config(text) if text.contains(cure)), "{error}");
@@ -122,6 +122,6 @@ fn what_cannot_be_given_is_an_error_or_a_loss() {
     for (label, payload) in [("a", "1"), ("b", "1"), ("b", &"x".repeat(2000))] {
         publisher.publish(label, payload.as_bytes()).unwrap();
     }
-    subscriber.add_with("", ["*"], &QueueOptions::new().last()).unwrap();
+    subscriber.add_with("", ["*"], &SubscribeOptions::new().last()).unwrap();
     assert_eq!(drain(&mut subscriber), ["a 1", r#"{"cause":"unkept","messages":1}"#]);
 }

@@ -199,13 +199,13 @@ fn limits_are_named_and_change_nothing() {
 fn a_subscriber_reads_its_own_lag() {
     let (_engine, mut publisher, mut subscriber) = start(Config::new());
     subscriber.add("", ["a"]).unwrap();
-    assert_eq!(subscriber.lag(), 0);
+    assert_eq!(subscriber.lag_bytes(), 0);
     (0..1000).for_each(|_| publisher.publish("a", &[0; 1000]).unwrap());
     for left in (1..=1000).rev() {
-        assert!((left * 1000..left * 1400 + 50_000).contains(&subscriber.lag()), "{left}");
+        assert!((left * 1000..left * 1400 + 50_000).contains(&subscriber.lag_bytes()), "{left}");
         subscriber.try_recv().unwrap().unwrap();
     }
-    assert_eq!(subscriber.lag(), 0);
+    assert_eq!(subscriber.lag_bytes(), 0);
 }
 
 #[test]

@@ -182,11 +182,15 @@ fn a_fault_in_a_declaration_names_its_line() {
             "it is declared twice",
         ),
         (
+            with_store(declare("A", "subjects = 'a'\nstorage = 'memory'\nmax_bytes = '9TiB'")),
+            "line 2: stream \"A\": insufficient memory",
+        ),
+        (
             with_store("[[streams]]\nsubjects = 'a'".into()),
             "line 2: streams: this stream needs a name",
         ),
     ] {
         site.write("site.toml", settings);
-        site.expect("serve --config site.toml", 2, words);
+        site.expect("check --config site.toml", 2, words);
     }
 }

@@ -252,7 +252,6 @@ fn the_library_reads_it_and_lets_go_when_the_engine_does() {
     with_xdp(|far| {
         far.connect(0, "");
         let feed: Feed = url("udp", GROUP, "").parse().unwrap();
-        assert!(feed.is_xdp());
         let engine = Engine::start(Config::new().feed(feed)).unwrap();
         let mut subscriber = engine.subscriber().unwrap();
         subscriber.add("", ["a"]).unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use labelcast::tooling::load::sender::MoldSender;
-use labelcast::{Feed, Pattern, QueueOptions};
+use labelcast::{Feed, Pattern, SubscribeOptions};
 
 use super::network::Network;
 use crate::client::{Client, Endpoint, LOSS_LABEL, Wait};
@@ -64,8 +64,8 @@ impl Follower {
     pub fn connect(servers: impl IntoIterator<Item = Endpoint>, pattern: &str) -> Result<Self> {
         let mut client = Client::connect_to_any(servers, "failover")?;
         client.set_wait(Wait::UpTo(READ_TIME))?;
-        client.set_silence_max(SILENCE_MAX);
-        client.set_patterns(1, "", [pattern, LOSS_LABEL], &QueueOptions::new())?;
+        client.set_max_silence(SILENCE_MAX);
+        client.set_patterns(1, "", [pattern, LOSS_LABEL], &SubscribeOptions::new())?;
         client.ping();
         Ok(Self { client, pattern: pattern.parse()?, reached: 0, received: 0 })
     }

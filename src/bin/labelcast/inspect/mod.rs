@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use labelcast::Feed;
-use labelcast::escape::printable_json;
 use labelcast::tooling::capture::{self, Groups};
+use labelcast::tooling::escape::printable_json;
 
 use self::analysis::FeedAnalysis;
 use self::report::Report;

@@ -1,6 +1,6 @@
 //! A report, as tables for people.
 
-use labelcast::escape::printable;
+use labelcast::tooling::escape::printable;
 use labelcast::tooling::units::{format_bytes, format_count, format_nanoseconds, format_rate};
 
 use super::analysis::{FeedReport, Notice};

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use jiff::Timestamp;
 use labelcast::LogFormat;
-use labelcast::escape::{printable, printable_json, printable_message};
+use labelcast::tooling::escape::{printable, printable_json, printable_message};
 use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::value_parser;
-use labelcast::escape;
 use labelcast::remote::{Keep, Storage, StreamConfig, Streams};
+use labelcast::tooling::escape;
 use serde::Serialize;
 use serde_json::json;
 

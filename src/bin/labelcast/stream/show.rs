@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use labelcast::escape::printable;
 use labelcast::remote::{ConsumerInfo, Storage, StreamConfig, StreamInfo, StreamState};
+use labelcast::tooling::escape::printable;
 use labelcast::tooling::units::format_bytes;
 
 use crate::table::Column::{Number, Text};

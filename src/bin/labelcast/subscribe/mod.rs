@@ -10,8 +10,9 @@ use std::time::Duration;
 use std::{fmt, process, thread};
 
 use anyhow::Result;
+use labelcast::tooling::escape;
 use labelcast::tooling::units::parse_duration;
-use labelcast::{Pattern, QueueOptions, escape};
+use labelcast::{Pattern, SubscribeOptions};
 
 use self::printer::{Format, Printer};
 use self::selection::{Delivery, Selection};
@@ -64,11 +65,11 @@ pub struct Args {
 }
 
 impl Args {
-    fn options(&self) -> QueueOptions {
-        let options = QueueOptions::new();
+    fn options(&self) -> SubscribeOptions {
+        let options = SubscribeOptions::new();
         let options = if self.positions { options.positions() } else { options };
         let options = if self.last { options.last() } else { options };
-        self.every.into_iter().fold(options, QueueOptions::every)
+        self.every.into_iter().fold(options, SubscribeOptions::every)
     }
 }
 
@@ -178,5 +179,12 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn parse_pattern(text: &str) -> Result<Pattern, BadUsage> {
+    let prefixes =
+        [("$LC.match.", ""), ("$LC.last.", ", with --last"), ("$LC.every.", ", with --every")];
+    if let Some((prefix, flag)) = prefixes.iter().find(|it| text.trim_ascii().starts_with(it.0)) {
+        return Err(BadUsage(format!(
+            "{prefix} is for a NATS library; give only the pattern{flag}"
+        )));
+    }
     Pattern::parse(text.trim_ascii()).map_err(|cause| BadUsage(format!("invalid pattern: {cause}")))
 }

@@ -1,6 +1,6 @@
 //! A live message's position, time of receipt and age, as `sub` prints them.
 
-use labelcast::escape::{push_json_string, push_text};
+use labelcast::tooling::escape::{push_json_string, push_text};
 
 use crate::client::Message;
 

@@ -4,7 +4,7 @@ use std::io::{self, StdoutLock, Write};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use labelcast::escape::{printable_json, push_json_string, push_text};
+use labelcast::tooling::escape::{printable_json, push_json_string, push_text};
 use serde_json::{Map, Value};
 
 use super::place::{self, Place};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use labelcast::{Matcher, Pattern, QueueOptions};
+use labelcast::{Matcher, Pattern, SubscribeOptions};
 
 use super::remark;
 use crate::client::{self, Client, LOSS_LABEL, Message};
@@ -40,9 +40,9 @@ impl Selection {
         client: &mut Client,
         patterns: &[Pattern],
         conflates: bool,
-        options: &QueueOptions,
+        options: &SubscribeOptions,
     ) -> Result<Self> {
-        let has_options = *options != QueueOptions::new();
+        let has_options = *options != SubscribeOptions::new();
         if !client.is_labelcast() {
             ensure!(!has_options, "the server is not labelcast; drop {OPTION_FLAGS}");
             ensure!(
@@ -52,10 +52,10 @@ impl Selection {
             return Self::plain(client, patterns);
         }
         // These probes match no message, so none can come while it is unclear how to read it.
-        client.set_patterns(FIRST_SID, "", [""; 0], &QueueOptions::new())?;
+        client.set_patterns(FIRST_SID, "", [""; 0], &SubscribeOptions::new())?;
         let may_tag = is_permitted(client)?;
         if may_tag {
-            client.set_patterns(FIRST_SID, "", [LOSS_LABEL], &QueueOptions::new())?;
+            client.set_patterns(FIRST_SID, "", [LOSS_LABEL], &SubscribeOptions::new())?;
         } else {
             let why = "this user may not both publish to $LC.set and subscribe to _INBOX.*";
             ensure!(!has_options, "{why}; have that allowed, or drop {OPTION_FLAGS}");
@@ -86,7 +86,7 @@ impl Selection {
     fn tagged(
         client: &mut Client,
         patterns: &[Pattern],
-        options: &QueueOptions,
+        options: &SubscribeOptions,
         has_notices: bool,
     ) -> Result<Self> {
         let lines = patterns.iter().map(Pattern::as_str).chain(has_notices.then_some(LOSS_LABEL));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use labelcast::escape::printable;
+use labelcast::tooling::escape::printable;
 use labelcast::tooling::units::{format_bytes, format_rate};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Span;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use labelcast::escape::printable_message;
+use labelcast::tooling::escape::printable_message;
 use labelcast::tooling::monitor::{MonitorUrl, encode};
 use ratatui::style::Stylize;
 use ratatui::text::Line;

@@ -1,6 +1,6 @@
 //! Lays the view out on a terminal of any size.
 
-use labelcast::escape::printable;
+use labelcast::tooling::escape::printable;
 use labelcast::tooling::units::{format_bytes, format_nanoseconds, format_rate};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};

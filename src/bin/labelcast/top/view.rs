@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use labelcast::escape;
+use labelcast::tooling::escape;
 use labelcast::tooling::units::{format_bytes, format_nanoseconds};
 use ratatui::style::Stylize;
 use ratatui::text::Line;

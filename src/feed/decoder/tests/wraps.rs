@@ -163,7 +163,7 @@ fn a_format_that_panics_loses_only_that_message() {
             delivery: &mut Delivery<'_>,
         ) -> Result<(), Malformed> {
             delivery
-                .deliver(Description::new().kind_number(message[1].into()).symbol(&message[..1]));
+                .deliver(Description::new().type_number(message[1].into()).symbol(&message[..1]));
             Ok(())
         }
     }

@@ -112,7 +112,7 @@ impl Format for Cme {
             .split_at_checked(MESSAGE_HEADER_BYTES + usize::from(block_bytes)))
         .ok_or(Malformed::ShortMessage)?;
         let template = u16::from_le_bytes(field(block, TEMPLATE_AT)?);
-        let description = Description::new().kind_number(template.into());
+        let description = Description::new().type_number(template.into());
         let id_at = |offset| field(block, offset).map(u32::from_le_bytes);
         match Layout::of(template) {
             Layout::Heartbeat => delivery.count_heartbeat(),

@@ -79,7 +79,7 @@ impl Format for Nmea {
         let address = line.fields().next().unwrap_or_default();
         let talker_bytes = if address.starts_with(b"P") { 1 } else { 2 };
         let (talker, kind) = address.split_at(talker_bytes.min(address.len()));
-        let description = Description::new().talker(talker).kind_text(kind);
+        let description = Description::new().talker(talker).type_text(kind);
         let description = match kind {
             b"VDM" | b"VDO" => self.ships.describe(line, delivery.sender(), description),
             _ => description,

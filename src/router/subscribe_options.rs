@@ -23,11 +23,10 @@ const POSITIONS_MAX: usize = 4096;
 /// ```
 /// use std::time::Duration;
 ///
-/// let screen = labelcast::QueueOptions::new().last().every(Duration::from_millis(250));
-/// assert_eq!(screen.headers(), "LC-Last: on\r\nLC-Every: 250ms\r\n");
+/// let screen = labelcast::SubscribeOptions::new().last().every(Duration::from_millis(250));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct QueueOptions {
+pub struct SubscribeOptions {
     /// `None` leaves the queue as it was.
     pub(crate) positions: Option<bool>,
     pub(crate) after: Vec<Position>,
@@ -36,7 +35,7 @@ pub struct QueueOptions {
     pub(crate) every: Option<Duration>,
 }
 
-impl QueueOptions {
+impl SubscribeOptions {
     /// Asks for nothing more.
     pub fn new() -> Self {
         Self::default()
@@ -69,7 +68,7 @@ impl QueueOptions {
     }
 
     /// The options as a request's header fields, each with its CR LF.
-    pub fn headers(&self) -> String {
+    fn headers(&self) -> String {
         let after: Vec<_> = self.after.iter().map(Position::to_string).collect();
         let every = self.every.map(|interval| match interval.is_zero() {
             true => "off".to_owned(),
@@ -189,14 +188,14 @@ pub(crate) fn quoted(text: &[u8]) -> String {
 mod tests {
     use super::*;
 
-    fn parse(fields: &str) -> Result<QueueOptions, String> {
-        QueueOptions::parse(format!("NATS/1.0\r\nResponse-Queue: q\r\n{fields}\r\n").as_bytes())
+    fn parse(fields: &str) -> Result<SubscribeOptions, String> {
+        SubscribeOptions::parse(format!("NATS/1.0\r\nResponse-Queue: q\r\n{fields}\r\n").as_bytes())
     }
 
     #[test]
     fn options_read_back_from_their_headers() {
         let (none, after) =
-            (QueueOptions::new(), ["a S 1", "b - 2 0000000f"].map(|it| it.parse().unwrap()));
+            (SubscribeOptions::new(), ["a S 1", "b - 2 0000000f"].map(|it| it.parse().unwrap()));
         for options in [
             none.clone(),
             none.clone().positions().last().every(Duration::from_millis(1500)),
