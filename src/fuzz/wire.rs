@@ -18,7 +18,10 @@ pub(super) fn read_checked<'a, T: PartialEq + Debug, E: PartialEq + Debug>(
     loop {
         let (rest, parsed) = (&input[at..], parse(&input[at..]));
         let length = length_of(&parsed).ok().flatten();
-        assert_eq!(length_of(&parse(&other_case[at..])), length_of(&parsed));
+        // A link's binary frame has lengths whose bytes may be letters.
+        if rest.first().is_some_and(u8::is_ascii_alphabetic) {
+            assert_eq!(length_of(&parse(&other_case[at..])), length_of(&parsed));
+        }
         for cut in cuts(length.unwrap_or(rest.len())) {
             let early = parse(&rest[..cut]);
             assert!(early == Ok(None) || early.is_err() && early == parsed, "{early:?} at {cut}");

@@ -80,7 +80,6 @@ pub enum ConnectionState {
 /// The choice of policy is only queued.
 pub fn connect_with_policy(server: &Endpoint, name: &str, policy: Policy) -> Result<Client> {
     let mut connection = wait::connect(server, name)?;
-    SockRef::from(&connection).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
     if let Some(subject) = policy.subject() {
         connection.subscribe(subject.as_bytes(), LOSS_SID)?;
     }
@@ -91,6 +90,12 @@ impl SoakClient {
     /// Returns once its policy is in force. It has no pattern yet.
     pub fn connect(name: String, role: Role, server: &Endpoint) -> Result<Self> {
         let mut connection = connect_with_policy(server, &name, role.policy)?;
+        // The kernel drops what overshoots a fixed buffer, and TCP then backs off for as long as the
+        // stall has lasted. Each of a crowd that woke would so double the others' stalls. Their
+        // buffers stay small anyway, since they stall before they have read much.
+        if role.habit != Habit::Crowd {
+            SockRef::from(&connection).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+        }
         connection.subscribe(QUEUE, QUEUE_SID)?;
         wait::flush(&mut connection)?;
         connection.set_wait(Wait::Never)?;
