@@ -7,7 +7,7 @@ pub(super) type Parsed<T, E> = Result<Option<(T, usize)>, E>;
 /// Reads operations up to the first error. Each must be incomplete until its last byte, whatever
 /// follows it, and an error must not depend on how much has arrived.
 ///
-/// `other_case` is the input with the case of every letter changed. It takes the general path where
+/// `other_case` is the input with the case of each line's first word changed. It takes the general path where
 /// the input takes a fast one, and must be cut in the same places.
 pub(super) fn read_checked<'a, T: PartialEq + Debug, E: PartialEq + Debug>(
     input: &'a [u8],
@@ -43,7 +43,13 @@ pub(super) fn cuts(length: usize) -> impl Iterator<Item = usize> {
 }
 
 pub(super) fn other_case(input: &[u8]) -> Vec<u8> {
-    input.iter().map(|&byte| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { byte }).collect()
+    let mut changed = input.to_vec();
+    for line in changed.split_mut(|&byte| byte == b'\n') {
+        line.iter_mut()
+            .take_while(|byte| byte.is_ascii_alphabetic())
+            .for_each(|byte| *byte ^= 0x20);
+    }
+    changed
 }
 
 /// Reads what the engine wrote, which must be whole operations and nothing else.

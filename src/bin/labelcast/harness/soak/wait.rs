@@ -10,8 +10,9 @@ use crate::signals;
 
 /// The longest that one attempt should block.
 pub const TICK: Duration = Duration::from_millis(50);
-/// Only a failing soak waits this long, however busy the host is.
-const WAIT_MAX: Duration = Duration::from_secs(60);
+/// Only a failing soak waits this long, however busy the host is. After a client's stall, TCP may
+/// wait for up to two minutes before it sends again what that client's kernel has dropped.
+const WAIT_MAX: Duration = Duration::from_secs(150);
 /// An attempt that took longer was held up, and the servers probably with it.
 const CHARGE_MAX: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(5);
