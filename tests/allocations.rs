@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use exchanges::{cme, pitch, rtp};
+use labelcast::tooling::namespace::unused_address;
 use labelcast::{Config, Engine, Event, Feed, LossCause, Subscriber};
 
 /// Counts the calls of threads that are named as receivers.
@@ -46,10 +47,6 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the caller's promise is the same.
         unsafe { System.dealloc(pointer, layout) }
     }
-}
-
-fn free_address() -> SocketAddr {
-    UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
 fn mold_packet(first: u64, messages: &[String]) -> Vec<u8> {
@@ -134,7 +131,7 @@ fn trade(
 fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
     const ROUNDS: u64 = 400;
     let _turn = TURN.lock();
-    let [mold, plain, a_line, b_line] = [(); 4].map(|()| free_address());
+    let [mold, plain, a_line, b_line] = [(); 4].map(|()| unused_address());
     let request_server = UdpSocket::bind("127.0.0.1:0").unwrap();
     request_server.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let recovering = format!(
@@ -144,10 +141,10 @@ fn a_receiver_neither_allocates_nor_frees_across_trie_swaps() {
     let recovering = recovering.parse::<Feed>().unwrap().label_with(|message, label| {
         label.text("line.").value(message);
     });
-    let expiring = free_address();
+    let expiring = unused_address();
     let directory = tempfile::tempdir().unwrap();
     let local_socket = directory.path().join("socket");
-    let formats = [(); 4].map(|()| free_address());
+    let formats = [(); 4].map(|()| unused_address());
     let urls = ["cme", "pitch", "rtp", "nmea"].into_iter().zip(formats).map(|(scheme, address)| {
         format!(
             "{scheme}://{address}?label=line.{{type}}{}",

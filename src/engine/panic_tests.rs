@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crate::remote::Client;
 use crate::supervisor::Phase;
 use crate::supervisor::tripwire::DOOMED;
+use crate::tooling::namespace::unused_address;
 use crate::{Config, Engine, Error, Event, Feed, FeedSendError, FeedSender};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -40,15 +41,11 @@ impl Site {
             .leaf_listen(ANY_PORT)
             .leaf(format!("localhost:{}", peer.port()).parse().unwrap())
             .mount(format!("below=nats://{peer}").parse().unwrap())
-            .feed(format!("udp://{}", free_udp_address()).parse().unwrap());
+            .feed(format!("udp://{}", unused_address()).parse().unwrap());
         #[cfg(feature = "streams")]
         let config = config.store(self.store.path());
         config
     }
-}
-
-fn free_udp_address() -> SocketAddr {
-    UdpSocket::bind(ANY_PORT).unwrap().local_addr().unwrap()
 }
 
 #[track_caller]
@@ -218,7 +215,7 @@ fn a_panic_while_publishing_stops_the_engine() {
 fn a_feed_sender_that_has_lost_a_thread_says_so() {
     for name in ["lc-heartbeat", "lc-requests"] {
         let listener = UdpSocket::bind(ANY_PORT).unwrap();
-        let (address, requests) = (listener.local_addr().unwrap(), free_udp_address());
+        let (address, requests) = (listener.local_addr().unwrap(), unused_address());
         let feed: Feed = format!("mold://{address}?rerequest={requests}").parse().unwrap();
         DOOMED.set(Some(name));
         let mut sender = FeedSender::builder(&feed).linger(Duration::ZERO).open().unwrap();

@@ -1,13 +1,12 @@
 //! Staying connected, and connecting again.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use labelcast::Engine;
 use serde_json::json;
 
 use crate::client::{Client, Library};
-use crate::common::{Connection, PATIENCE};
+use crate::common::{Connection, PATIENCE, unused_address};
 use crate::{listening, start};
 
 with_each_library!(
@@ -26,9 +25,8 @@ fn an_idle_client_outlives_a_silent_one(library: Library) {
 
 fn a_lame_duck_is_noticed_and_its_successor_gets_the_subscriptions(library: Library) {
     const SUBJECT: &str = "$LC.match.px.[A-C]*";
-    // On an address of its own, no other test can take the port between the two engines.
-    let any_port = SocketAddr::from(([127, 1, 0, 1 + library as u8], 0));
-    let old = Engine::start(listening().listen(any_port).lame_duck_grace(PATIENCE)).unwrap();
+    let old =
+        Engine::start(listening().listen(unused_address()).lame_duck_grace(PATIENCE)).unwrap();
     let address = old.client_address().unwrap();
     let mut client = Client::connect(library, address, json!({}));
     client.subscribe(SUBJECT);

@@ -49,7 +49,7 @@ impl Network {
     /// A group and a port that nothing else uses.
     pub fn group(&mut self) -> Group {
         loop {
-            let port = loopback_socket().local_addr().unwrap().port();
+            let port = namespace::unused_address().port();
             if !self.ports.contains(&port) {
                 self.ports.push(port);
                 return self.group_on(port);

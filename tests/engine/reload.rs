@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use labelcast::{Config, Engine, Idle, Tls, User};
 
-use crate::common::{Group, mold, with_network};
+use crate::common::{Group, mold, unused_address, with_network};
 use crate::security_kit::*;
 
 fn with_ann(ann: User) -> Config {
@@ -101,8 +101,7 @@ fn a_spinning_thread_reads_few_feeds_and_many() {
 #[test]
 fn a_unicast_feed_keeps_its_port_when_its_options_change() {
     with_network(|_| {
-        let bind = || UdpSocket::bind("127.0.0.1:0").unwrap();
-        let (sender, address) = (bind(), bind().local_addr().unwrap());
+        let (sender, address) = (UdpSocket::bind("127.0.0.1:0").unwrap(), unused_address());
         let config =
             |options| listening().feed(format!("udp://{address}?{options}").parse().unwrap());
         let engine = Engine::start(config("label=old")).unwrap();

@@ -6,7 +6,9 @@ use std::net::UdpSocket;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::common::{PATIENCE, Server, capture, iex, labelcast, mold, wait_until, with_network};
+use crate::common::{
+    PATIENCE, Server, capture, iex, labelcast, mold, unused_address, wait_until, with_network,
+};
 use crate::serve;
 
 const END_OF_SESSION: usize = 0xFFFF;
@@ -64,10 +66,6 @@ impl Receiver {
     }
 }
 
-fn free_port() -> std::net::SocketAddr {
-    Receiver::new().address()
-}
-
 #[test]
 fn the_iex_capture_is_filtered_byte_for_byte_onto_two_groups() {
     let Some(path) = capture("iex-tops.pcap.gz") else { return };
@@ -106,7 +104,7 @@ fn the_iex_capture_is_filtered_byte_for_byte_onto_two_groups() {
 #[test]
 fn every_loss_leaves_a_gap_which_heartbeats_show_and_requests_do_not_fill() {
     with_network(|network| {
-        let (source, receiver, requests) = (network.group(), Receiver::new(), free_port());
+        let (source, receiver, requests) = (network.group(), Receiver::new(), unused_address());
         let relay =
             format!("--relay=a.*=mold://{}?session=OUT&rerequest={requests}", receiver.address());
         let server = Server::start(&["--feed", &source.url("mold", ""), &relay]);
@@ -167,7 +165,7 @@ fn a_relay_that_falls_behind_numbers_what_it_lost() {
 #[test]
 fn reloads_add_change_and_remove_relays() {
     let ([kept, plain], requests, file) =
-        ([(); 2].map(|()| Receiver::new()), free_port(), NamedTempFile::new().unwrap());
+        ([(); 2].map(|()| Receiver::new()), unused_address(), NamedTempFile::new().unwrap());
     let mold = format!("mold://{}?name=kept&rerequest={requests}", kept.address());
     let write = |relays: &[String]| fs::write(&file, format!("relays = {relays:?}")).unwrap();
     write(&[format!("a={mold}")]);
@@ -225,7 +223,7 @@ fn reloads_add_change_and_remove_relays() {
 
 #[test]
 fn what_comes_back_through_a_link_is_not_relayed_again() {
-    let output = format!("mold://{}", free_port());
+    let output = format!("mold://{}", unused_address());
     let hub = Server::start(&["--feed", &output, "--leaf-listen", "127.0.0.1:0"]);
     let leaf_url = hub.process.logged_after("accepting leaves address=");
     let leaf = Server::start(&["--leaf", &leaf_url, "--relay", &format!("a={output}")]);
@@ -241,7 +239,7 @@ fn what_comes_back_through_a_link_is_not_relayed_again() {
 
 #[test]
 fn check_finds_a_relay_that_cannot_work() {
-    let url = format!("mold://{}", free_port());
+    let url = format!("mold://{}", unused_address());
     for (relay, words) in [
         (format!("{url}?ttl=2"), "would feed its own server"),
         ("mold://239.255.0.1:1?iface=none0".to_owned(), "none0"),

@@ -5,12 +5,13 @@ use std::net::{TcpListener, UdpSocket};
 
 use serde_json::json;
 
-use crate::common::{Connection, mold, wait_until};
+use crate::common::{Connection, mold, unused_address, wait_until};
 use crate::kit::*;
 
 #[test]
 fn an_outage_gives_a_notice_at_every_level_and_the_mount_subscribes_again() {
-    let mut rack = serve(&[]);
+    let listen = format!("--listen={}", unused_address());
+    let mut rack = serve(&[&listen]);
     let site = mounting("rack1", rack.url());
     let top = mounting("site.ny", site.url());
     let mut client = queue_client(&top, "$LC.loss **.alarm");
@@ -24,7 +25,7 @@ fn an_outage_gives_a_notice_at_every_level_and_the_mount_subscribes_again() {
     assert_eq!(site.metric("mount_up"), 0);
     change(&mut client, "add", "**.door");
 
-    let rack = serve(&[&format!("--listen={}", rack.address)]);
+    let rack = serve(&[&listen]);
     await_mount(&site, "rack1", "subscriptions", 2);
     publish_all(rack.address, "alarm door");
     expect_labels(&mut client, "site.ny.rack1.alarm site.ny.rack1.door");
@@ -72,7 +73,7 @@ fn a_server_starts_answers_and_stops_while_a_sub_broker_says_nothing() {
 
 #[test]
 fn a_gap_below_arrives_in_line_and_names_the_mount() {
-    let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = unused_address();
     let below = serve(&[&format!("--feed=mold://{address}?name=px")]);
     let top = mounting("site", below.url());
     let mut client = queue_client(&top, "$LC.loss site.*");

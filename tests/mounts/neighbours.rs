@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::common::{Connection, NatsServer, Server, wait_until};
+use crate::common::{Connection, NatsServer, Server, unused_address, wait_until};
 use crate::kit::*;
 
 fn leaf_flag(hub: &Server) -> String {
@@ -84,15 +84,15 @@ fn a_mount_that_a_reload_adds_learns_every_kind_of_interest() {
 
 #[test]
 fn links_can_close_a_ring_before_the_mount_is_up_or_after() {
-    let hub = serve(&["--leaf-listen=127.0.0.1:0"]);
+    let leaf_listen = format!("--leaf-listen={}", unused_address());
+    let hub = serve(&[&leaf_listen]);
     let below = serve(&[&leaf_flag(&hub)]);
     let top = serve(&[&leaf_flag(&hub), &format!("--mount=site={}", below.url())]);
     await_mount(&top, "site", "state", "ring");
 
-    let address = hub.process.logged_after("accepting leaves address=");
     drop(hub);
     await_mount(&top, "site", "state", "up");
-    let _hub = serve(&[&format!("--leaf-listen={address}")]);
+    let _hub = serve(&[&leaf_listen]);
     await_mount(&top, "site", "state", "ring");
 }
 

@@ -8,7 +8,9 @@ use labelcast::remote::{Delivery, Durable, StreamError, Streams};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::common::{Connection, NatsServer, PATIENCE, Process, Server, labelcast, wait_until};
+use crate::common::{
+    Connection, NatsServer, PATIENCE, Process, Server, labelcast, unused_address, wait_until,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -35,8 +37,8 @@ impl Site {
     }
 
     fn start(is_labelcast: bool) -> Option<Self> {
-        let store = TempDir::new().unwrap();
-        let (process, address) = spawn(is_labelcast, &store, None)?;
+        let (store, address) = (TempDir::new().unwrap(), unused_address());
+        let process = spawn(is_labelcast, &store, address)?;
         Some(Self { process, address, is_labelcast, store })
     }
 
@@ -50,7 +52,7 @@ impl Site {
     pub fn restart(&mut self) {
         self.process.signal(libc::SIGTERM);
         self.process.wait();
-        self.process = spawn(self.is_labelcast, &self.store, Some(self.address)).unwrap().0;
+        self.process = spawn(self.is_labelcast, &self.store, self.address).unwrap();
     }
 
     pub fn connect(&self) -> Connection {
@@ -168,18 +170,11 @@ pub fn next(durable: &mut Durable) -> Delivery {
     durable.recv_timeout(PATIENCE).unwrap().expect("a message in time")
 }
 
-fn spawn(
-    is_labelcast: bool,
-    store: &TempDir,
-    at: Option<SocketAddr>,
-) -> Option<(Process, SocketAddr)> {
+fn spawn(is_labelcast: bool, store: &TempDir, at: SocketAddr) -> Option<Process> {
     let store = store.path().to_str().unwrap();
     if is_labelcast {
-        let listen = format!("--listen=127.0.0.1:{}", at.map_or(0, |at| at.port()));
-        let server = Server::start(&["--store", store, &listen]);
-        return Some((server.process, server.address));
+        return Some(Server::start(&["--store", store, &format!("--listen={at}")]).process);
     }
-    let port = at.map_or("-1".to_owned(), |at| at.port().to_string());
-    let server = NatsServer::start_with(&["-js", "-sd", store, "-p", &port])?;
-    Some((server.process, server.address))
+    let (host, port) = (at.ip().to_string(), at.port().to_string());
+    Some(NatsServer::start_with(&["-js", "-sd", store, "-a", &host, "-p", &port])?.process)
 }

@@ -6,7 +6,9 @@ use std::net::{SocketAddr, UdpSocket};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::common::{Connection, Delivery, NatsServer, Server, holds_in_time, mold, wait_for};
+use crate::common::{
+    Connection, Delivery, NatsServer, Server, holds_in_time, mold, unused_address, wait_for,
+};
 
 /// In the API's nanoseconds.
 pub const MILLISECOND: u64 = 1_000_000;
@@ -56,7 +58,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn new() -> Self {
-        let to = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let to = unused_address();
         Self { socket: UdpSocket::bind("127.0.0.1:0").unwrap(), to }
     }
 

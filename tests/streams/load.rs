@@ -5,12 +5,12 @@ use std::net::UdpSocket;
 use labelcast::{Config, Engine};
 use serde_json::{Value, json};
 
-use crate::common::{mold, wait_until};
+use crate::common::{mold, unused_address, wait_until};
 use crate::kit::{Client, INBOX, Site, assert_has, codes, consumer, losses, numbers, seqs, status};
 
 #[test]
 fn a_stream_records_a_feed_and_the_monitor_shows_it() {
-    let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = unused_address();
     let site = Site::start(&[&format!("--feed=mold://{address}")]);
     let js = &mut site.client();
     js.add_stream(json!({}));

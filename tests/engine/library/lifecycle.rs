@@ -6,7 +6,9 @@ use std::{fs, thread};
 use labelcast::{Config, Engine, Error};
 
 use super::{listening, next, start};
-use crate::common::{Connection, PATIENCE, in_own_process, wait_until, with_network};
+use crate::common::{
+    Connection, PATIENCE, in_own_process, unused_address, wait_until, with_network,
+};
 
 fn threads() -> usize {
     fs::read_dir("/proc/self/task").unwrap().count()
@@ -19,8 +21,7 @@ fn descriptors() -> Vec<String> {
 }
 
 fn everything() -> Config {
-    let port = std::net::UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let feed = format!("udp://127.0.0.1:{port}").parse().unwrap();
+    let feed = format!("udp://{}", unused_address()).parse().unwrap();
     listening().monitor("127.0.0.1:0".parse().unwrap()).feed(feed).workers(2)
 }
 
