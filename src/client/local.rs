@@ -37,6 +37,11 @@ pub(crate) enum LocalCommand {
         patterns: Vec<Pattern>,
         done: Done<u64>,
     },
+    /// Is answered once every batch that a producer had begun is committed.
+    #[cfg_attr(not(feature = "streams"), expect(dead_code))]
+    AwaitBatches {
+        done: Done<()>,
+    },
     List {
         slot: Slot,
         tag: String,

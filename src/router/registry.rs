@@ -413,6 +413,11 @@ impl Registry {
         });
     }
 
+    /// Makes the next [`publish`](Self::publish) a new generation, even if nothing has changed.
+    pub(crate) fn order_generation(&mut self) {
+        self.changed = true;
+    }
+
     /// Publishes the changes made so far, and returns the generation that has them. First it
     /// tells `on_listeners` of each client whose loss listeners have changed, and `on_move` of the
     /// subscriptions that change paths.

@@ -39,6 +39,10 @@ impl Control {
                 let edited = edited.map_err(|refusal| Error::Limit(refusal.to_string()));
                 self.answer(done, edited.map(|()| generation));
             }
+            LocalCommand::AwaitBatches { done } => {
+                self.registry.order_generation();
+                self.answer(done, Ok(()));
+            }
             LocalCommand::List { slot, tag, done } => {
                 let texts = self.registry.list(slot, LOCAL_SID, tag.as_bytes());
                 _ = done.send(Ok(texts.into_iter().map(str::to_owned).collect()));

@@ -11,6 +11,7 @@ use super::authority::{self, Destination};
 use super::recorder::{Deferred, Recorders};
 use super::tap::{InterestWatch, Tap};
 use super::{Context, numbers};
+use crate::client::local::LocalCommand;
 use crate::error::Error;
 use crate::label::has_empty_segment;
 use crate::nats::jetstream::{NOT_RECORDED, drop_readers, shown};
@@ -244,7 +245,12 @@ impl Host for EngineHost {
     }
 
     fn first_number(&self, numbering: &[u8]) -> Option<u64> {
-        numbers::first(&self.context.history, numbering)
+        let first = || numbers::first(&self.context.history, numbering);
+        // A producer commits its rings before its history, and may be preempted in between.
+        first().or_else(|| {
+            _ = self.context.clients.ask(|done| LocalCommand::AwaitBatches { done });
+            first()
+        })
     }
 
     fn last_number(&self, numbering: &[u8]) -> Option<u64> {

@@ -1,29 +1,13 @@
 //! Which numbers of a feed this server has routed, as far as the history still shows.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
 use crate::history::{Cursor, History, Item, Offset, Track};
 
 /// A feed that is not in so many of a track's chunks is not looked for further.
 const CHUNKS_MAX: usize = 4;
-/// For a producer that was preempted between showing its rings and showing its history.
-const COMMIT_WAIT_MAX: Duration = Duration::from_secs(1);
-const COMMIT_POLL_PERIOD: Duration = Duration::from_millis(1);
 
-/// The first since the server started. A ring must have brought a message of the numbering.
+/// The first since the server started.
 pub(super) fn first(history: &History, numbering: &[u8]) -> Option<u64> {
-    let (tracks, began) = (0..history.tracks(), Instant::now());
-    loop {
-        // Read first, so that the search below covers whatever this has seen.
-        let is_young = history.bytes_max() > 0
-            && tracks.clone().all(|track| history.chunk_start(history.head(track)) == 0);
-        let found = tracks.clone().filter_map(|it| find(history, it, 0, numbering, true)).min();
-        if found.is_some() || !is_young || began.elapsed() > COMMIT_WAIT_MAX {
-            return found;
-        }
-        thread::sleep(COMMIT_POLL_PERIOD);
-    }
+    (0..history.tracks()).filter_map(|it| find(history, it, 0, numbering, true)).min()
 }
 
 pub(super) fn last(history: &History, numbering: &[u8]) -> Option<u64> {
