@@ -8,6 +8,7 @@ mod harness;
 mod inspect;
 mod log;
 mod manuals;
+mod monitor;
 mod password;
 mod publish;
 mod replay;

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::exit::{BadUsage, OutputFailed};
+use crate::monitor::MonitorFlag;
 
 /// The lines of each list, short of `--json`.
 const LINES_MAX: usize = 20;
@@ -30,10 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME_OR_CID")]
     client: Option<String>,
 
-    /// The address that the server was given as --monitor
-    #[arg(long, value_name = "URL", default_value = "127.0.0.1:8222")]
-    // Parsed later, since clap's error would repeat a password in the URL.
-    monitor: String,
+    #[command(flatten)]
+    monitor: MonitorFlag,
 
     /// Print the monitor's whole answer
     #[arg(long)]
@@ -83,8 +82,7 @@ struct Client {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let monitor: MonitorUrl =
-        args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
+    let monitor = args.monitor.url()?;
     if args.label.segments().any(|segment| matches!(segment, "*" | ">")) {
         return Err(BadUsage(format!("{}: give one label, without wildcards", args.label)).into());
     }

@@ -24,7 +24,8 @@ use self::client::ClientPage;
 use self::history::History;
 use self::sample::Sample;
 use self::view::View;
-use crate::exit::{BadUsage, OutputFailed};
+use crate::exit::OutputFailed;
+use crate::monitor::MonitorFlag;
 
 /// Shorter intervals give rates that are mostly noise, and keep the monitor busy.
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
@@ -38,10 +39,8 @@ const SNAPSHOT_CLIENTS_MAX: usize = 20;
 /// terminal, this prints one plain snapshot.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The address that the server was given as --monitor
-    #[arg(long, value_name = "URL", default_value = "127.0.0.1:8222")]
-    // Parsed later, since clap's error would repeat a password in the URL.
-    monitor: String,
+    #[command(flatten)]
+    monitor: MonitorFlag,
 
     /// The time between readings
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_interval)]
@@ -53,7 +52,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let monitor = args.monitor.parse().map_err(|cause| BadUsage(format!("--monitor: {cause}")))?;
+    let monitor = args.monitor.url()?;
     if io::stdout().is_terminal() {
         live::run(monitor, args.interval, args.client)
     } else {
