@@ -1,5 +1,6 @@
 //! A pinned thread, which steps a receiver and a worker. Either may have nothing to do.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
@@ -27,8 +28,10 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 const TIMES: TurnTimes = TurnTimes { reading: Duration::from_millis(8), writing: Duration::MAX };
 const TIMES_BESIDE_FEEDS: TurnTimes =
     TurnTimes { reading: Duration::from_millis(2), writing: Duration::from_millis(1) };
-/// For the same reason, this many turns of routing a backlog may share one round of writes.
-const UNWRITTEN_TURNS_MAX: u32 = 8;
+/// For the same reason, several turns of routing a backlog may share one round of writes: one turn
+/// for so many clients, within these bounds.
+const CLIENTS_FOR_AN_UNWRITTEN_TURN: usize = 32;
+const UNWRITTEN_TURNS: RangeInclusive<usize> = 8..=16;
 
 pub(super) struct Dataplane {
     pub(super) shared: Arc<Shared>,
@@ -38,7 +41,7 @@ pub(super) struct Dataplane {
     pub(super) receiver: Receiver,
     pub(super) worker: Worker,
     pub(super) lead: Lead,
-    pub(super) unwritten_turns: u32,
+    pub(super) unwritten_turns: usize,
 }
 
 impl Dataplane {
@@ -72,8 +75,7 @@ impl Dataplane {
         if self.router.has_takeover() {
             self.router.take_over();
         }
-        let can_route_more = self.router.has_backlog() && !self.router.should_drain();
-        if can_route_more && self.unwritten_turns < UNWRITTEN_TURNS_MAX {
+        if self.can_route_more() {
             self.unwritten_turns += 1;
         } else {
             self.unwritten_turns = 0;
@@ -97,6 +99,14 @@ impl Dataplane {
             self.worker.use_spare_time(began, has_feeds);
             self.worker.serve_resumes(began);
         }
+    }
+
+    fn can_route_more(&self) -> bool {
+        let (least, most) = UNWRITTEN_TURNS.into_inner();
+        let turns = self.router.clients_to_write() / CLIENTS_FOR_AN_UNWRITTEN_TURN;
+        self.router.has_backlog()
+            && !self.router.should_drain()
+            && self.unwritten_turns < turns.clamp(least, most)
     }
 
     /// Learns which sockets are ready. Sleeps only if there is nothing to do.

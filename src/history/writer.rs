@@ -12,11 +12,10 @@ use super::cursor::{Context, Cursor, Entry};
 use super::record::{Record, Stamp};
 use crate::position::Origin;
 use crate::sys::clock::Time;
-use crate::sys::memory::{equal_short, prefetch};
+use crate::sys::memory::{LINE_BYTES, equal_short, prefetch};
 
 /// Room for any usual numbering.
 const NUMBERING_BYTES: usize = 1024;
-const LINE_BYTES: usize = 64;
 /// How far ahead of its end a track is brought into the cache.
 const PREFETCH_BYTES: usize = 3 << 10;
 

@@ -152,6 +152,10 @@ impl Reader {
         for cursor in &self.cursors[self.lane..] {
             let mut at = cursor.at;
             while at != cursor.until.position() {
+                // Each record's place depends on the last, and a crowd's rings outgrow the cache.
+                if at.offset == 0 && at.block != cursor.until.position().block {
+                    self.fabric.pool.memory.prefetch_whole(at.block);
+                }
                 let (record, body, next) = self.record_at(at);
                 let skip = std::mem::take(&mut skip);
                 let flow = match record {

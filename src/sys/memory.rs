@@ -9,6 +9,9 @@ pub(crate) use bytemuck::Zeroable;
 
 use super::release::RELEASE_BYTES;
 
+/// Of the processor's cache.
+pub(crate) const LINE_BYTES: usize = 64;
+
 /// A fixed number of zeroed values, in pages that the kernel supplies on first use.
 pub(crate) struct Slab<T> {
     start: NonNull<T>,
@@ -146,6 +149,15 @@ impl Blocks {
         prefetch_for_writing(
             self.0.start.as_ptr().wrapping_add(block as usize).wrapping_byte_add(offset),
         );
+    }
+
+    /// Starts fetching all of a block that is about to be read. Any block is harmless.
+    #[inline]
+    pub(crate) fn prefetch_whole(&self, block: u32) {
+        let start = self.0.start.as_ptr().wrapping_add(block as usize);
+        for offset in (0..BLOCK_BYTES).step_by(LINE_BYTES) {
+            prefetch_address(start.wrapping_byte_add(offset));
+        }
     }
 
     #[inline]

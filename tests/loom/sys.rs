@@ -63,6 +63,8 @@ pub mod memory {
         }
     }
 
+    pub const LINE_BYTES: usize = 64;
+
     pub fn prefetch<T>(_values: &[T], _index: usize) {}
 
     pub fn equal_short(a: &[u8], b: &[u8]) -> bool {
@@ -105,6 +107,8 @@ pub mod memory {
         pub fn prefault(&mut self, _count: usize) {}
 
         pub fn prefetch(&self, _block: u32, _offset: usize) {}
+
+        pub fn prefetch_whole(&self, _block: u32) {}
     }
 
     fn locate(block: u32, range: Range<usize>) -> Range<usize> {

@@ -37,6 +37,7 @@ pub(super) fn closing(client: &ClientStats, cause: &str) {
     log!(warn, client, "closed a client: {cause}");
 }
 
+/// The log limits lines by call site, and a crowd of other closings must not hide these.
 pub(super) fn revocation(client: &ClientStats, cause: &str) {
     log!(warn, client, "closed a client: {cause}");
 }

@@ -7,7 +7,7 @@ use super::Writer;
 /// What a thread queues before it writes any of it out. More makes for fewer and larger writes;
 /// less keeps the blocks in cache. So it is so many blocks for each ring, within these bounds.
 const BURST_BLOCKS_FOR_EACH: u32 = 8;
-const BURST_OVERFLOW_BLOCKS: RangeInclusive<u32> = 128..=768;
+const BURST_OVERFLOW_BLOCKS: RangeInclusive<u32> = 128..=4096;
 
 /// What a lane has queued since its rings were last drained.
 #[derive(Default)]
