@@ -13,6 +13,9 @@ use super::writer::payload_blocks;
 use crate::sys::clock::Stamp;
 use crate::sys::memory::BLOCK_BYTES;
 
+/// What a turn queues for each of a crowd. A socket may take little of a longer backlog.
+const PREFETCHED_BLOCKS_MAX: u32 = 8;
+
 /// What a ring carries besides messages.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Report<'a> {
@@ -148,13 +151,15 @@ impl Reader {
 
     /// Visits the round's next bytes of frames, up to its end or the next report.
     pub(crate) fn peek<'a>(&'a self, mut visit: impl FnMut(&'a [u8]) -> ControlFlow<()>) {
-        let mut skip = self.consumed;
+        let (mut skip, mut prefetches_left) = (self.consumed, PREFETCHED_BLOCKS_MAX);
         for cursor in &self.cursors[self.lane..] {
             let mut at = cursor.at;
             while at != cursor.until.position() {
                 // Each record's place depends on the last, and a crowd's rings outgrow the cache.
-                if at.offset == 0 && at.block != cursor.until.position().block {
+                let begins_full_block = at.offset == 0 && at.block != cursor.until.position().block;
+                if begins_full_block && prefetches_left > 0 {
                     self.fabric.pool.memory.prefetch_whole(at.block);
+                    prefetches_left -= 1;
                 }
                 let (record, body, next) = self.record_at(at);
                 let skip = std::mem::take(&mut skip);

@@ -144,8 +144,9 @@ pub(crate) struct RoutingTable {
 }
 
 impl RoutingTable {
-    /// From this size of all backlogs together, their memory is worth giving back afterwards.
-    pub(crate) const LARGE_BACKLOG_BYTES: usize = 16 << 20;
+    /// From this size of all backlogs together, their memory is worth giving back afterwards. It is
+    /// above what one turn queues, which a busy server would only take again.
+    pub(crate) const LARGE_BACKLOG_BYTES: usize = 32 << 20;
 
     pub(crate) fn new(
         fabric: Arc<Fabric>,

@@ -1,6 +1,6 @@
 //! A private network, in which multicast can reach nothing but the programs that share it.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::{fs, io, mem};
 
@@ -18,15 +18,6 @@ pub fn enter() -> io::Result<()> {
         outcome => outcome?,
     }
     raise_loopback()
-}
-
-/// A loopback address for a server to bind later, or again after a restart.
-///
-/// A port that was found by binding port 0 may be given to any other socket meanwhile. This one is
-/// below those that the kernel gives out, and on a host of its own.
-pub fn unused_address() -> SocketAddr {
-    let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
-    (Ipv4Addr::new(127, a, b, c), fastrand::u16(20_000..30_000)).into()
 }
 
 fn is_single_threaded() -> bool {
