@@ -10,9 +10,9 @@
 //! use std::time::Duration;
 //! use labelcast::{Config, Engine, Event, Feed, FeedSender};
 //!
-//! # let port = std::net::UdpSocket::bind("127.0.0.1:0")?.local_addr()?.port();
+//! # let port = std::net::UdpSocket::bind("127.0.0.3:0")?.local_addr()?.port();
 //! // A group, such as 239.1.1.1, goes in the same place as this unicast address.
-//! let feed: Feed = format!("mold://127.0.0.1:{port}?name=prices").parse()?;
+//! let feed: Feed = format!("mold://127.0.0.3:{port}?name=prices").parse()?;
 //! let engine = Engine::start(Config::new().feed(feed.clone()))?;
 //! let mut subscriber = engine.subscriber()?;
 //! subscriber.add("", ["px.A*"])?;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use exchanges::{cme, pitch, rtp};
-use labelcast::tooling::namespace::unused_address;
+use labelcast::tooling::unused_address;
 use labelcast::{Config, Engine, Event, Feed, LossCause, Subscriber};
 
 /// Counts the calls of threads that are named as receivers.

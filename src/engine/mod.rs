@@ -50,7 +50,7 @@ type Declaration = (Vec<StreamConfig>, Done<()>);
 /// ```
 /// use labelcast::{Config, Engine};
 ///
-/// let engine = Engine::start(Config::new().listen("127.0.0.1:0".parse()?))?;
+/// let engine = Engine::start(Config::new().listen("127.0.0.2:0".parse()?))?;
 /// let address = engine.client_address().expect("it has a listener");
 /// std::net::TcpStream::connect(address)?;
 ///

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::remote::Client;
 use crate::supervisor::Phase;
 use crate::supervisor::tripwire::DOOMED;
-use crate::tooling::namespace::unused_address;
+use crate::sys::loopback::unused_address;
 use crate::{Config, Engine, Error, Event, Feed, FeedSendError, FeedSender};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,9 +36,9 @@ impl Site {
     fn config(&self) -> Config {
         let peer = self.peer.local_addr().unwrap();
         let config = Config::new()
-            .listen(ANY_PORT)
-            .monitor(ANY_PORT)
-            .leaf_listen(ANY_PORT)
+            .listen(unused_address())
+            .monitor(unused_address())
+            .leaf_listen(unused_address())
             .leaf(format!("localhost:{}", peer.port()).parse().unwrap())
             .mount(format!("below=nats://{peer}").parse().unwrap())
             .feed(format!("udp://{}", unused_address()).parse().unwrap());

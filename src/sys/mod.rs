@@ -6,6 +6,8 @@ pub(crate) mod deadline;
 pub(crate) mod descriptors;
 pub(crate) mod host;
 mod interface;
+#[cfg(any(test, feature = "_tooling"))]
+pub(crate) mod loopback;
 pub(crate) mod memory;
 pub(crate) mod netlink;
 pub(crate) mod region;

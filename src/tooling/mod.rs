@@ -14,3 +14,5 @@ pub mod monitor;
 pub mod namespace;
 pub mod process;
 pub mod units;
+
+pub use crate::sys::loopback::unused_address;

@@ -21,7 +21,7 @@ mod wait;
 pub use connection::{Connection, Delivery, Frame};
 pub use environment::{allowed_cores, capture, crate_root, report_shortfall, tool};
 pub use isolation::in_own_process;
-pub use labelcast::tooling::namespace::unused_address;
+pub use labelcast::tooling::unused_address;
 pub use nats_server::NatsServer;
 pub use network::{Group, Network, with_network};
 pub use process::{Process, labelcast};

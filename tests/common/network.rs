@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use labelcast::tooling::namespace;
+use labelcast::tooling::{namespace, unused_address};
 use socket2::SockRef;
 
 use super::environment::report_shortfall;
@@ -49,7 +49,7 @@ impl Network {
     /// A group and a port that nothing else uses.
     pub fn group(&mut self) -> Group {
         loop {
-            let port = namespace::unused_address().port();
+            let port = unused_address().port();
             if !self.ports.contains(&port) {
                 self.ports.push(port);
                 return self.group_on(port);

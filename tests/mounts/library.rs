@@ -2,12 +2,12 @@
 
 use labelcast::{Config, Engine, Event, LossCause, Mount};
 
-use crate::common::{PATIENCE, wait_until};
+use crate::common::{PATIENCE, unused_address, wait_until};
 use crate::kit::*;
 
 #[test]
 fn a_subscriber_in_the_process_draws_messages_up_and_hears_of_an_outage() {
-    let mut below = serve(&[]);
+    let mut below = serve(&[&format!("--listen={}", unused_address())]);
     let mount = Mount::new("site".parse().unwrap(), below.address.into()).unwrap();
     let engine = Engine::start(Config::new().mount(mount)).unwrap();
     let mut subscriber = engine.subscriber().unwrap();

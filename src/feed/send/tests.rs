@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::feed::format::{MoldRequest, MoldSession, end_of_session, heartbeat, pack};
+use crate::sys::loopback::unused_address;
 
 const SESSION: MoldSession = *b"TEST      ";
 
@@ -143,16 +144,10 @@ fn answering(
     line: &Listener,
     configure: impl Fn(FeedSenderBuilder) -> FeedSenderBuilder,
 ) -> (FeedSender, Listener) {
-    let asker = Listener::new();
-    loop {
-        let address = Listener::new().address();
-        let builder = line.builder("mold", &format!("rerequest={address}")).linger(Duration::ZERO);
-        // Another test may have taken the port meanwhile.
-        if let Ok(sender) = configure(builder).open() {
-            asker.0.connect(address).unwrap();
-            return (sender, asker);
-        }
-    }
+    let (asker, address) = (Listener::new(), unused_address());
+    let builder = line.builder("mold", &format!("rerequest={address}")).linger(Duration::ZERO);
+    asker.0.connect(address).unwrap();
+    (configure(builder).open().unwrap(), asker)
 }
 
 fn request(first: u64, count: u16) -> [u8; 20] {

@@ -1,11 +1,11 @@
 //! Finds the feeds of `demo` and `soak` a place from which they can disturb nobody.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::process::{Command, Stdio};
-use std::{array, env, io};
+use std::{array, env};
 
 use anyhow::{Context, Result};
-use labelcast::tooling::namespace;
+use labelcast::tooling::{namespace, unused_address};
 
 pub enum Network {
     /// A namespace of this process's own, with only a loopback interface.
@@ -27,17 +27,12 @@ impl Network {
         Ok(Self::Private)
     }
 
-    /// Addresses for `N` lines: groups in a private network, and free ports on the host's.
-    pub fn feed_addresses<const N: usize>(&self) -> io::Result<[SocketAddr; N]> {
-        let mut addresses = array::from_fn(|index| ([239, 1, 1, 1 + index as u8], 5000).into());
-        if let Self::Host { .. } = self {
-            let mut held = Vec::new();
-            for address in &mut addresses {
-                *address =
-                    held.push_mut(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?).local_addr()?;
-            }
-        }
-        Ok(addresses)
+    /// Addresses for `N` lines: groups in a private network, and unicast ones on the host's loopback.
+    pub fn feed_addresses<const N: usize>(&self) -> [SocketAddr; N] {
+        array::from_fn(|index| match self {
+            Self::Private => ([239, 1, 1, 1 + index as u8], 5000).into(),
+            Self::Host { .. } => unused_address(),
+        })
     }
 
     /// What those addresses need among a feed URL's options.

@@ -27,7 +27,7 @@ pub struct Failover {
 
 /// Fails unless the client gets every message once, and in order.
 pub fn run(network: &Network) -> Result<Failover> {
-    let [_, a, b] = network.feed_addresses()?;
+    let [_, a, b] = network.feed_addresses();
     let mut feed = NumberedFeed::open(network, [a, b])?;
     let start = |url: &str| -> Result<_> {
         let free_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));

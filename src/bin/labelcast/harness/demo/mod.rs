@@ -41,7 +41,7 @@ pub struct Args {
     /// The feed's messages a second
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
-    /// Send the feed to 127.0.0.1, without trying to make a network namespace
+    /// Send the feed by unicast on loopback, without trying to make a network namespace
     #[arg(long)]
     unicast: bool,
     /// Only find out whether a network namespace can be made
@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     // Before any thread starts: only a lone thread may make a namespace without privilege.
     let network = Network::choose(args.unicast)?;
-    let [address] = network.feed_addresses()?;
+    let [address] = network.feed_addresses();
     let options = network.feed_option().map_or(String::new(), |option| format!("?{option}"));
     let feed: Feed = format!("mold://{address}{options}").parse()?;
     let free_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));

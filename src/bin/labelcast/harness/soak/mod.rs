@@ -55,7 +55,7 @@ pub struct Args {
     /// Decides the messages, the losses and what the clients do [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Send the feeds to 127.0.0.1, without trying to make a network namespace
+    /// Send the feeds by unicast on loopback, without trying to make a network namespace
     #[arg(long)]
     unicast: bool,
 }

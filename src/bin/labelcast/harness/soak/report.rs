@@ -14,7 +14,7 @@ use crate::harness::network::Network;
 pub fn introduce(seed: u64, clients: usize, duration: Duration, network: &Network) {
     let route = match network {
         Network::Private => "multicast, in a network namespace of its own".to_owned(),
-        Network::Host { why } => format!("unicast on 127.0.0.1, {why}"),
+        Network::Host { why } => format!("unicast on loopback, {why}"),
     };
     let duration = humantime::format_duration(duration);
     say(&format!("Seed {seed}: {clients} clients for {duration}. The feeds are {route}.\n"));

@@ -75,7 +75,7 @@ impl Topology {
     /// Starts the hub and the twins.
     pub fn open(network: &Network, clients: usize) -> Result<Self> {
         let directory = create_directory()?;
-        let [a, b, single, spare, twin_a, twin_b] = network.feed_addresses()?;
+        let [a, b, single, spare, twin_a, twin_b] = network.feed_addresses();
         let iface = network.feed_option().map_or(String::new(), |option| format!("&{option}"));
         let crowd = crowd::size(clients);
         let settings = Settings {
