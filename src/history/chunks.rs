@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
@@ -54,6 +54,10 @@ impl Owner {
         Self((track as u64 + 1) << 52 | u64::from(number as u32) << 20)
     }
 
+    fn track(self) -> Option<Track> {
+        ((self.0 >> 52) as Track).checked_sub(1)
+    }
+
     fn of(state: u64) -> Self {
         Self(state & !Self::PINS)
     }
@@ -83,6 +87,8 @@ pub(crate) struct History {
     placements: Slab<AtomicU64>,
     /// Where each track's committed records end.
     pub(super) heads: Box<[CachePadded<AtomicU64>]>,
+    /// For each track, the [`Time`] of the newest record that it has given up.
+    given_up_at: Slab<AtomicU64>,
     /// Whether each track's writer has been made.
     pub(super) has_writer: Slab<AtomicU64>,
 }
@@ -98,6 +104,7 @@ impl History {
             chunks: Slab::zeroed(retention.chunks)?,
             placements: Slab::zeroed(tracks * retention.chunks)?,
             heads: (0..tracks).map(|_| CachePadded::default()).collect(),
+            given_up_at: Slab::zeroed(tracks)?,
             has_writer: Slab::zeroed(tracks)?,
         })
     }
@@ -144,6 +151,12 @@ impl History {
         (0..self.tracks()).map(|track| self.head(track)).collect()
     }
 
+    /// Whether a track still has all that it was given since a time.
+    pub(crate) fn is_whole_since(&self, track: Track, time: Time) -> bool {
+        let given_up_at = Time(self.given_up_at[track].load(Relaxed));
+        given_up_at == Time::default() || given_up_at < time
+    }
+
     /// The start of the chunk in which an offset lies.
     #[cfg(feature = "streams")]
     pub(crate) fn chunk_start(&self, offset: Offset) -> Offset {
@@ -160,8 +173,9 @@ impl History {
             if state == 0 {
                 continue;
             }
-            let due = Time(chunk.written_at.load(Relaxed)) + self.retention.age + RELEASE_DELAY;
-            if due <= now && self.seize(index, Owner::of(state), Owner::NOBODY) {
+            let written_at = Time(chunk.written_at.load(Relaxed));
+            let due = written_at + self.retention.age + RELEASE_DELAY;
+            if due <= now && self.seize((written_at, index, Owner::of(state)), Owner::NOBODY) {
                 if !self.is_prefaulted {
                     // SAFETY: it has no owner, so nobody can pin it, and our pin keeps writers away.
                     unsafe {
@@ -185,7 +199,7 @@ impl History {
                 let state = chunk.state.load(Relaxed);
                 let written_at = Time(chunk.written_at.load(Relaxed));
                 if state == 0 {
-                    unused = unused.or(Some((index, Owner::NOBODY)));
+                    unused = unused.or(Some((written_at, index, Owner::NOBODY)));
                 } else if state & Owner::PINS == 0
                     // One batch may fill several chunks at one time, and those go by their numbers.
                     && oldest.is_none_or(|it| (written_at, state) < (it.0, it.2.0))
@@ -194,8 +208,8 @@ impl History {
                 }
             }
             let is_needed = |it: &(Time, _, _)| unused.is_none() || it.0 + self.retention.age < now;
-            let (index, old) = oldest.filter(is_needed).map(|it| (it.1, it.2)).or(unused)?;
-            if self.seize(index, old, owner) {
+            let chosen @ (_, index, _) = oldest.filter(is_needed).or(unused)?;
+            if self.seize(chosen, owner) {
                 self.set_written_at(index, now);
                 return Some(index);
             }
@@ -206,7 +220,7 @@ impl History {
     #[inline]
     pub(super) fn pin(&self, index: usize, owner: Owner) -> bool {
         let pinned = |state| (Owner::of(state) == owner).then_some(state + 1);
-        self.chunks[index].state.fetch_update(Acquire, Relaxed, pinned).is_ok()
+        self.chunks[index].state.fetch_update(Acquire, Acquire, pinned).is_ok()
     }
 
     #[inline]
@@ -253,8 +267,12 @@ impl History {
     }
 
     /// Changes the owner of a chunk that has no pins, and pins it.
-    fn seize(&self, index: usize, old: Owner, new: Owner) -> bool {
-        self.chunks[index].state.compare_exchange(old.0, new.0 + 1, Acquire, Relaxed).is_ok()
+    fn seize(&self, (written_at, index, old): (Time, usize, Owner), new: Owner) -> bool {
+        if let Some(track) = old.track() {
+            // First, so that a reader which fails to pin the chunk finds this too.
+            self.given_up_at[track].fetch_max(written_at.0, Relaxed);
+        }
+        self.chunks[index].state.compare_exchange(old.0, new.0 + 1, AcqRel, Relaxed).is_ok()
     }
 
     #[inline]

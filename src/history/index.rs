@@ -173,6 +173,19 @@ impl Index {
         ends
     }
 
+    /// For each feed that has had a message since a time, the last one's numbering and track.
+    pub(crate) fn feeds_since(&self, time: Time) -> impl Iterator<Item = (&[u8], Track)> {
+        self.feeds.values().filter_map(move |feed| {
+            let last = feed.runs.iter().filter_map(|(name, runs)| Some((name, runs.back()?)));
+            let (numbering, run) = last.max_by_key(|(_, run)| run.ended)?;
+            (run.ended >= time).then_some((&numbering[..], run.track))
+        })
+    }
+
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+
     /// When the newest message that it knows of a feed was read.
     pub(crate) fn last_read_at(&self, feed: &[u8]) -> Option<Time> {
         let numberings = self.feeds.get(feed)?.runs.values();

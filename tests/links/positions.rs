@@ -124,6 +124,34 @@ fn what_a_link_cannot_fetch_is_an_outage() {
 }
 
 #[test]
+fn a_feed_that_began_while_a_link_was_down_and_outran_the_history_is_an_outage_but_for_a_twin() {
+    // The leaf reads nothing, the same feed, or another under the same name.
+    for own_label in [None, Some("px.a"), Some("other")] {
+        let hub = Labelcast.named("hub").with_feed().flags(["--history-buffer=1MiB"]).start();
+        let cable = Cable::to(hub.leaf_address());
+        let leaf = Labelcast.named("leaf").hub(cable.url());
+        let leaf = if own_label.is_some() { leaf.with_feed() } else { leaf }.start();
+        let mut client = follower(&leaf, &[&hub]);
+        cable.pull();
+        hub.wait_for_links(&[]);
+        for (node, label) in [(&hub, "px.a")].into_iter().chain(own_label.map(|it| (&leaf, it))) {
+            node.feed(label, 1..10);
+            node.feed_padded("unwanted", 10..2000, 1000);
+            node.feed(label, 2000..2010);
+        }
+        cable.plug_in();
+        if own_label == Some("px.a") {
+            client.expect_numbers("px.a", 1..10);
+            wait_until("the copies have come", || leaf.metric("link_copies_dropped_total") == 10);
+        } else {
+            client.expect_notice(outage("hub"));
+        }
+        client.expect_numbers("px.a", 2000..2010);
+        assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
+    }
+}
+
+#[test]
 fn a_leaf_carries_on_from_its_hub_s_twin_whichever_is_ahead() {
     for is_clustered in [true, false] {
         let mut plans = ["a", "b"].map(|name| Labelcast.named(name).with_feed());

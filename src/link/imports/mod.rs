@@ -233,7 +233,9 @@ impl Imports {
 
     /// Takes a peer's word that it cannot give all that it was asked for, of a feed or otherwise.
     pub(super) fn missed(&mut self, link: &Arc<Link>, feed: &[u8], router: &mut Router) {
-        if self.feeds.get_mut(feed).is_none_or(|feed| feed.missed(link)) {
+        let is_known = self.feeds.contains_key(feed) || is_read_here(&self.own_feeds, feed);
+        let feed = is_known.then(|| self.feed(feed, router.time())).flatten();
+        if feed.is_none_or(|feed| feed.missed(link)) {
             self.outages.confirm(link, router);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::feed_plan::{FeedPlan, Search, State, notice};
 use super::fetch::Page;
 use crate::history::{Cursor, Entry, Offset, Track};
-use crate::position::{Origin, Position};
+use crate::position::{self, Origin, Position};
 use crate::ring::LossCause;
 use crate::router::loss::LossNotice;
 use crate::router::progress::Board;
@@ -180,11 +180,10 @@ impl Plan {
         since: Time,
         search: &Search<'_>,
     ) -> Vec<LossNotice<'static>> {
-        let is_kept = since + search.history_age >= search.now;
         let mut notices = Vec::new();
         for latest in (0..self.starts.len()).flat_map(|track| search.board.feeds_in(track)) {
-            let feed = latest.position.origin().feed();
-            if latest.read_at < since || self.feeds.iter().any(|it| it.feed() == feed) {
+            let origin = latest.position.origin();
+            if latest.read_at < since || self.has_feed(origin.feed()) {
                 continue;
             }
             if !RoutingTable::is_feed_track(latest.track) {
@@ -193,21 +192,52 @@ impl Plan {
                 notices.extend(is_others.then(|| notice(LossCause::Expired, &latest.position)));
                 continue;
             }
-            let starts = search.index.starts_since(feed, since);
-            if !is_kept || starts.is_empty() {
-                notices.push(notice(LossCause::Expired, &latest.position));
+            let mut ends = search.index.ends().into_iter();
+            let is_indexed = ends.any(|it| it.0 == latest.track && it.1.offset() >= latest.end);
+            notices.extend(self.add_since(
+                origin.numbering,
+                latest.track,
+                is_indexed,
+                since,
+                search,
+            ));
+        }
+        // The board may be behind the index, as well as ahead of it.
+        for (numbering, track) in search.index.feeds_since(since) {
+            if RoutingTable::is_feed_track(track) && !self.has_feed(position::feed_of(numbering)) {
+                notices.extend(self.add_since(numbering, track, true, since, search));
             }
-            let position = Position::new(Origin { sequence: 0, ..latest.position.origin() }, None);
-            let mut plan = FeedPlan::placed(position, latest.track, self.starts.clone());
-            for (track, cursor) in starts {
-                plan.starts[track] = cursor.offset();
-                if cursor.offset() < self.cursors[track].offset() {
-                    self.cursors[track] = cursor;
-                }
-            }
-            self.feeds.push(plan);
         }
         notices
+    }
+
+    fn has_feed(&self, feed: &[u8]) -> bool {
+        self.feeds.iter().any(|it| it.feed() == feed)
+    }
+
+    /// The same for one of this server's own feeds. Unless its last message `is_indexed`, they may
+    /// all lie beyond the index, and so after the request.
+    fn add_since(
+        &mut self,
+        numbering: &[u8],
+        track: Track,
+        is_indexed: bool,
+        since: Time,
+        search: &Search<'_>,
+    ) -> Option<LossNotice<'static>> {
+        let starts = search.index.starts_since(position::feed_of(numbering), since);
+        let is_whole = since + search.history_age >= search.now
+            && search.index.history().is_whole_since(track, since)
+            && !(is_indexed && starts.is_empty());
+        let position = Position::new(Origin { numbering, ..Origin::NONE }, None);
+        let plan = self.feeds.push_mut(FeedPlan::placed(position, track, self.starts.clone()));
+        for (track, cursor) in starts {
+            plan.starts[track] = cursor.offset();
+            if cursor.offset() < self.cursors[track].offset() {
+                self.cursors[track] = cursor;
+            }
+        }
+        (!is_whole).then(|| notice(LossCause::Expired, &plan.position))
     }
 
     /// Goes on past a part of a track that has been overwritten. The feeds that it had positions of
@@ -334,5 +364,47 @@ impl Plan {
 fn rewind(cursors: &mut [Cursor], starts: &[Offset]) {
     for (cursor, &start) in cursors.iter_mut().zip(starts) {
         *cursor = cursor.moved_to(cursor.offset().min(start));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::history::{Fields, History, Index, Record, Retention, Writer};
+    use crate::ring::Mark;
+    use crate::router::Message;
+    use crate::router::progress::Progress;
+
+    #[test]
+    fn a_feed_that_has_just_begun_is_owed_whole_whether_the_board_or_the_index_is_ahead() {
+        for (is_on_board, is_indexed) in [(true, true), (true, false), (false, true)] {
+            let (age, since) = (Duration::from_secs(30), Time::now());
+            let history = Arc::new(History::new(Retention::new(age, 1 << 20), 2).unwrap());
+            let (mut writer, board) = (Writer::new(Arc::clone(&history), 0), Board::new(2));
+            let origin = Origin { numbering: b"f S", sequence: 1, received_ns: 0 };
+            writer.set_time(since);
+            writer.set_origin(origin, 0);
+            let fields = Fields { label: b"a", reply: b"", headers: b"", payload: b"" };
+            let offset = writer.append(Record::Message(fields), 0).unwrap();
+            writer.set_routed(Cursor::at(writer.end()));
+            writer.commit();
+
+            let mut progress = Progress::default();
+            let message = Message { origin, ..Message::plain(b"a", b"") };
+            progress.now = since;
+            progress.note(&message, (Mark { track: 0, offset: offset + 1 }, Location::LOCAL), None);
+            assert!(!is_on_board || progress.show(&board));
+            // The request came after what is indexed, and before the rest.
+            let heads = if is_indexed { history.heads() } else { vec![0, 0] };
+            let index = &mut Index::new(Arc::clone(&history), 0..2);
+            while index.advance(&heads, since) {}
+
+            let mut plan = Plan::new(1, &heads);
+            let search = Search { index, board: &board, history_age: age, now: since };
+            assert!(plan.go_back(Location::LOCAL, since, &search).is_empty());
+            assert!(plan.cursors[0].offset() <= offset && plan.feeds[0].starts[0] <= offset);
+        }
     }
 }

@@ -178,10 +178,15 @@ impl Feed {
     pub(super) fn missed(&mut self, link: &Arc<Link>) -> bool {
         let index = self.source(link);
         let source = &mut self.sources[index];
-        source.has_missed = source.standings.iter().any(|(numbering, standing)| {
-            let stream = &self.streams[numbering][standing.stream];
-            !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
-        });
+        // Its next message will show whether it is a twin.
+        let may_be_twin = source.standings.is_empty()
+            && link.peer.reads(&self.name)
+            && is_read_here(&self.own_feeds, &self.name);
+        source.has_missed = may_be_twin
+            || source.standings.iter().any(|(numbering, standing)| {
+                let stream = &self.streams[numbering][standing.stream];
+                !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
+            });
         !source.has_missed
     }
 

@@ -124,6 +124,10 @@ impl Feed {
                 Verdict::Differs if !standing.is_proven => {
                     let streams = self.streams.get_mut(origin.numbering).expect("it has joined");
                     (standing.stream, standing.is_proven) = (streams.len(), false);
+                    // It is no twin, so nothing else has filled its hole.
+                    if std::mem::take(&mut source.has_missed) {
+                        outages::announce(&link, context.router);
+                    }
                     streams.push(Stream::new(Supplier::Link(link), context.now));
                 }
                 Verdict::Unseen | Verdict::Differs if is_due || is_orphan => {
