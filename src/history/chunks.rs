@@ -268,11 +268,17 @@ impl History {
 
     /// Changes the owner of a chunk that has no pins, and pins it.
     fn seize(&self, (written_at, index, old): (Time, usize, Owner), new: Owner) -> bool {
-        if let Some(track) = old.track() {
-            // First, so that a reader which fails to pin the chunk finds this too.
-            self.given_up_at[track].fetch_max(written_at.0, Relaxed);
+        let (chunk, given_up_at) =
+            (&self.chunks[index], old.track().map(|it| &self.given_up_at[it]));
+        let give_up = |time| _ = given_up_at.map(|it| it.fetch_max(time, Relaxed));
+        // First, so that a reader which fails to pin the chunk finds this too.
+        give_up(written_at.0);
+        let is_seized = chunk.state.compare_exchange(old.0, new.0 + 1, AcqRel, Relaxed).is_ok();
+        if is_seized {
+            // Its writer may have added to it since it was chosen.
+            give_up(chunk.written_at.load(Relaxed));
         }
-        self.chunks[index].state.compare_exchange(old.0, new.0 + 1, AcqRel, Relaxed).is_ok()
+        is_seized
     }
 
     #[inline]

@@ -123,32 +123,41 @@ fn what_a_link_cannot_fetch_is_an_outage() {
     client.expect_notice(outage("hub"));
 }
 
-#[test]
-fn a_feed_that_began_while_a_link_was_down_and_outran_the_history_is_an_outage_but_for_a_twin() {
-    // The leaf reads nothing, the same feed, or another under the same name.
-    for own_label in [None, Some("px.a"), Some("other")] {
-        let hub = Labelcast.named("hub").with_feed().flags(["--history-buffer=1MiB"]).start();
-        let cable = Cable::to(hub.leaf_address());
-        let leaf = Labelcast.named("leaf").hub(cable.url());
-        let leaf = if own_label.is_some() { leaf.with_feed() } else { leaf }.start();
-        let mut client = follower(&leaf, &[&hub]);
-        cable.pull();
-        hub.wait_for_links(&[]);
-        for (node, label) in [(&hub, "px.a")].into_iter().chain(own_label.map(|it| (&leaf, it))) {
-            node.feed(label, 1..10);
-            node.feed_padded("unwanted", 10..2000, 1000);
-            node.feed(label, 2000..2010);
-        }
-        cable.plug_in();
-        if own_label == Some("px.a") {
-            client.expect_numbers("px.a", 1..10);
-            wait_until("the copies have come", || leaf.metric("link_copies_dropped_total") == 10);
-        } else {
-            client.expect_notice(outage("hub"));
-        }
-        client.expect_numbers("px.a", 2000..2010);
-        assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
+/// A feed begins while a leaf's link is down, and outruns the hub's history. The leaf may read a feed
+/// of that name too, whose messages then have `own_label` in place of `px.a`.
+fn outrun_history(own_label: Option<&str>, end: u64, check: impl FnOnce(&mut Client, &Node)) {
+    let hub = Labelcast.named("hub").with_feed().flags(["--history-buffer=1MiB"]).start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url());
+    let leaf = if own_label.is_some() { leaf.with_feed() } else { leaf }.start();
+    let mut client = follower(&leaf, &[&hub]);
+    cable.pull();
+    hub.wait_for_links(&[]);
+    for (node, label) in [(&hub, "px.a")].into_iter().chain(own_label.map(|it| (&leaf, it))) {
+        node.feed(label, 1..10);
+        node.feed_padded(&format!("unwanted.{label}"), 10..2000, 1000);
+        node.feed(label, 2000..end);
     }
+    cable.plug_in();
+    check(&mut client, &leaf);
+    (2000..end).for_each(|number| _ = client.expect_numbers("px.a", number..number + 1));
+    assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
+}
+
+#[test]
+fn the_overwritten_start_of_a_feed_is_an_outage_even_if_nothing_wanted_follows() {
+    for (own_label, end) in [(None, 2010), (Some("other"), 2010), (Some("other"), 2000)] {
+        outrun_history(own_label, end, |client, _| client.expect_notice(outage("hub")));
+    }
+}
+
+#[test]
+fn the_overwritten_start_of_a_feed_costs_a_twin_nothing() {
+    let check = |client: &mut Client, leaf: &Node| {
+        client.expect_numbers("px.a", 1..10);
+        wait_until("the copies have come", || leaf.metric("link_copies_dropped_total") == 10);
+    };
+    outrun_history(Some("px.a"), 2010, check);
 }
 
 #[test]

@@ -235,7 +235,7 @@ impl Imports {
     pub(super) fn missed(&mut self, link: &Arc<Link>, feed: &[u8], router: &mut Router) {
         let is_known = self.feeds.contains_key(feed) || is_read_here(&self.own_feeds, feed);
         let feed = is_known.then(|| self.feed(feed, router.time())).flatten();
-        if feed.is_none_or(|feed| feed.missed(link)) {
+        if feed.is_none_or(|feed| feed.missed(link, router.time())) {
             self.outages.confirm(link, router);
         }
     }

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::Link;
 use super::feed::Context;
+use super::{Link, outages};
 use crate::history::{Cursor, Item, Lookup, Track};
+use crate::position::Position;
 use crate::router::Message;
 use crate::sys::clock::Time;
 
@@ -41,6 +42,7 @@ pub(super) struct Source {
     pub(super) supplies: bool,
     /// Its peer could not give all that followed this server's position.
     pub(super) has_missed: bool,
+    pub(super) hole: Option<Hole>,
     /// Frames and lines as they came, each run with its time. The first is read up to `taken`.
     pub(super) queue: VecDeque<(Time, Vec<u8>)>,
     pub(super) taken: usize,
@@ -52,6 +54,14 @@ pub(super) struct Source {
     cursor: Option<(Track, Cursor, u64)>,
 }
 
+/// What a peer could not give of a feed that this server reads too, and has no position of from it.
+/// That is an outage, unless the peer proves to be a twin.
+pub(super) struct Hole {
+    pub(super) told_at: Time,
+    /// The peer's last since then, which is the only proof if none of its messages is wanted.
+    pub(super) position: Option<Position>,
+}
+
 impl Source {
     pub(super) fn new(link: Arc<Link>, supplies: bool) -> Self {
         let (standings, has_missed, queue, taken, queue_bytes, doubtful, doubted_at, cursor) =
@@ -61,6 +71,7 @@ impl Source {
             standings,
             supplies,
             has_missed,
+            hole: None,
             queue,
             taken,
             queue_bytes,
@@ -116,6 +127,22 @@ impl Source {
             Lookup::Differs => Verdict::Differs,
             Lookup::Passed => Verdict::Passed,
             Lookup::Unseen => Verdict::Unseen,
+        }
+    }
+
+    /// Forgets its hole if it has proven to be a twin, and otherwise announces that if it `is_due`.
+    pub(super) fn settle_hole(&mut self, is_due: bool, context: &mut Context<'_>) {
+        let Some(Hole { position, .. }) = &self.hole else { return };
+        let is_own = |position: &Position| {
+            context.index.catch_up(context.now);
+            let found = position.check().map(|it| context.index.look_up(position.origin(), it));
+            matches!(found, Some(Lookup::Same(..)))
+        };
+        if self.standings.values().any(|it| it.is_proven) || position.as_ref().is_some_and(is_own) {
+            self.hole = None;
+        } else if is_due {
+            self.hole = None;
+            outages::announce(&self.link, context.router);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::source::{Source, Standing};
+use super::source::{Hole, Source, Standing};
 use super::{Link, is_read_here};
 use crate::feed::FeedList;
 use crate::history::Index;
@@ -175,18 +175,20 @@ impl Feed {
     }
 
     /// Notes that a link's messages have a hole. Returns whether no other link can fill it.
-    pub(super) fn missed(&mut self, link: &Arc<Link>) -> bool {
+    pub(super) fn missed(&mut self, link: &Arc<Link>, now: Time) -> bool {
         let index = self.source(link);
         let source = &mut self.sources[index];
-        // Its next message will show whether it is a twin.
-        let may_be_twin = source.standings.is_empty()
+        if source.standings.is_empty()
             && link.peer.reads(&self.name)
-            && is_read_here(&self.own_feeds, &self.name);
-        source.has_missed = may_be_twin
-            || source.standings.iter().any(|(numbering, standing)| {
-                let stream = &self.streams[numbering][standing.stream];
-                !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
-            });
+            && is_read_here(&self.own_feeds, &self.name)
+        {
+            source.hole.get_or_insert(Hole { told_at: now, position: None });
+            return false;
+        }
+        source.has_missed = source.standings.iter().any(|(numbering, standing)| {
+            let stream = &self.streams[numbering][standing.stream];
+            !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
+        });
         !source.has_missed
     }
 
@@ -201,6 +203,7 @@ impl Feed {
         // What a twin was ahead by, its twin will bring. Anybody else's would be lost.
         let is_twin = |it: &Source| !it.supplies && it.standings.values().any(|it| it.is_proven);
         while !is_twin(&self.sources[index]) && self.check_source(index, true, context).is_some() {}
+        self.sources[index].settle_hole(true, context);
         let (source, mut last) = (self.sources.swap_remove(index), None::<(Time, StreamId)>);
         for (numbering, standing) in source.standings {
             let stream = &mut self.streams.get_mut(&numbering)?[standing.stream];
@@ -238,6 +241,10 @@ impl Feed {
     /// Goes back to this server's own feed once that has caught up with a link that has no claim, and
     /// forgets ended sessions. Returns whether it should be called again even if nothing comes.
     pub(super) fn sweep(&mut self, context: &mut Context<'_>) -> bool {
+        for source in &mut self.sources {
+            let is_due = |hole: &Hole| hole.told_at + LOSSY_PATIENCE <= context.now;
+            source.settle_hole(source.hole.as_ref().is_some_and(is_due), context);
+        }
         for (numbering, streams) in &mut self.streams {
             for stream in streams.iter_mut().filter(|it| {
                 it.may_be_own && !it.is_claimed && !matches!(it.supplier, Supplier::Own)
@@ -269,10 +276,9 @@ impl Feed {
                 .for_each(|it| _ = it.standings.remove(numbering));
             is_kept
         });
-        self.streams
-            .values()
-            .flatten()
-            .any(|it| it.may_be_own && it.heard_at + PATIENCE > context.now)
+        let is_lively = |it: &Stream| it.may_be_own && it.heard_at + PATIENCE > context.now;
+        self.streams.values().flatten().any(is_lively)
+            || self.sources.iter().any(|source| source.hole.is_some())
     }
 
     #[inline]

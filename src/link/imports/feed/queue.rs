@@ -124,10 +124,6 @@ impl Feed {
                 Verdict::Differs if !standing.is_proven => {
                     let streams = self.streams.get_mut(origin.numbering).expect("it has joined");
                     (standing.stream, standing.is_proven) = (streams.len(), false);
-                    // It is no twin, so nothing else has filled its hole.
-                    if std::mem::take(&mut source.has_missed) {
-                        outages::announce(&link, context.router);
-                    }
                     streams.push(Stream::new(Supplier::Link(link), context.now));
                 }
                 Verdict::Unseen | Verdict::Differs if is_due || is_orphan => {
@@ -149,6 +145,9 @@ impl Feed {
         context: &mut Context<'_>,
     ) {
         let (origin, link) = (position.origin(), Arc::clone(&self.sources[index].link));
+        if let Some(hole) = &mut self.sources[index].hole {
+            hole.position = Some(position.clone());
+        }
         let own = context.routing.own_position(&self.name);
         let stream = self.stream(index, origin.numbering, context.now);
         if stream.latest.as_ref().map(|it| &it.0).into_iter().chain(&own).any(|it| it == position) {
@@ -196,8 +195,10 @@ impl Feed {
         source.doubtful.extend_from_slice(frame);
     }
 
+    /// Routes all that must come before a source's next message.
     fn route_doubtful(&mut self, index: usize, context: &mut Context<'_>) {
         let source = &mut self.sources[index];
+        source.settle_hole(true, context);
         let (doubtful, link) = (std::mem::take(&mut source.doubtful), Arc::clone(&source.link));
         let mut rest = &doubtful[..];
         while let Some((operation, frame)) = next_operation(&link, rest) {
