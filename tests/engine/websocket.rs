@@ -202,6 +202,7 @@ fn a_stalled_tab_has_the_policy_that_it_chose(threads: Threads) {
         sent += 100;
         let lost = server.get("/connz?sort=lost&limit=1").1;
         server.metric("connections_closed_total reason=\"slow\"") == 1
+            && server.metric("deliveries_conflated_total") > 0
             && !lost.contains("\"lost_msgs\": 0")
     });
     while closed.line().is_ok() {}
@@ -220,7 +221,8 @@ fn a_stalled_tab_has_the_policy_that_it_chose(threads: Threads) {
                 }
             }
         }
-        assert!(lost > 0 && received + lost == sent);
+        assert_eq!(received + lost, sent);
+        assert_ne!(lost, 0);
         tab.settle("");
     }
 }
