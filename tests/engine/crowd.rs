@@ -302,6 +302,26 @@ fn a_client_in_thousands_of_queue_groups_is_closed_and_the_feed_goes_on(threads:
 }
 
 #[test]
+fn the_memory_of_backlogs_that_end_one_after_another_is_all_given_back() {
+    Feed::with(Threads::Shared, &["--client-buffer=128MiB"], |feed| {
+        let (at_rest, mut publisher) = (feed.server.process.resident_kib(), feed.server.connect());
+        // The second is too small by itself to be worth a release.
+        let stalled = [("large", 1000), ("small", 375)].map(|(label, messages)| {
+            let viewer = Viewer::connect(&feed.server, label, None);
+            (0..messages).for_each(|_| publisher.publish(label, [1; 80_000]));
+            viewer
+        });
+        publisher.expect_nothing();
+        assert!(feed.server.process.resident_kib() > at_rest + (90 << 10));
+        for (viewer, left_mib) in stalled.into_iter().zip([48, 16]) {
+            drop(viewer);
+            let bound = at_rest + (left_mib << 10);
+            wait_until("it is back", || feed.server.process.resident_kib() < bound);
+        }
+    });
+}
+
+#[test]
 fn the_memory_of_backlogs_and_of_the_history_is_given_back() {
     Feed::with(Threads::Shared, &["--history=1s", "--client-buffer=128MiB"], |mut feed| {
         let at_rest = feed.server.process.resident_kib();

@@ -11,6 +11,8 @@ use crate::sys::release::trim_heap;
 
 /// Backlogs must be under half of their peak at two looks that are this far apart.
 const POOL_INTERVAL: Duration = Duration::from_secs(1);
+/// A release that leaves more than this is followed by another, once the rest has halved too.
+const SETTLED_BYTES_MAX: usize = 4 << 20;
 
 pub(super) struct Housekeeping {
     history_due: Time,
@@ -24,7 +26,13 @@ pub(super) struct Housekeeping {
 impl Housekeeping {
     pub(super) fn new() -> Self {
         let (history_due, pool_due) = (Time::NEVER, Time::NEVER);
-        Self { history_due, pool_due, peak_bytes: 0, was_low: false, release: None }
+        Self {
+            history_due,
+            pool_due,
+            peak_bytes: RoutingTable::LARGE_BACKLOG_BYTES,
+            was_low: false,
+            release: None,
+        }
     }
 
     pub(super) fn due(&self) -> Time {
@@ -55,7 +63,7 @@ impl Housekeeping {
             return;
         }
         let bytes = routing.fabric.bytes_in_use();
-        self.peak_bytes = self.peak_bytes.max(bytes).max(RoutingTable::LARGE_BACKLOG_BYTES);
+        self.peak_bytes = self.peak_bytes.max(bytes);
         if now < self.pool_due && self.pool_due != Time::NEVER {
             return;
         }
@@ -63,10 +71,10 @@ impl Housekeeping {
         let is_low = bytes <= self.peak_bytes / 2;
         if std::mem::replace(&mut self.was_low, is_low) && is_low {
             self.release = Some(Release::new(&routing.fabric));
-            (self.peak_bytes, self.was_low) = (0, false);
-            if bytes < RoutingTable::LARGE_BACKLOG_BYTES {
+            (self.peak_bytes, self.was_low) = (bytes, false);
+            if bytes <= SETTLED_BYTES_MAX {
                 routing.has_large_backlogs.store(false, Relaxed);
-                self.pool_due = Time::NEVER;
+                (self.peak_bytes, self.pool_due) = (RoutingTable::LARGE_BACKLOG_BYTES, Time::NEVER);
             }
         }
     }
