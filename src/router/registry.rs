@@ -414,7 +414,7 @@ impl Registry {
     }
 
     /// Makes the next [`publish`](Self::publish) a new generation, even if nothing has changed.
-    pub(crate) fn order_generation(&mut self) {
+    pub(crate) fn force_generation(&mut self) {
         self.changed = true;
     }
 

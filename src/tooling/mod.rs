@@ -15,4 +15,4 @@ pub mod namespace;
 pub mod process;
 pub mod units;
 
-pub use crate::sys::loopback::unused_address;
+pub use crate::sys::loopback::{unused_address, unused_host};

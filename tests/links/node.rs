@@ -89,8 +89,7 @@ pub struct Plan {
 
 impl Make {
     pub fn named(self, name: &str) -> Plan {
-        let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
-        let ip = Ipv4Addr::new(127, a, b, c);
+        let ip = labelcast::tooling::unused_host();
         let (cluster, routes, hubs, flags, settings) = Default::default();
         Plan { make: self, ip, host: ip, name: name.into(), cluster, routes, hubs, flags, settings }
     }

@@ -40,7 +40,7 @@ impl Control {
                 self.answer(done, edited.map(|()| generation));
             }
             LocalCommand::AwaitBatches { done } => {
-                self.registry.order_generation();
+                self.registry.force_generation();
                 self.answer(done, Ok(()));
             }
             LocalCommand::List { slot, tag, done } => {

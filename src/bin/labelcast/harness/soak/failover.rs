@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use labelcast::tooling::monitor::MonitorUrl;
+use labelcast::tooling::unused_host;
 
 use super::server::Server;
 use super::topology::COMMON_SETTINGS;
@@ -36,7 +37,7 @@ pub struct FailoverCheck {
 impl FailoverCheck {
     pub fn begin(network: &Network, lines: [SocketAddr; 2], directory: &Path) -> Result<Self> {
         // An address of their own, so that no other socket takes a port while its twin is down.
-        let host = [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)];
+        let host = unused_host();
         let mut this = Self {
             feed: NumberedFeed::open(network, lines)?,
             twins: [None, None],
