@@ -2,21 +2,27 @@
 //!
 //! The pool of buffers is left out of the memory. It takes pages as stalls need them, at any time
 //! in a run, but can take no more than it reserved. A block that it lost shows in `check_idle`.
+//! The feeds' digests are left out too, since a million messages outlast any warm-up.
 
 use anyhow::{Result, ensure};
 use labelcast::tooling::units::format_bytes;
 
+use super::labels::Source;
 use super::topology::{Topology, Varz};
+use super::traffic::Traffic;
 
 /// What may be added after the warm-up: tables double, and no two stalls conflate the same amount.
 const MEMORY_SLACK_BYTES_MIN: u64 = 12 << 20;
 /// For the link, the soak's own clients, the store's files, and a feed that a reload adds.
 const DESCRIPTOR_SLACK: u64 = 8;
+/// A sequenced feed keeps a digest for each of its last so many messages.
+const DIGESTS_MAX: u64 = 1 << 20;
+const DIGEST_BYTES: u64 = 8;
 
 #[derive(Clone, Copy, Default)]
 pub struct Reading {
     pub pool_bytes: u64,
-    /// Outside the pool.
+    /// Outside the pool and the digests.
     pub memory_bytes: u64,
     pub buffered_bytes: u64,
     pub descriptors: u64,
@@ -25,10 +31,11 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn take(topology: &Topology) -> Result<Self> {
+    pub fn take(topology: &Topology, traffic: &Traffic) -> Result<Self> {
         let hub = topology.hub.process()?;
         let descriptors = hub.open_descriptors()?;
-        let (pool_bytes, memory_bytes) = hub.memory_map()?.split(&topology.pool);
+        let (pool_bytes, other_bytes) = hub.memory_map()?.split(&topology.pool);
+        let memory_bytes = other_bytes.saturating_sub(digest_bytes(traffic));
         let Varz { buffered_bytes, connections, subscriptions, .. } =
             topology.monitor.get("/varz")?;
         Ok(Self {
@@ -40,6 +47,11 @@ impl Reading {
             subscriptions,
         })
     }
+}
+
+fn digest_bytes(traffic: &Traffic) -> u64 {
+    let digests = |source| traffic.counts[source as usize].messages.min(DIGESTS_MAX);
+    DIGEST_BYTES * (digests(Source::Dual) + digests(Source::Single))
 }
 
 pub struct Footprint {
@@ -131,6 +143,17 @@ mod tests {
         assert!(leak.contains("grew from 34.0 MiB to 50.0 MiB"), "{leak}");
         let peak = verdict(|time| (0, if time == 500 { 50 * MIB } else { 30 * MIB }));
         assert!(peak.contains("grew from 30.0 MiB to 50.0 MiB"), "{peak}");
+    }
+
+    #[test]
+    fn only_the_digests_of_each_feed_s_last_million_messages_are_left_out() {
+        let mut traffic = Traffic::new(1);
+        for (source, messages) in
+            [(Source::Dual, 1 << 30), (Source::Single, 1000), (Source::Publisher, 1000)]
+        {
+            traffic.counts[source as usize].messages = messages;
+        }
+        assert_eq!(digest_bytes(&traffic), 8 * MIB + 8000);
     }
 
     #[test]

@@ -36,10 +36,11 @@ impl<'a> Soak<'a> {
         let senders = Senders::open(topology)?;
         let hub_barrier = Barrier::connect(&topology.hub_endpoint())?;
         let stream = StreamCheck::begin(topology.hub_endpoint(), clients).context("the stream")?;
-        let idle = wait::retry(|| Reading::take(topology))?;
+        let traffic = Traffic::new(seeds.u64(..));
+        let idle = wait::retry(|| Reading::take(topology, &traffic))?;
         Ok(Self {
             round: 0,
-            traffic: Traffic::new(seeds.u64(..)),
+            traffic,
             senders,
             hub_barrier,
             leaf_barrier: None,
@@ -111,7 +112,7 @@ impl<'a> Soak<'a> {
         let phase = timeline::phase(self.round);
         let reading = wait::retry(|| {
             check_feed_counts(self.topology, &self.traffic)?;
-            let reading = Reading::take(self.topology)?;
+            let reading = Reading::take(self.topology, &self.traffic)?;
             self.footprint.check_descriptors(reading, self.clients.on_hub())?;
             if is_warm && phase == CROWD_MEMORY.end {
                 self.footprint.check_memory(reading.memory_bytes).context("after a crowd")?;
@@ -134,7 +135,7 @@ impl<'a> Soak<'a> {
         self.take_readings(true)?;
         self.topology.stop_leaf()?;
         self.footprint.last = wait::retry(|| {
-            let reading = Reading::take(self.topology)?;
+            let reading = Reading::take(self.topology, &self.traffic)?;
             self.footprint.check_idle(reading).map(|()| reading)
         })?;
         self.topology.hub.stop()
