@@ -19,6 +19,8 @@ pub(crate) struct Identity {
     pub(crate) address: Option<SocketAddr>,
     /// The [keys](feed_key) of the sequenced feeds that it reads.
     pub(crate) feeds: Vec<u32>,
+    /// And of those that it numbers itself, which have no twins.
+    pub(crate) other_feeds: Vec<u32>,
     pub(crate) takes_positions: bool,
     /// For a member of this cluster that reads a feed of the same name: whether it started first.
     pub(crate) is_senior_twin: Option<bool>,
@@ -35,6 +37,11 @@ impl Identity {
     pub(super) fn reads(&self, feed: &[u8]) -> bool {
         self.feeds.contains(&feed_key(feed))
     }
+
+    /// Whether it has a feed only through a link or a mount, if at all.
+    pub(super) fn imports(&self, feed: &[u8]) -> bool {
+        !self.reads(feed) && !self.other_feeds.contains(&feed_key(feed))
+    }
 }
 
 /// Stands for a feed's name, as positions have it.
@@ -47,9 +54,15 @@ pub(super) fn sequenced_feeds(feeds: &FeedList) -> impl Iterator<Item = Vec<u8>>
     shared_feeds(feeds, None).into_iter().map(|name| escaped(&name))
 }
 
-/// What this server says of its feeds in a handshake.
+/// What this server says of its sequenced feeds in a handshake.
 pub(super) fn feed_keys(feeds: &FeedList) -> Vec<u32> {
     sequenced_feeds(feeds).map(|name| feed_key(&name)).take(FEEDS_MAX).collect()
+}
+
+/// And of its other feeds.
+pub(super) fn other_feed_keys(feeds: &FeedList) -> Vec<u32> {
+    let others = feeds.read().into_iter().filter(|feed| !feed.may_have_twins);
+    others.map(|feed| feed_key(&escaped(&feed.name))).take(FEEDS_MAX).collect()
 }
 
 /// The names of this server's sequenced feeds that a peer reads too, or all of them without one.

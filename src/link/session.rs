@@ -358,6 +358,9 @@ impl Session {
         let (link, first) = (&self.link, &messages[0].origin);
         let ingress = link.inlet.ingress(origin, queues);
         let for_groups = Ingress { audience: Audience::Groups, ..ingress };
+        if first.is_some() && !batch.is_for_groups {
+            imports.check_start(link, first, true, router);
+        }
         let taken = if !first.is_some() {
             self.activity.published_at = Some(now);
             router.route_from(messages, &ingress).count
@@ -400,6 +403,7 @@ impl Session {
             Operation::Message(_) => unreachable!("messages are routed in batches"),
             _ if !link.peer.takes_positions => self.fail(Fault::UnknownOperation),
             Operation::Progress { position, .. } => {
+                imports.check_start(link, &position.origin(), false, router);
                 imports.enqueue(link, position.origin().feed(), line, now)
             }
             Operation::Loss(json) => {
@@ -421,7 +425,7 @@ impl Session {
                 self.events.push(PeerEvent::Resume { positions: line.positions, since });
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
-            Operation::Resumed => imports.resumed(link),
+            Operation::Resumed => imports.resumed(link, now),
             Operation::Fetch(line) => self.events.push(PeerEvent::Fetch(line)),
             Operation::Page(page) => self.events.push(PeerEvent::Page(page)),
             Operation::Last(_) if imports.last_values().is_none() => {

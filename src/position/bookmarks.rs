@@ -9,8 +9,9 @@ use super::{Position, Stamp};
 /// As many as one `LC-After` may have.
 const FEEDS_MAX: usize = 4096;
 
-/// A server names all its feeds within a second. The rest allows for clocks that differ.
-const NAMING_TIME: Duration = Duration::from_secs(3);
+/// A server names all its feeds within a second. The rest allows for clocks that differ, and for
+/// servers that pass the names on.
+pub(crate) const NAMING_TIME: Duration = Duration::from_secs(3);
 /// What was published this shortly before a break may still have been on its way.
 const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
 

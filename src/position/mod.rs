@@ -7,7 +7,7 @@ mod scale;
 mod stamp;
 mod text;
 
-pub(crate) use bookmarks::Bookmarks;
+pub(crate) use bookmarks::{Bookmarks, NAMING_TIME};
 pub(crate) use headers::HeaderWriter;
 pub(crate) use origin::{Origin, escaped, feed_key, feed_of, is_numbering, write_numbering};
 pub(crate) use scale::{Scale, WHOLE_PACKET};

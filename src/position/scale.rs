@@ -87,6 +87,11 @@ impl Scale {
         }
     }
 
+    /// Whether no message can come before this sequence.
+    pub(crate) fn is_first(self, sequence: u64) -> bool {
+        matches!(self.split(sequence), (0 | 1, None | Some(0)))
+    }
+
     /// How far one sequence is after another: where numbers wrap, by the shorter way round.
     #[inline]
     pub(crate) fn distance(self, from: u64, to: u64) -> i128 {

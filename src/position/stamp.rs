@@ -40,7 +40,7 @@ impl<'a> Stamp<'a> {
 
     /// Whether no message of its numbering can have come before it.
     pub(crate) fn is_first(&self) -> bool {
-        matches!(Scale::of(self.channel).split(self.sequence), (0 | 1, None | Some(0)))
+        Scale::of(self.channel).is_first(self.sequence)
     }
 
     /// Appends its numbering, as the server that has this mount names it.

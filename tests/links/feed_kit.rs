@@ -1,9 +1,9 @@
 //! Feeds for linked servers, a client that follows them, and a cable that can be pulled.
 
-use std::io;
+use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
 use serde_json::Value;
@@ -114,6 +114,8 @@ pub struct Cable {
     pub address: SocketAddr,
     /// `None` while it is pulled.
     sockets: Arc<Mutex<Option<Vec<TcpStream>>>>,
+    /// Bytes pass only while this is free.
+    gate: Arc<RwLock<()>>,
 }
 
 impl Cable {
@@ -122,8 +124,9 @@ impl Cable {
         let this = Self {
             address: listener.local_addr().unwrap(),
             sockets: Arc::new(Mutex::new(Some(Vec::new()))),
+            gate: Arc::default(),
         };
-        let sockets = Arc::downgrade(&this.sockets);
+        let (sockets, gate) = (Arc::downgrade(&this.sockets), Arc::clone(&this.gate));
         thread::spawn(move || {
             while let Some(((near, _), sockets)) = listener.accept().ok().zip(sockets.upgrade()) {
                 let mut sockets = sockets.lock().unwrap();
@@ -133,10 +136,9 @@ impl Cable {
                     continue;
                 };
                 for (from, to) in [(&near, &far), (&far, &near)] {
-                    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                    thread::spawn(move || {
-                        _ = io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Both))
-                    });
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let gate = Arc::clone(&gate);
+                    thread::spawn(move || carry(from, to, &gate));
                 }
                 sockets.extend([near, far]);
             }
@@ -153,7 +155,23 @@ impl Cable {
         sockets.into_iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
+    /// Delays all bytes until the guard is dropped.
+    pub fn hold(&self) -> impl Drop {
+        self.gate.write().unwrap()
+    }
+
     pub fn plug_in(&self) {
         self.sockets.lock().unwrap().get_or_insert_default();
     }
+}
+
+fn carry(mut from: TcpStream, mut to: TcpStream, gate: &RwLock<()>) {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(bytes @ 1..) = from.read(&mut buffer) {
+        drop(gate.read());
+        if to.write_all(&buffer[..bytes]).is_err() {
+            break;
+        }
+    }
+    _ = to.shutdown(Shutdown::Both);
 }

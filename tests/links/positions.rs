@@ -1,5 +1,9 @@
 //! Positions and notices across links, and what a link that was down fetches again.
 
+use std::net::UdpSocket;
+use std::ops::Range;
+
+use labelcast::tooling::unused_address;
 use serde_json::{Value, json};
 
 use crate::client::Client;
@@ -158,6 +162,53 @@ fn the_overwritten_start_of_a_feed_costs_a_twin_nothing() {
         wait_until("the copies have come", || leaf.metric("link_copies_dropped_total") == 10);
     };
     outrun_history(Some("px.a"), 2010, check);
+}
+
+/// A leaf's link returns before its hub has heard that a feed further up has sent `missed`.
+fn return_before_the_hub_knows(missed: Range<u64>, check: impl FnOnce(&mut Client)) {
+    let source = Labelcast.named("source").with_feed().start();
+    let upper = Cable::to(source.leaf_address());
+    let hub = Labelcast.named("hub").hub(upper.url()).start();
+    let lower = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(lower.url()).start();
+    let mut client = follower(&leaf, &[&hub, &source]);
+    lower.pull();
+    wait_until("the leaf's interest has gone", || source.interest() < MARKERS);
+    let held = upper.hold();
+    source.feed("px.a", missed.clone());
+    lower.plug_in();
+    hub.wait_for_interest(MARKERS);
+    drop(held);
+    source.wait_for_interest(MARKERS);
+    source.feed("px.a", missed.end..20);
+    check(&mut client);
+    client.expect_numbers("px.a", missed.end..20);
+    assert_eq!(client.heard_from(&mut source.client()), [""; 0]);
+}
+
+#[test]
+fn the_start_of_a_feed_that_the_hub_had_yet_to_hear_of_is_an_outage_if_it_was_missed() {
+    return_before_the_hub_knows(1..10, |client| client.expect_notice(outage("hub")));
+    return_before_the_hub_knows(1..1, |_| ());
+}
+
+#[test]
+fn a_feed_without_numbers_that_began_while_a_link_was_down_is_fetched_whole() {
+    let address = unused_address();
+    let hub = Labelcast.named("hub").flags([format!("--feed=udp://{address}?name=u")]).start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).start();
+    let mut client = follower(&leaf, &[&hub]);
+    cable.pull();
+    hub.wait_for_links(&[]);
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for text in ["unwanted 1", "unwanted 2", "px.a 3"] {
+        socket.send_to(text.as_bytes(), address).unwrap();
+    }
+    wait_until("the feed is read", || hub.metric(r#"feed_messages_total{feed="u"}"#) == 3);
+    cable.plug_in();
+    assert_eq!(client.next_of_feed().subject, "px.a");
+    assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use super::LinkAgent;
 use crate::auth::Port;
 use crate::link::LinkId;
-use crate::link::identity::feed_keys;
+use crate::link::identity::{feed_keys, other_feed_keys};
 use crate::link::settings::parse_host_port;
 use crate::link::wire::Info;
 use crate::nats;
@@ -60,6 +60,7 @@ impl LinkAgent {
             labelcast_link_payload: self.context.limits.payload_bytes,
             labelcast_positions: true,
             labelcast_feeds: feed_keys(&self.context.feeds),
+            labelcast_other_feeds: other_feed_keys(&self.context.feeds),
             labelcast_started: self.started_micros(),
             auth_required: guard.access.is_required()
                 || port == Port::Leaf && security.access.is_required(),

@@ -163,6 +163,7 @@ impl LinkAgent {
             cluster: if side == Side::Up { info.cluster.clone() } else { String::new() },
             address: dialler.map(|_| address),
             feeds: info.labelcast_feeds.clone(),
+            other_feeds: info.labelcast_other_feeds.clone(),
             takes_positions: info.labelcast_positions,
         };
         let link = NewLink { id, transport, permit, input, peer, address, peer_info, identity };

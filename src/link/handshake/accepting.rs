@@ -106,6 +106,7 @@ impl Handshake {
             labelcast_link_payload: connect.labelcast_link_payload,
             labelcast_positions: connect.labelcast_positions,
             labelcast_feeds: connect.labelcast_feeds.clone(),
+            labelcast_other_feeds: connect.labelcast_other_feeds.clone(),
             ..Info::default()
         };
         self.join();

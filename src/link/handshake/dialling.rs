@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Action, Failure, Handshake, LocalServer, State};
 use crate::auth::Port;
-use crate::link::identity::feed_keys;
+use crate::link::identity::{feed_keys, other_feed_keys};
 use crate::link::settings::is_cluster_name;
 use crate::link::wire::{Connect, Info};
 use crate::nats;
@@ -130,6 +130,7 @@ impl Handshake {
                     labelcast_link_payload: *link_payload_bytes,
                     labelcast_positions: true,
                     labelcast_feeds: feed_keys(feeds),
+                    labelcast_other_feeds: other_feed_keys(feeds),
                     ..common
                 }
             }

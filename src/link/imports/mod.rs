@@ -169,6 +169,24 @@ impl Imports {
         router.commit();
     }
 
+    /// Announces an outage if a link that has just returned shows a new feed past its start.
+    #[inline]
+    pub(super) fn check_start(
+        &mut self,
+        link: &Arc<Link>,
+        origin: &Origin<'_>,
+        is_message: bool,
+        router: &mut Router,
+    ) {
+        if self.outages.doubts(link, router.time())
+            && !self.feeds.get(origin.feed()).is_some_and(Feed::has_streams)
+            && link.peer.imports(origin.feed())
+            && !(is_message && origin.scale().is_first(origin.sequence))
+        {
+            self.outages.confirm(link, router);
+        }
+    }
+
     /// Whether a link's messages of this numbering may be routed as they come.
     #[inline]
     pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
@@ -223,6 +241,9 @@ impl Imports {
         let closing = self.closed.iter().filter(|(old, _)| link.peer.replaces(&old.peer));
         let heard_at =
             closing.map(|(_, it)| it.heard_at).chain(self.outages.heard_at(&link.peer)).min();
+        if heard_at.is_some() {
+            self.outages.doubt(link);
+        }
         ResumeLine { silence: heard_at.map(|at| at.until(opened_at)), positions }
     }
 
@@ -240,8 +261,8 @@ impl Imports {
         }
     }
 
-    pub(super) fn resumed(&mut self, link: &Link) {
-        self.outages.end(&link.peer);
+    pub(super) fn resumed(&mut self, link: &Arc<Link>, now: Time) {
+        self.outages.end(link, now);
     }
 
     pub(super) fn close(&mut self, link: Arc<Link>, activity: Activity) {

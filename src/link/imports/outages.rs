@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::feed::{Context, StreamId};
 use super::{Activity, Link};
 use crate::link::identity::Identity;
+use crate::position::NAMING_TIME;
 use crate::ring::LossCause;
 use crate::router::{LossNotice, Router};
 use crate::sys::clock::Time;
@@ -15,6 +16,13 @@ use crate::sys::clock::Time;
 pub(in crate::link) const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
 /// Past this, the oldest is given up early.
 const LOST_MAX: usize = 1 << 14;
+
+/// A link that has replaced a lost one. Its peer hears of a feed that it imports up to a second after
+/// that begins, and so cannot know at once whether this server has missed the start of one.
+struct Returned {
+    link: Arc<Link>,
+    doubted_until: Time,
+}
 
 /// A link that has closed.
 pub(super) struct Ending {
@@ -37,11 +45,12 @@ pub(super) struct Outages {
     history_age: Duration,
     /// The oldest first.
     lost: Vec<Lost>,
+    returned: Vec<Returned>,
 }
 
 impl Outages {
     pub(super) fn new(history_age: Duration) -> Self {
-        Self { history_age, lost: Vec::new() }
+        Self { history_age, lost: Vec::new(), returned: Vec::new() }
     }
 
     #[inline]
@@ -51,6 +60,7 @@ impl Outages {
 
     pub(super) fn begin(&mut self, ending: Ending, context: &mut Context<'_>) {
         let Activity { heard_at, published_at, .. } = ending.activity;
+        self.end_doubt(&ending.link);
         let takes_positions = ending.link.peer.takes_positions;
         let is_announced = !takes_positions
             || published_at.is_some_and(|at| at + IN_FLIGHT_TIME > heard_at.max(context.now));
@@ -96,8 +106,20 @@ impl Outages {
         times.min().map(|time| time.before(IN_FLIGHT_TIME))
     }
 
+    pub(super) fn doubt(&mut self, link: &Arc<Link>) {
+        self.returned.push(Returned { link: Arc::clone(link), doubted_until: Time::NEVER });
+    }
+
+    /// Whether a feed that first shows on a link now may have begun while that was down.
+    #[inline]
+    pub(super) fn doubts(&mut self, link: &Arc<Link>, now: Time) -> bool {
+        self.returned.retain(|returned| returned.doubted_until > now);
+        self.returned.iter().any(|returned| Arc::ptr_eq(&returned.link, link))
+    }
+
     /// Announces that a link has lost something, under the name of any that it replaces.
-    pub(super) fn confirm(&mut self, link: &Link, router: &mut Router) {
+    pub(super) fn confirm(&mut self, link: &Arc<Link>, router: &mut Router) {
+        self.end_doubt(link);
         let lost = self.replaced_by(&link.peer).filter(|lost| !lost.is_resumed).last();
         let name = lost.map_or(&link.peer.name, |lost| {
             lost.is_announced = true;
@@ -106,8 +128,14 @@ impl Outages {
         router.announce_from(&notice(name, None), link.inlet.location);
     }
 
-    pub(super) fn end(&mut self, peer: &Identity) {
-        self.replaced_by(peer).for_each(|lost| lost.is_resumed = true);
+    pub(super) fn end(&mut self, link: &Arc<Link>, now: Time) {
+        self.replaced_by(&link.peer).for_each(|lost| lost.is_resumed = true);
+        let returned = self.returned.iter_mut().filter(|it| Arc::ptr_eq(&it.link, link));
+        returned.for_each(|returned| returned.doubted_until = now + NAMING_TIME);
+    }
+
+    fn end_doubt(&mut self, link: &Arc<Link>) {
+        self.returned.retain(|returned| !Arc::ptr_eq(&returned.link, link));
     }
 
     fn replaced_by(&mut self, peer: &Identity) -> impl Iterator<Item = &mut Lost> {

@@ -33,6 +33,8 @@ pub(crate) struct Info {
     pub(crate) labelcast_positions: bool,
     /// The keys of the sequenced feeds that it reads.
     pub(crate) labelcast_feeds: Vec<u32>,
+    /// And of those that it numbers itself.
+    pub(crate) labelcast_other_feeds: Vec<u32>,
     /// When it started, in microseconds since 1970.
     pub(crate) labelcast_started: u64,
     /// It is a nats-server with JetStream.
@@ -96,6 +98,7 @@ pub(crate) struct Connect {
     pub(crate) labelcast_link_payload: usize,
     pub(crate) labelcast_positions: bool,
     pub(crate) labelcast_feeds: Vec<u32>,
+    pub(crate) labelcast_other_feeds: Vec<u32>,
     pub(crate) tls_required: bool,
     /// The leaf does not want the interest of other leaves.
     pub(crate) isolate: bool,

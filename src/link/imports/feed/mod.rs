@@ -108,6 +108,11 @@ impl Feed {
         self.streams.is_empty() && self.sources.is_empty()
     }
 
+    /// Whether any link has shown a message or a position of it.
+    pub(super) fn has_streams(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
     #[inline]
     pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
         let source = self.source(link);
