@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::common::{wait_for, wait_until};
 use crate::feed_kit::Cable;
 use crate::node::Make::Labelcast;
-use crate::node::{Node, nats_makes};
+use crate::node::{Node, Plan, nats_makes};
 
 const MARKERS: u64 = 50;
 const POSITIONS: &str = "LC-Positions: on";
@@ -164,11 +164,18 @@ fn the_overwritten_start_of_a_feed_costs_a_twin_nothing() {
     outrun_history(Some("px.a"), 2010, check);
 }
 
+/// Starts a server with a feed `u` that has no numbers, and returns what sends to that.
+fn with_plain_feed(plan: Plan) -> (Node, impl Fn(&str)) {
+    let (address, socket) = (unused_address(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let node = plan.flags([format!("--feed=udp://{address}?name=u")]).start();
+    (node, move |text: &str| _ = socket.send_to(text.as_bytes(), address).unwrap())
+}
+
 /// A leaf's link returns before its hub has heard that a feed further up has sent `missed`.
 fn return_before_the_hub_knows(missed: Range<u64>, check: impl FnOnce(&mut Client)) {
     let source = Labelcast.named("source").with_feed().start();
     let upper = Cable::to(source.leaf_address());
-    let hub = Labelcast.named("hub").hub(upper.url()).start();
+    let (hub, send) = with_plain_feed(Labelcast.named("hub").hub(upper.url()));
     let lower = Cable::to(hub.leaf_address());
     let leaf = Labelcast.named("leaf").hub(lower.url()).start();
     let mut client = follower(&leaf, &[&hub, &source]);
@@ -177,7 +184,9 @@ fn return_before_the_hub_knows(missed: Range<u64>, check: impl FnOnce(&mut Clien
     let held = upper.hold();
     source.feed("px.a", missed.clone());
     lower.plug_in();
-    hub.wait_for_interest(MARKERS);
+    // It comes only once the hub has decided what the leaf is owed.
+    send("px.hub 1");
+    assert_eq!(client.next_of_feed().subject, "px.hub");
     drop(held);
     source.wait_for_interest(MARKERS);
     source.feed("px.a", missed.end..20);
@@ -194,17 +203,13 @@ fn the_start_of_a_feed_that_the_hub_had_yet_to_hear_of_is_an_outage_if_it_was_mi
 
 #[test]
 fn a_feed_without_numbers_that_began_while_a_link_was_down_is_fetched_whole() {
-    let address = unused_address();
-    let hub = Labelcast.named("hub").flags([format!("--feed=udp://{address}?name=u")]).start();
+    let (hub, send) = with_plain_feed(Labelcast.named("hub"));
     let cable = Cable::to(hub.leaf_address());
     let leaf = Labelcast.named("leaf").hub(cable.url()).start();
     let mut client = follower(&leaf, &[&hub]);
     cable.pull();
     hub.wait_for_links(&[]);
-    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    for text in ["unwanted 1", "unwanted 2", "px.a 3"] {
-        socket.send_to(text.as_bytes(), address).unwrap();
-    }
+    ["unwanted 1", "unwanted 2", "px.a 3"].into_iter().for_each(send);
     wait_until("the feed is read", || hub.metric(r#"feed_messages_total{feed="u"}"#) == 3);
     cable.plug_in();
     assert_eq!(client.next_of_feed().subject, "px.a");
