@@ -13,6 +13,8 @@ const FEEDS_MAX: usize = 1024;
 #[derive(Debug, Default)]
 pub(crate) struct Identity {
     pub(crate) name: String,
+    /// It is new at each start.
+    pub(crate) id: String,
     /// A hub's.
     pub(crate) cluster: String,
     /// Where it was dialled.

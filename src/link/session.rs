@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 
 use super::identity::Identity;
-use super::imports::{Activity, Imports, Link, outage};
+use super::imports::{Activity, Doubt, Imports, Link, outage};
 use super::inlet::Inlet;
 use super::interest::Peer;
 use super::lines::{Backlog, Lines};
@@ -20,12 +20,13 @@ use crate::client::{Counts, Gave, Replies, Stop};
 use crate::label::PatternLimits;
 use crate::nats::jetstream::stays_off_leaves;
 use crate::nats::{self, SizeLimits};
-use crate::position::{Position, is_numbering};
+use crate::position::{Origin, Position, is_numbering};
 use crate::ring::{LossCause, Slot};
 use crate::router::topology::Side;
 use crate::router::{Audience, Ingress, LABELS_MAX, LossNotice, Message, Router, Walker};
 use crate::sys::clock::Time;
 use crate::sys::memory::equal_short;
+use crate::sys::udp::wall_clock_ns;
 
 /// What a peer last heard had been on its way for a while.
 const TRANSIT_TIME: Duration = Duration::from_millis(100);
@@ -101,6 +102,8 @@ pub(crate) struct Session {
     drained_at: Time,
     /// Whether its first lines of interest have been queued, until it has asked for a resume.
     is_introduced: Option<bool>,
+    /// If it has replaced a link that was lost.
+    doubt: Option<Doubt>,
     /// The last one that was found to be well formed.
     numbering: Vec<u8>,
     taker: Option<Taker>,
@@ -124,6 +127,7 @@ impl Session {
             activity: Activity { heard_at: now, ..Activity::default() },
             opened_at: now,
             drained_at: now,
+            doubt: None,
             numbering: Vec::new(),
             taker: None,
             giver: None,
@@ -234,7 +238,9 @@ impl Session {
         self.activity.behind_since = (!is_drained).then_some(self.drained_at);
         if self.is_introduced == Some(true) && replies.len() == 0 {
             self.is_introduced = None;
-            replies.push(&imports.resume_line(&self.link, self.opened_at).line());
+            let (resume, doubt) = imports.resume_line(&self.link, self.opened_at);
+            replies.push(&resume.line());
+            self.doubt = doubt;
         }
         if let Some(taker) = self.taker.as_mut().filter(|_| self.is_introduced.is_none()) {
             taker.settle(|time| imports.has_decided(&self.link, time));
@@ -358,8 +364,9 @@ impl Session {
         let (link, first) = (&self.link, &messages[0].origin);
         let ingress = link.inlet.ingress(origin, queues);
         let for_groups = Ingress { audience: Audience::Groups, ..ingress };
-        if first.is_some() && !batch.is_for_groups {
-            imports.check_start(link, first, true, router);
+        if let Some(doubt) = self.doubt.as_ref().filter(|_| first.is_some() && !batch.is_for_groups)
+        {
+            imports.check_start((link, doubt), (first, true), router);
         }
         let taken = if !first.is_some() {
             self.activity.published_at = Some(now);
@@ -402,9 +409,12 @@ impl Session {
             Operation::Pong | Operation::Connect(_) | Operation::Ignored => {}
             Operation::Message(_) => unreachable!("messages are routed in batches"),
             _ if !link.peer.takes_positions => self.fail(Fault::UnknownOperation),
-            Operation::Progress { position, .. } => {
-                imports.check_start(link, &position.origin(), false, router);
-                imports.enqueue(link, position.origin().feed(), line, now)
+            Operation::Progress { position, received_ns } => {
+                let origin = Origin { received_ns, ..position.origin() };
+                if let Some(doubt) = &self.doubt {
+                    imports.check_start((link, doubt), (&origin, false), router);
+                }
+                imports.enqueue(link, origin.feed(), line, now)
             }
             Operation::Loss(json) => {
                 // A later release may have causes that this one has not.
@@ -425,7 +435,10 @@ impl Session {
                 self.events.push(PeerEvent::Resume { positions: line.positions, since });
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
-            Operation::Resumed => imports.resumed(link, now),
+            Operation::Resumed => {
+                self.doubt.iter_mut().for_each(|doubt| doubt.end_resume(wall_clock_ns()));
+                imports.resumed(link)
+            }
             Operation::Fetch(line) => self.events.push(PeerEvent::Fetch(line)),
             Operation::Page(page) => self.events.push(PeerEvent::Page(page)),
             Operation::Last(_) if imports.last_values().is_none() => {

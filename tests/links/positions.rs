@@ -1,7 +1,6 @@
 //! Positions and notices across links, and what a link that was down fetches again.
 
 use std::net::UdpSocket;
-use std::ops::Range;
 
 use labelcast::tooling::unused_address;
 use serde_json::{Value, json};
@@ -171,34 +170,60 @@ fn with_plain_feed(plan: Plan) -> (Node, impl Fn(&str)) {
     (node, move |text: &str| _ = socket.send_to(text.as_bytes(), address).unwrap())
 }
 
-/// A leaf's link returns before its hub has heard that a feed further up has sent `missed`.
-fn return_before_the_hub_knows(missed: Range<u64>, check: impl FnOnce(&mut Client)) {
-    let source = Labelcast.named("source").with_feed().start();
-    let upper = Cable::to(source.leaf_address());
-    let (hub, send) = with_plain_feed(Labelcast.named("hub").hub(upper.url()));
-    let lower = Cable::to(hub.leaf_address());
-    let leaf = Labelcast.named("leaf").hub(lower.url()).start();
-    let mut client = follower(&leaf, &[&hub, &source]);
-    lower.pull();
-    wait_until("the leaf's interest has gone", || source.interest() < MARKERS);
-    let held = upper.hold();
-    source.feed("px.a", missed.clone());
-    lower.plug_in();
-    // It comes only once the hub has decided what the leaf is owed.
-    send("px.hub 1");
-    assert_eq!(client.next_of_feed().subject, "px.hub");
-    drop(held);
-    source.wait_for_interest(MARKERS);
-    source.feed("px.a", missed.end..20);
-    check(&mut client);
-    client.expect_numbers("px.a", missed.end..20);
-    assert_eq!(client.heard_from(&mut source.client()), [""; 0]);
+#[test]
+fn the_missed_start_of_a_feed_that_the_hub_had_yet_to_hear_of_is_an_outage() {
+    // The first message may come all the same, because somebody at the hub wants it.
+    for first_label in ["px.a", "px.open"] {
+        let source = Labelcast.named("source").with_feed().start();
+        let upper = Cable::to(source.leaf_address());
+        let (hub, send) = with_plain_feed(Labelcast.named("hub").hub(upper.url()));
+        let lower = Cable::to(hub.leaf_address());
+        let leaf = Labelcast.named("leaf").hub(lower.url()).start();
+        let mut at_hub = hub.client();
+        at_hub.send("SUB px.open 1\r\n");
+        let mut client = follower(&leaf, &[&hub, &source]);
+        lower.pull();
+        hub.wait_for_links(&["source"]);
+        // Interest crosses in order, so the leaf's has gone from the source after this.
+        at_hub.sync_with(&mut source.client());
+        let held = upper.hold();
+        source.feed(first_label, 1..2);
+        source.feed("px.a", 2..10);
+        lower.plug_in();
+        // It comes only once the hub has decided what the leaf is owed.
+        send("px.hub 1");
+        assert_eq!(client.next_of_feed().subject, "px.hub");
+        drop(held);
+        client.expect_notice(outage("hub"));
+        if first_label == "px.open" {
+            client.expect_numbers("px.open", 1..2);
+        }
+        source.wait_for_interest(MARKERS);
+        source.feed("px.a", 10..20);
+        client.expect_numbers("px.a", 10..20);
+        assert_eq!(client.heard_from(&mut source.client()), [""; 0]);
+    }
 }
 
 #[test]
-fn the_start_of_a_feed_that_the_hub_had_yet_to_hear_of_is_an_outage_if_it_was_missed() {
-    return_before_the_hub_knows(1..10, |client| client.expect_notice(outage("hub")));
-    return_before_the_hub_knows(1..1, |_| ());
+fn a_link_that_had_brought_nothing_and_outstayed_the_history_still_tells_what_it_missed() {
+    let hub = Labelcast.named("hub").with_feed().start();
+    let cable = Cable::to(hub.leaf_address());
+    let leaf = Labelcast.named("leaf").hub(cable.url()).flags(["--history=1s"]).start();
+    let below = Labelcast.named("below").below(&leaf).with_feed().start();
+    let mut client = follower(&leaf, &[&hub, &below]);
+    below.feed("px.below", 1..2);
+    client.expect_numbers("px.below", 1..2);
+    cable.pull();
+    leaf.wait_for_links(&["below"]);
+    // This notice comes once the leaf has given up on both.
+    drop(below);
+    client.expect_notice(outage("below"));
+    let mut publisher = hub.client();
+    publisher.publish("px.published", "");
+    publisher.expect_nothing();
+    cable.plug_in();
+    client.expect_notice(outage("hub"));
 }
 
 #[test]

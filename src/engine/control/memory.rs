@@ -26,13 +26,7 @@ pub(super) struct Housekeeping {
 impl Housekeeping {
     pub(super) fn new() -> Self {
         let (history_due, pool_due) = (Time::NEVER, Time::NEVER);
-        Self {
-            history_due,
-            pool_due,
-            peak_bytes: RoutingTable::LARGE_BACKLOG_BYTES,
-            was_low: false,
-            release: None,
-        }
+        Self { history_due, pool_due, peak_bytes: 0, was_low: false, release: None }
     }
 
     pub(super) fn due(&self) -> Time {
@@ -59,7 +53,10 @@ impl Housekeeping {
     }
 
     fn watch_pool(&mut self, routing: &RoutingTable, now: Time) {
-        if !routing.has_large_backlogs.load(Relaxed) {
+        if routing.has_large_backlogs.load(Relaxed) {
+            // They may have come and gone between two looks.
+            self.peak_bytes = self.peak_bytes.max(RoutingTable::LARGE_BACKLOG_BYTES);
+        } else if self.pool_due == Time::NEVER {
             return;
         }
         let bytes = routing.fabric.bytes_in_use();
@@ -72,9 +69,11 @@ impl Housekeeping {
         if std::mem::replace(&mut self.was_low, is_low) && is_low {
             self.release = Some(Release::new(&routing.fabric));
             (self.peak_bytes, self.was_low) = (bytes, false);
-            if bytes <= SETTLED_BYTES_MAX {
+            if bytes < RoutingTable::LARGE_BACKLOG_BYTES {
                 routing.has_large_backlogs.store(false, Relaxed);
-                (self.peak_bytes, self.pool_due) = (RoutingTable::LARGE_BACKLOG_BYTES, Time::NEVER);
+            }
+            if bytes <= SETTLED_BYTES_MAX {
+                self.pool_due = Time::NEVER;
             }
         }
     }

@@ -160,6 +160,7 @@ impl LinkAgent {
         let identity = Identity {
             is_senior_twin: is_twin.then(|| (info.labelcast_started, &info.server_id) < own_age),
             name: shortened(&info.server_name),
+            id: shortened(&info.server_id),
             cluster: if side == Side::Up { info.cluster.clone() } else { String::new() },
             address: dialler.map(|_| address),
             feeds: info.labelcast_feeds.clone(),

@@ -6,6 +6,7 @@
 //! wait in a queue until the history proves each a copy. One that it does not prove in time is
 //! routed, and its link takes over.
 
+mod doubt;
 mod feed;
 mod outages;
 mod source;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use self::doubt::Doubt;
 pub(super) use self::feed::PATIENCE;
 use self::feed::{Context, Feed};
 use self::outages::{Ending, Outages};
@@ -28,6 +30,7 @@ use crate::position::{self, Origin};
 use crate::ring::LossCause;
 use crate::router::{LastValues, LossNotice, Message, Router, RoutingTable};
 use crate::sys::clock::Time;
+use crate::sys::udp::wall_clock_ns;
 
 /// How often a queue that waits for the history looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -169,24 +172,6 @@ impl Imports {
         router.commit();
     }
 
-    /// Announces an outage if a link that has just returned shows a new feed past its start.
-    #[inline]
-    pub(super) fn check_start(
-        &mut self,
-        link: &Arc<Link>,
-        origin: &Origin<'_>,
-        is_message: bool,
-        router: &mut Router,
-    ) {
-        if self.outages.doubts(link, router.time())
-            && !self.feeds.get(origin.feed()).is_some_and(Feed::has_streams)
-            && link.peer.imports(origin.feed())
-            && !(is_message && origin.scale().is_first(origin.sequence))
-        {
-            self.outages.confirm(link, router);
-        }
-    }
-
     /// Whether a link's messages of this numbering may be routed as they come.
     #[inline]
     pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
@@ -235,16 +220,40 @@ impl Imports {
     }
 
     /// What a link that has just come up is to be asked for.
-    pub(super) fn resume_line(&mut self, link: &Arc<Link>, opened_at: Time) -> ResumeLine {
+    pub(super) fn resume_line(
+        &mut self,
+        link: &Arc<Link>,
+        opened_at: Time,
+    ) -> (ResumeLine, Option<Doubt>) {
         let positions = self.feeds.iter_mut().filter_map(|(name, feed)| feed.ask(name, link));
         let positions = positions.collect();
-        let closing = self.closed.iter().filter(|(old, _)| link.peer.replaces(&old.peer));
-        let heard_at =
-            closing.map(|(_, it)| it.heard_at).chain(self.outages.heard_at(&link.peer)).min();
-        if heard_at.is_some() {
-            self.outages.doubt(link);
+        let closing = self.closed.iter().map(|(old, activity)| (&**old, activity));
+        let closing = closing.filter(|(old, _)| link.peer.replaces(&old.peer));
+        let earliest = closing
+            .chain(self.outages.unresumed(&link.peer))
+            .map(|(old, activity)| (activity.heard_at, old.peer.id != link.peer.id))
+            .min();
+        let doubt = earliest.map(|(heard_at, is_another)| {
+            Doubt::new(wall_clock_ns(), heard_at.until(Time::now()), is_another)
+        });
+        let silence = earliest.map(|(heard_at, _)| heard_at.until(opened_at));
+        (ResumeLine { silence, positions }, doubt)
+    }
+
+    /// Takes a message or a position from a link that has returned, before anything else does.
+    pub(super) fn check_start(
+        &mut self,
+        (link, doubt): (&Arc<Link>, &Doubt),
+        (origin, is_message): (&Origin<'_>, bool),
+        router: &mut Router,
+    ) {
+        let Some(feed) = self.feed(origin.feed(), router.time()) else { return };
+        if feed.is_news(link, origin.numbering)
+            && link.peer.imports(origin.feed())
+            && doubt.covers(origin, is_message)
+        {
+            self.missed(link, origin.feed(), router);
         }
-        ResumeLine { silence: heard_at.map(|at| at.until(opened_at)), positions }
     }
 
     /// From when the last link to this peer had messages that were never written.
@@ -254,15 +263,14 @@ impl Imports {
 
     /// Takes a peer's word that it cannot give all that it was asked for, of a feed or otherwise.
     pub(super) fn missed(&mut self, link: &Arc<Link>, feed: &[u8], router: &mut Router) {
-        let is_known = self.feeds.contains_key(feed) || is_read_here(&self.own_feeds, feed);
-        let feed = is_known.then(|| self.feed(feed, router.time())).flatten();
+        let feed = (!feed.is_empty()).then(|| self.feed(feed, router.time())).flatten();
         if feed.is_none_or(|feed| feed.missed(link, router.time())) {
             self.outages.confirm(link, router);
         }
     }
 
-    pub(super) fn resumed(&mut self, link: &Arc<Link>, now: Time) {
-        self.outages.end(link, now);
+    pub(super) fn resumed(&mut self, link: &Link) {
+        self.outages.end(&link.peer);
     }
 
     pub(super) fn close(&mut self, link: Arc<Link>, activity: Activity) {

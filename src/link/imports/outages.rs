@@ -1,12 +1,12 @@
 //! Decides when a lost link is an `outage`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::feed::{Context, StreamId};
 use super::{Activity, Link};
 use crate::link::identity::Identity;
-use crate::position::NAMING_TIME;
 use crate::ring::LossCause;
 use crate::router::{LossNotice, Router};
 use crate::sys::clock::Time;
@@ -16,13 +16,6 @@ use crate::sys::clock::Time;
 pub(in crate::link) const IN_FLIGHT_TIME: Duration = Duration::from_millis(250);
 /// Past this, the oldest is given up early.
 const LOST_MAX: usize = 1 << 14;
-
-/// A link that has replaced a lost one. Its peer hears of a feed that it imports up to a second after
-/// that begins, and so cannot know at once whether this server has missed the start of one.
-struct Returned {
-    link: Arc<Link>,
-    doubted_until: Time,
-}
 
 /// A link that has closed.
 pub(super) struct Ending {
@@ -45,12 +38,14 @@ pub(super) struct Outages {
     history_age: Duration,
     /// The oldest first.
     lost: Vec<Lost>,
-    returned: Vec<Returned>,
+    /// Those past their deadlines that had brought nothing to be missed. Each must still be asked
+    /// for what has begun meanwhile, if it returns.
+    absent: VecDeque<Lost>,
 }
 
 impl Outages {
     pub(super) fn new(history_age: Duration) -> Self {
-        Self { history_age, lost: Vec::new(), returned: Vec::new() }
+        Self { history_age, lost: Vec::new(), absent: VecDeque::new() }
     }
 
     #[inline]
@@ -60,7 +55,6 @@ impl Outages {
 
     pub(super) fn begin(&mut self, ending: Ending, context: &mut Context<'_>) {
         let Activity { heard_at, published_at, .. } = ending.activity;
-        self.end_doubt(&ending.link);
         let takes_positions = ending.link.peer.takes_positions;
         let is_announced = !takes_positions
             || published_at.is_some_and(|at| at + IN_FLIGHT_TIME > heard_at.max(context.now));
@@ -82,22 +76,28 @@ impl Outages {
         mut is_supplied: impl FnMut(&StreamId) -> bool,
     ) {
         let expired = self.lost.iter().take_while(|lost| lost.deadline <= context.now).count();
-        for Lost { ending, is_resumed, is_announced, .. } in self.lost.drain(..expired) {
-            let streams = ending.streams.iter().filter(|_| !is_resumed);
-            let has_stopped = streams.filter(|stream| !is_supplied(stream)).count() > 0;
-            if !is_announced
-                && (has_stopped || !is_resumed && ending.activity.published_at.is_some())
-            {
-                announce(&ending.link, context.router);
+        for mut lost in self.lost.drain(..expired).filter(|lost| !lost.is_resumed) {
+            let streams = std::mem::take(&mut lost.ending.streams);
+            let has_stopped = streams.iter().filter(|stream| !is_supplied(stream)).count() > 0;
+            if lost.is_announced {
+                continue;
+            }
+            if has_stopped || lost.ending.activity.published_at.is_some() {
+                announce(&lost.ending.link, context.router);
+            } else {
+                self.absent.push_back(lost);
             }
         }
+        self.absent.drain(..self.absent.len().saturating_sub(LOST_MAX));
     }
 
-    /// When this peer, or one that it replaces, was last heard on a link that has been lost.
-    pub(super) fn heard_at(&self, peer: &Identity) -> Option<Time> {
-        let lost =
-            self.lost.iter().filter(|it| !it.is_resumed && peer.replaces(&it.ending.link.peer));
-        lost.map(|lost| lost.ending.activity.heard_at).min()
+    /// The lost links that a link to this peer is to carry on from.
+    pub(super) fn unresumed(
+        &mut self,
+        peer: &Identity,
+    ) -> impl Iterator<Item = (&Link, &Activity)> {
+        let lost = self.replaced_by(peer).filter(|lost| !lost.is_resumed);
+        lost.map(|lost| (&*lost.ending.link, &lost.ending.activity))
     }
 
     pub(super) fn take_unsent_since(&mut self, peer: &Identity) -> Option<Time> {
@@ -106,20 +106,8 @@ impl Outages {
         times.min().map(|time| time.before(IN_FLIGHT_TIME))
     }
 
-    pub(super) fn doubt(&mut self, link: &Arc<Link>) {
-        self.returned.push(Returned { link: Arc::clone(link), doubted_until: Time::NEVER });
-    }
-
-    /// Whether a feed that first shows on a link now may have begun while that was down.
-    #[inline]
-    pub(super) fn doubts(&mut self, link: &Arc<Link>, now: Time) -> bool {
-        self.returned.retain(|returned| returned.doubted_until > now);
-        self.returned.iter().any(|returned| Arc::ptr_eq(&returned.link, link))
-    }
-
     /// Announces that a link has lost something, under the name of any that it replaces.
-    pub(super) fn confirm(&mut self, link: &Arc<Link>, router: &mut Router) {
-        self.end_doubt(link);
+    pub(super) fn confirm(&mut self, link: &Link, router: &mut Router) {
         let lost = self.replaced_by(&link.peer).filter(|lost| !lost.is_resumed).last();
         let name = lost.map_or(&link.peer.name, |lost| {
             lost.is_announced = true;
@@ -128,18 +116,16 @@ impl Outages {
         router.announce_from(&notice(name, None), link.inlet.location);
     }
 
-    pub(super) fn end(&mut self, link: &Arc<Link>, now: Time) {
-        self.replaced_by(&link.peer).for_each(|lost| lost.is_resumed = true);
-        let returned = self.returned.iter_mut().filter(|it| Arc::ptr_eq(&it.link, link));
-        returned.for_each(|returned| returned.doubted_until = now + NAMING_TIME);
-    }
-
-    fn end_doubt(&mut self, link: &Arc<Link>) {
-        self.returned.retain(|returned| !Arc::ptr_eq(&returned.link, link));
+    pub(super) fn end(&mut self, peer: &Identity) {
+        self.replaced_by(peer).for_each(|lost| lost.is_resumed = true);
+        self.absent.retain(|lost| !lost.is_resumed);
     }
 
     fn replaced_by(&mut self, peer: &Identity) -> impl Iterator<Item = &mut Lost> {
-        self.lost.iter_mut().filter(|lost| peer.replaces(&lost.ending.link.peer))
+        self.absent
+            .iter_mut()
+            .chain(&mut self.lost)
+            .filter(|lost| peer.replaces(&lost.ending.link.peer))
     }
 }
 

@@ -43,6 +43,8 @@ pub(super) struct Source {
     /// Its peer could not give all that followed this server's position.
     pub(super) has_missed: bool,
     pub(super) hole: Option<Hole>,
+    /// Whether the feed's start was missed on this link has been decided.
+    pub(super) is_accounted_for: bool,
     /// Frames and lines as they came, each run with its time. The first is read up to `taken`.
     pub(super) queue: VecDeque<(Time, Vec<u8>)>,
     pub(super) taken: usize,
@@ -72,6 +74,7 @@ impl Source {
             supplies,
             has_missed,
             hole: None,
+            is_accounted_for: false,
             queue,
             taken,
             queue_bytes,

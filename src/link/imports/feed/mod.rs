@@ -108,11 +108,6 @@ impl Feed {
         self.streams.is_empty() && self.sources.is_empty()
     }
 
-    /// Whether any link has shown a message or a position of it.
-    pub(super) fn has_streams(&self) -> bool {
-        !self.streams.is_empty()
-    }
-
     #[inline]
     pub(super) fn admits(&mut self, link: &Arc<Link>, origin: &Origin<'_>, now: Time) -> bool {
         let source = self.source(link);
@@ -179,14 +174,21 @@ impl Feed {
         Some(position)
     }
 
+    /// Whether this is the first that a link shows or tells of it, in a numbering that no other has shown.
+    pub(super) fn is_news(&mut self, link: &Arc<Link>, numbering: &[u8]) -> bool {
+        let index = self.source(link);
+        let source = &mut self.sources[index];
+        !std::mem::replace(&mut source.is_accounted_for, true)
+            && source.standings.is_empty()
+            && !self.streams.contains_key(numbering)
+    }
+
     /// Notes that a link's messages have a hole. Returns whether no other link can fill it.
     pub(super) fn missed(&mut self, link: &Arc<Link>, now: Time) -> bool {
         let index = self.source(link);
         let source = &mut self.sources[index];
-        if source.standings.is_empty()
-            && link.peer.reads(&self.name)
-            && is_read_here(&self.own_feeds, &self.name)
-        {
+        source.is_accounted_for = true;
+        if source.standings.is_empty() && is_read_here(&self.own_feeds, &self.name) {
             source.hole.get_or_insert(Hole { told_at: now, position: None });
             return false;
         }

@@ -15,7 +15,8 @@ use super::traffic::Traffic;
 const MEMORY_SLACK_BYTES_MIN: u64 = 12 << 20;
 /// For the link, the soak's own clients, the store's files, and a feed that a reload adds.
 const DESCRIPTOR_SLACK: u64 = 8;
-/// A sequenced feed keeps a digest for each of its last so many messages.
+/// A sequenced feed keeps a digest for each of its last so many messages. On a small host it keeps
+/// fewer, and the figure is then too low by the difference.
 const DIGESTS_MAX: u64 = 1 << 20;
 const DIGEST_BYTES: u64 = 8;
 
