@@ -28,7 +28,8 @@ pub fn follower(near: &Node, far: &[&Node]) -> Client {
     let mut client = near.client();
     assert_eq!(client.follow(POSITIONS, "px.*"), "");
     // Interest crosses in order, so these follow the pattern. A probe would count as published.
-    (0..MARKERS).for_each(|it| client.send(format!("SUB {}.{it} m{it}\r\n", fastrand::u64(..))));
+    // Their first segment is fixed, since a random one may share its bucket with a published label.
+    (0..MARKERS).for_each(|it| client.send(format!("SUB marker.{} m{it}\r\n", fastrand::u64(..))));
     far.iter().zip(before).for_each(|(far, before)| far.wait_for_interest(before + MARKERS));
     client
 }
