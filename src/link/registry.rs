@@ -369,8 +369,8 @@ impl LinkRegistry {
                 PeerEvent::Interest(line) if line.borrow().subject == LOSS_SUBJECT.as_bytes() => {
                     self.handle_listener(registry, slot, line.borrow())
                 }
-                PeerEvent::Resume { positions, since } => {
-                    registry.resume_link(slot, positions, since)
+                PeerEvent::Resume { positions, since, has_outstayed } => {
+                    registry.resume_link(slot, positions, since, !has_outstayed)
                 }
                 PeerEvent::Interest(line) => {
                     self.handle_interest(registry, slot, line.borrow(), &mut refused)

@@ -14,7 +14,7 @@ use super::twins::Sums;
 use super::values::{Giver, LinkState, Taker};
 use super::wire::{
     self, Delivery, Dialect, Discard, Fault, FetchLine, Operation, OwnedAnnouncement, OwnedPage,
-    ValuesEnd, ValuesPage,
+    ResumeLine, ValuesEnd, ValuesPage,
 };
 use crate::client::{Counts, Gave, Replies, Stop};
 use crate::label::PatternLimits;
@@ -41,6 +41,8 @@ pub(crate) enum PeerEvent {
     Resume {
         positions: Vec<Position>,
         since: Option<Time>,
+        /// It is only to be told whether something was published since then.
+        has_outstayed: bool,
     },
     Fetch(Box<FetchLine>),
     Page(Box<OwnedPage>),
@@ -432,7 +434,8 @@ impl Session {
                 // A peer that has started again is owed nothing.
                 let unsent_since = imports.take_unsent_since(link).unwrap_or(Time::NEVER);
                 let since = heard_at.map(|heard_at| heard_at.min(unsent_since));
-                self.events.push(PeerEvent::Resume { positions: line.positions, since });
+                let ResumeLine { positions, has_outstayed, .. } = *line;
+                self.events.push(PeerEvent::Resume { positions, since, has_outstayed });
             }
             Operation::Missed(feed) => imports.missed(link, feed, router),
             Operation::Resumed => {

@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | `AT TIME POSITION` | a feed has got this far, and all that was wanted of it has been sent |
 //! | `LOSS JSON` | a loss notice |
-//! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long before this link, or `-` |
+//! | `RESUME MILLISECONDS POSITION,...` | all interest has been sent. The sender wants what follows these positions, and last heard from this server that long before this link, or `-`. A `>` before the time says that it wants no other feed replayed |
 //! | `MISSED FEED` | what was asked of that feed cannot all be had. Without a feed, other messages cannot |
 //! | `FETCH ID HOPS BYTES POSITION,SUBJECT...` | the sender wants about that many bytes of what follows the position |
 //! | `PAGE ID END BYTES NOTICE` | the answer, whose frames and lines follow |

@@ -13,6 +13,7 @@ mod answers;
 mod authority;
 mod faults;
 mod feed_kit;
+mod first_sight;
 mod jetstream_cluster;
 mod last_values;
 mod limits;

@@ -1,17 +1,14 @@
 //! Positions and notices across links, and what a link that was down fetches again.
 
-use std::net::UdpSocket;
-
-use labelcast::tooling::unused_address;
 use serde_json::{Value, json};
 
 use crate::client::Client;
 use crate::common::{wait_for, wait_until};
 use crate::feed_kit::Cable;
 use crate::node::Make::Labelcast;
-use crate::node::{Node, Plan, nats_makes};
+use crate::node::{Node, nats_makes};
 
-const MARKERS: u64 = 50;
+pub const MARKERS: u64 = 50;
 const POSITIONS: &str = "LC-Positions: on";
 
 pub fn gap(first: u64, messages: u64) -> Value {
@@ -162,84 +159,6 @@ fn the_overwritten_start_of_a_feed_costs_a_twin_nothing() {
         wait_until("the copies have come", || leaf.metric("link_copies_dropped_total") == 10);
     };
     outrun_history(Some("px.a"), 2010, check);
-}
-
-/// Starts a server with a feed `u` that has no numbers, and returns what sends to that.
-fn with_plain_feed(plan: Plan) -> (Node, impl Fn(&str)) {
-    let (address, socket) = (unused_address(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let node = plan.flags([format!("--feed=udp://{address}?name=u")]).start();
-    (node, move |text: &str| _ = socket.send_to(text.as_bytes(), address).unwrap())
-}
-
-#[test]
-fn the_missed_start_of_a_feed_that_the_hub_had_yet_to_hear_of_is_an_outage() {
-    // The first message may come all the same, because somebody at the hub wants it.
-    for first_label in ["px.a", "px.open"] {
-        let source = Labelcast.named("source").with_feed().start();
-        let upper = Cable::to(source.leaf_address());
-        let (hub, send) = with_plain_feed(Labelcast.named("hub").hub(upper.url()));
-        let lower = Cable::to(hub.leaf_address());
-        let leaf = Labelcast.named("leaf").hub(lower.url()).start();
-        let mut at_hub = hub.client();
-        at_hub.send("SUB px.open 1\r\n");
-        let mut client = follower(&leaf, &[&hub, &source]);
-        lower.pull();
-        hub.wait_for_links(&["source"]);
-        // Interest crosses in order, so the leaf's has gone from the source after this.
-        at_hub.sync_with(&mut source.client());
-        let held = upper.hold();
-        source.feed(first_label, 1..2);
-        source.feed("px.a", 2..10);
-        lower.plug_in();
-        // It comes only once the hub has decided what the leaf is owed.
-        send("px.hub 1");
-        assert_eq!(client.next_of_feed().subject, "px.hub");
-        drop(held);
-        client.expect_notice(outage("hub"));
-        if first_label == "px.open" {
-            client.expect_numbers("px.open", 1..2);
-        }
-        source.wait_for_interest(MARKERS);
-        source.feed("px.a", 10..20);
-        client.expect_numbers("px.a", 10..20);
-        assert_eq!(client.heard_from(&mut source.client()), [""; 0]);
-    }
-}
-
-#[test]
-fn a_link_that_had_brought_nothing_and_outstayed_the_history_still_tells_what_it_missed() {
-    let hub = Labelcast.named("hub").with_feed().start();
-    let cable = Cable::to(hub.leaf_address());
-    let leaf = Labelcast.named("leaf").hub(cable.url()).flags(["--history=1s"]).start();
-    let below = Labelcast.named("below").below(&leaf).with_feed().start();
-    let mut client = follower(&leaf, &[&hub, &below]);
-    below.feed("px.below", 1..2);
-    client.expect_numbers("px.below", 1..2);
-    cable.pull();
-    leaf.wait_for_links(&["below"]);
-    // This notice comes once the leaf has given up on both.
-    drop(below);
-    client.expect_notice(outage("below"));
-    let mut publisher = hub.client();
-    publisher.publish("px.published", "");
-    publisher.expect_nothing();
-    cable.plug_in();
-    client.expect_notice(outage("hub"));
-}
-
-#[test]
-fn a_feed_without_numbers_that_began_while_a_link_was_down_is_fetched_whole() {
-    let (hub, send) = with_plain_feed(Labelcast.named("hub"));
-    let cable = Cable::to(hub.leaf_address());
-    let leaf = Labelcast.named("leaf").hub(cable.url()).start();
-    let mut client = follower(&leaf, &[&hub]);
-    cable.pull();
-    hub.wait_for_links(&[]);
-    ["unwanted 1", "unwanted 2", "px.a 3"].into_iter().for_each(send);
-    wait_until("the feed is read", || hub.metric(r#"feed_messages_total{feed="u"}"#) == 3);
-    cable.plug_in();
-    assert_eq!(client.next_of_feed().subject, "px.a");
-    assert_eq!(client.heard_from(&mut hub.client()), [""; 0]);
 }
 
 #[test]

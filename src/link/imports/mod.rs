@@ -233,11 +233,13 @@ impl Imports {
             .chain(self.outages.unresumed(&link.peer))
             .map(|(old, activity)| (activity.heard_at, old.peer.id != link.peer.id))
             .min();
-        let doubt = earliest.map(|(heard_at, is_another)| {
-            Doubt::new(wall_clock_ns(), heard_at.until(Time::now()), is_another)
-        });
-        let silence = earliest.map(|(heard_at, _)| heard_at.until(opened_at));
-        (ResumeLine { silence, positions }, doubt)
+        let Some((heard_at, is_another)) = earliest else {
+            return (ResumeLine { silence: None, has_outstayed: false, positions }, None);
+        };
+        let (away, silence) = (heard_at.until(Time::now()), Some(heard_at.until(opened_at)));
+        let has_outstayed = self.outages.is_absent(&link.peer);
+        let doubt = Doubt::new(wall_clock_ns(), away, is_another, has_outstayed);
+        (ResumeLine { silence, has_outstayed, positions }, Some(doubt))
     }
 
     /// Takes a message or a position from a link that has returned, before anything else does.
@@ -249,8 +251,7 @@ impl Imports {
     ) {
         let Some(feed) = self.feed(origin.feed(), router.time()) else { return };
         if feed.is_news(link, origin.numbering)
-            && link.peer.imports(origin.feed())
-            && doubt.covers(origin, is_message)
+            && doubt.covers(origin, is_message, link.peer.imports(origin.feed()))
         {
             self.missed(link, origin.feed(), router);
         }

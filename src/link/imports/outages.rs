@@ -38,8 +38,8 @@ pub(super) struct Outages {
     history_age: Duration,
     /// The oldest first.
     lost: Vec<Lost>,
-    /// Those past their deadlines that had brought nothing to be missed. Each must still be asked
-    /// for what has begun meanwhile, if it returns.
+    /// Those that passed their deadlines with nothing to announce. Something may have been published
+    /// or have begun by the time that they return.
     absent: VecDeque<Lost>,
 }
 
@@ -98,6 +98,10 @@ impl Outages {
     ) -> impl Iterator<Item = (&Link, &Activity)> {
         let lost = self.replaced_by(peer).filter(|lost| !lost.is_resumed);
         lost.map(|lost| (&*lost.ending.link, &lost.ending.activity))
+    }
+
+    pub(super) fn is_absent(&self, peer: &Identity) -> bool {
+        self.absent.iter().any(|lost| peer.replaces(&lost.ending.link.peer))
     }
 
     pub(super) fn take_unsent_since(&mut self, peer: &Identity) -> Option<Time> {

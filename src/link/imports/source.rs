@@ -33,6 +33,8 @@ pub(super) struct Standing {
     pub(super) stream: usize,
     /// It has brought a message that the stream has had too.
     pub(super) is_proven: bool,
+    /// The peer could not give it, and has shown none of it since. It may be another site's.
+    pub(super) is_refused: bool,
 }
 
 pub(super) struct Source {

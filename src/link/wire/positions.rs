@@ -14,23 +14,32 @@ use crate::router::{FeedFrameHeader, Message};
 pub(crate) struct ResumeLine {
     /// How long before this link it last heard from this server or its twin, if it has lost a link to either.
     pub(crate) silence: Option<Duration>,
+    /// That was before its history begins, so it could not tell a replay's copies, and wants none.
+    pub(crate) has_outstayed: bool,
     pub(crate) positions: Vec<Position>,
 }
 
 impl ResumeLine {
     pub(super) fn parse(mut fields: Fields<'_>) -> Result<Self, Fault> {
-        let silence = match fields.first()? {
-            b"-" => None,
-            digits => Some(Duration::from_millis(number(digits)?)),
+        let (digits, has_outstayed) = match fields.first()? {
+            [b'>', digits @ ..] => (digits, true),
+            digits => (digits, false),
         };
+        let silence =
+            (digits != b"-").then(|| number(digits)).transpose()?.map(Duration::from_millis);
         let texts = fields.rest().split(|&byte| byte == b',').filter(|text| !text.is_empty());
-        Ok(Self { silence, positions: texts.map(position).collect::<Result<_, _>>()? })
+        Ok(Self {
+            silence,
+            has_outstayed,
+            positions: texts.map(position).collect::<Result<_, _>>()?,
+        })
     }
 
     pub(crate) fn line(&self) -> Vec<u8> {
         let silence = self.silence.map_or_else(|| "-".to_owned(), |it| it.as_millis().to_string());
         let positions: Vec<_> = self.positions.iter().map(Position::to_string).collect();
-        format!("RESUME {silence} {}\r\n", positions.join(",")).into_bytes()
+        let mark = if self.has_outstayed { ">" } else { "" };
+        format!("RESUME {mark}{silence} {}\r\n", positions.join(",")).into_bytes()
     }
 }
 

@@ -232,12 +232,14 @@ impl Registry {
         self.set_link_listener(end.slot, Some(end));
     }
 
-    /// `since` is when the peer last heard from this server, if it has lost a link to it.
+    /// `since` is when the peer last heard from this server, if it has lost a link to it. With
+    /// `replays`, it gets the feeds that it has no position of from then on.
     pub(crate) fn resume_link(
         &mut self,
         slot: Slot,
         positions: Vec<Position>,
         since: Option<Time>,
+        replays: bool,
     ) {
         let Some((recipient, _)) = self.following.resumes.get(&(slot, WHOLE_LINK)).cloned() else {
             return;
@@ -247,6 +249,7 @@ impl Registry {
         let subjects = subscriptions.map(|subscription| &*subscription.subject);
         let has_missed =
             since.is_some_and(|since| self.routing.publishing.may_match(subjects, since));
+        let since = since.filter(|_| replays);
         let request = Request { since, has_missed, ..Request::new(recipient, positions) };
         self.following.mute(slot, MutedTarget { id: WHOLE_LINK, own_trie: None }, request);
         self.changed = true;

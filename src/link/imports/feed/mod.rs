@@ -11,6 +11,7 @@ use super::{Link, is_read_here};
 use crate::feed::FeedList;
 use crate::history::Index;
 use crate::position::{Origin, Position};
+use crate::router::topology::Side;
 use crate::router::{ClaimState, Router, RoutingTable};
 use crate::sys::clock::Time;
 
@@ -161,7 +162,7 @@ impl Feed {
             let replaces = link.peer.replaces(&last.peer);
             // A twin that has gone on to a later session has left nothing of this one to fetch.
             let is_owed = replaces && !self.is_brought(position.origin().numbering, index);
-            (replaces || link.peer.reads(name)).then_some((
+            (replaces || !link.peer.imports(name)).then_some((
                 (is_owed, stream.heard_at),
                 index,
                 position,
@@ -169,7 +170,7 @@ impl Feed {
         });
         let (_, stream, position) = ranked.max_by_key(|it| it.0)?;
         let (position, source) = (position.clone(), self.source(link));
-        let standing = Standing { stream, is_proven: false };
+        let standing = Standing { stream, is_proven: false, is_refused: false };
         self.sources[source].standings.insert(position.origin().numbering.into(), standing);
         Some(position)
     }
@@ -192,6 +193,7 @@ impl Feed {
             source.hole.get_or_insert(Hole { told_at: now, position: None });
             return false;
         }
+        source.standings.values_mut().for_each(|standing| standing.is_refused = true);
         source.has_missed = source.standings.iter().any(|(numbering, standing)| {
             let stream = &self.streams[numbering][standing.stream];
             !matches!(stream.supplier, Supplier::Nobody) && !stream.is_supplied_by(link)
@@ -237,7 +239,8 @@ impl Feed {
 
     fn is_brought(&self, numbering: &[u8], stream: usize) -> bool {
         let mut whole = self.sources.iter().filter(|source| !source.has_missed);
-        whole.any(|source| source.standings.get(numbering).is_some_and(|it| it.stream == stream))
+        let brings = |it: &Standing| it.stream == stream && !it.is_refused;
+        whole.any(|source| source.standings.get(numbering).is_some_and(brings))
     }
 
     /// Decides some of what waits. Returns whether it could go on at once, unless nothing waits.
@@ -303,7 +306,10 @@ impl Feed {
     /// The one that a source brings under a numbering.
     #[inline]
     fn stream(&mut self, source: usize, numbering: &[u8], now: Time) -> &mut Stream {
-        let known = self.sources[source].standings.get(numbering).map(|standing| standing.stream);
+        let known = self.sources[source].standings.get_mut(numbering).map(|standing| {
+            standing.is_refused = false;
+            standing.stream
+        });
         let index = known.unwrap_or_else(|| self.join(source, numbering, now));
         let stream = &mut self.streams.get_mut(numbering).expect("a standing has a stream")[index];
         stream.heard_at = now;
@@ -312,7 +318,7 @@ impl Feed {
 
     #[cold]
     fn join(&mut self, source: usize, numbering: &[u8], now: Time) -> usize {
-        let Source { link, standings, .. } = &mut self.sources[source];
+        let Source { link, standings, has_missed, .. } = &mut self.sources[source];
         let streams = self.streams.entry(numbering.into()).or_insert_with(|| {
             let is_own = is_read_here(&self.own_feeds, &self.name);
             vec![Stream::new(
@@ -323,7 +329,14 @@ impl Feed {
         let was_its =
             |it: &Stream| it.latest.as_ref().is_some_and(|it| link.peer.replaces(&it.1.peer));
         let stream = streams.iter().position(was_its).unwrap_or(0);
-        standings.insert(numbering.into(), Standing { stream, is_proven: false });
+        // It was asked for no position, so only a copy can show that it goes on from another link's
+        // last message. A route's member has answered for the links beyond it.
+        *has_missed |= standings.is_empty()
+            && streams[stream].latest.is_some()
+            && link.inlet.location.side() != Side::Route
+            && link.peer.imports(&self.name);
+        standings
+            .insert(numbering.into(), Standing { stream, is_proven: false, is_refused: false });
         stream
     }
 
